@@ -1,0 +1,138 @@
+# make               builds build/tercetd
+# make run           starts three nodes in the foreground
+# make test          runs the unit tests and the cluster tests (PYTEST_ARGS='-k name' picks some)
+# make sanitize      runs the same tests under AddressSanitizer and UBSan
+# make lint          checks format and runs the linters; `make format` fixes the format
+# make soak-backlog  fills a queue with 5 GB and drains it (SOAK_ARGS=--help lists the options)
+#
+# run, test, sanitize, lint and soak-backlog first install any Debian packages that they miss.
+
+ifeq ($(MAKELEVEL),0)
+MAKEFLAGS += --jobs=$(shell nproc)
+endif
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+BUILD ?= build
+CC = gcc
+AR = gcc-ar
+# Debian's own interpreter, which sees Debian's pytest and pika whatever else is on the PATH.
+PYTHON = /usr/bin/python3
+
+OPTIMIZE = -O2 -flto=auto
+SANITIZE = -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+WARNINGS = -Wall -Wextra -Wshadow -Werror -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
+           -Wold-style-definition -Wpointer-arith -Wundef -Wvla -Wwrite-strings
+LANGUAGE = -std=gnu11 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
+ALL_CFLAGS = $(LANGUAGE) -g -pthread -fstack-protector-strong $(OPTIMIZE) $(WARNINGS) $(CFLAGS)
+LIBRARIES = -levent_core -lcrypto -lrocksdb -lprotobuf-c -lxxhash -linih -lstb
+
+SOURCES := $(sort $(shell find raft proto broker -name '*.c'))
+HEADERS := $(sort $(shell find raft proto broker -name '*.h'))
+SCHEMAS := $(wildcard proto/*.proto)
+SCRIPTS := .ci/run deploy/install-packages deploy/local-cluster
+
+GENERATED_SOURCES := $(SCHEMAS:%.proto=$(BUILD)/generated/%.pb-c.c)
+GENERATED_HEADERS := $(GENERATED_SOURCES:.c=.h)
+objects_of = $(patsubst %.c,$(BUILD)/%.o,$(1))
+LIBRARY_OBJECTS := $(call objects_of,$(filter-out broker/main.c %_test.c %_testkit.c,$(SOURCES))) \
+                   $(GENERATED_SOURCES:.c=.o)
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(SOURCES)))
+testkit_beside = $(call objects_of,$(wildcard $(dir $(1))*_testkit.c))
+
+# Building
+
+.PHONY: all clean
+all: $(BUILD)/tercetd
+
+$(BUILD)/tercetd: $(BUILD)/broker/main.o $(BUILD)/libtercet.a
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+
+.SECONDEXPANSION:
+$(UNIT_TESTS): $(BUILD)/%: $(BUILD)/%.o $$(call testkit_beside,$$*) $(BUILD)/libtercet.a
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES) -lcmocka
+
+$(BUILD)/libtercet.a: $(LIBRARY_OBJECTS)
+	@rm -f $@
+	@$(AR) qcs $@ $^
+
+# -MD rather than -MMD, which would leave out the generated headers as system headers.
+$(BUILD)/%.o: %.c Makefile | $(GENERATED_HEADERS)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) -MD -MP -c -o $@ $<
+
+$(BUILD)/generated/%.o: $(BUILD)/generated/%.c Makefile $(GENERATED_HEADERS)
+	$(CC) $(ALL_CFLAGS) -w -c -o $@ $<
+
+$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto
+	@mkdir -p $(@D)
+	protoc-c --proto_path=. --c_out=$(BUILD)/generated $<
+
+-include $(SOURCES:%.c=$(BUILD)/%.d)
+
+# The data of `make run` lives under build/ too, so its nodes must stop first.
+clean:
+	CLUSTER_DIR=$(BUILD)/cluster deploy/local-cluster down
+	rm -rf $(BUILD)
+
+# Running and testing. Packages come first and in a step of their own, as the build needs them.
+
+.PHONY: run test sanitize soak-backlog unit-tests cluster-tests
+export TERCETD = $(abspath $(BUILD)/tercetd)
+
+run:
+	@deploy/install-packages build
+	@$(MAKE) all
+	@exec deploy/local-cluster run
+
+test:
+	@deploy/install-packages build test
+	@$(MAKE) unit-tests all
+	@$(MAKE) cluster-tests
+
+sanitize:
+	@UBSAN_OPTIONS=print_stacktrace=1 $(MAKE) test BUILD=$(BUILD)/sanitize OPTIMIZE='$(SANITIZE)'
+
+soak-backlog:
+	@deploy/install-packages build test
+	@$(MAKE) all
+	$(PYTHON) cluster-tests/soak_backlog.py $(SOAK_ARGS)
+
+cluster-tests: all
+	$(PYTHON) -m pytest cluster-tests $(PYTEST_ARGS)
+
+UNIT_TEST_RUNS := $(UNIT_TESTS:$(BUILD)/%=run/%)
+.PHONY: $(UNIT_TEST_RUNS)
+unit-tests: $(UNIT_TEST_RUNS)
+
+# `make run/raft/x_test` runs one. Output is shown on failure only, so parallel runs do not mix.
+$(UNIT_TEST_RUNS): run/%: $(BUILD)/%
+	@if $< >$<.log 2>&1; then echo "passed: $*"; else cat $<.log; echo "FAILED: $*"; exit 1; fi
+
+# Linting
+
+TIDY_RUNS := $(SOURCES:%=tidy/%)
+.PHONY: lint lint-format lint-python lint-shell format $(TIDY_RUNS)
+
+lint:
+	@deploy/install-packages build test lint
+	@$(MAKE) --keep-going --output-sync lint-format lint-python lint-shell $(TIDY_RUNS)
+
+lint-format:
+	@clang-format --dry-run --Werror $(SOURCES) $(HEADERS)
+
+lint-python:
+	$(PYTHON) -m flake8 cluster-tests
+	$(PYTHON) -m mypy --config-file cluster-tests/mypy.ini --cache-dir $(BUILD)/mypy cluster-tests
+
+lint-shell:
+	shellcheck $(SCRIPTS)
+
+# The analyzer's default budget of paths takes many minutes on code that expands uthash's macros.
+$(TIDY_RUNS): tidy/%: $(GENERATED_HEADERS)
+	@clang-tidy --quiet $* -- $(LANGUAGE) -fno-caret-diagnostics \
+	    -Xclang -analyzer-config -Xclang max-nodes=20000
+
+format:
+	clang-format -i $(SOURCES) $(HEADERS)
