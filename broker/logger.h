@@ -1,0 +1,11 @@
+/* broker/logger.h: one timestamped line on stderr per call, from any thread.
+ * Control characters and invalid UTF-8 are escaped, so a name chosen by a client cannot forge a
+ * line. A very long text is cut and ends in "...". errno is left as it was. */
+#pragma once
+
+void log_info(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void log_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void log_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Exits with status 1 and runs no exit handlers, since other threads may still be at work. */
+_Noreturn void log_fatal(const char *format, ...) __attribute__((format(printf, 1, 2)));

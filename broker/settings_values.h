@@ -1,0 +1,9 @@
+/* broker/settings_values.h: reads the kinds of value that settings take.
+ * Each parser returns NULL, or a constant text that says what is wrong. */
+#pragma once
+#include "broker/settings.h"
+
+const char *settings_parse_size(const char *text, uint64_t *bytes);
+const char *settings_parse_duration(const char *text, uint64_t *ms);
+const char *settings_parse_address(const char *text, struct address *out);
+const char *settings_parse_addresses(const char *text, struct address_list *out);
