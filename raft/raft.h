@@ -43,9 +43,11 @@ enum raft_message_type {
     RAFT_HEARTBEAT = 6, /* May overtake appends, so it can travel on another connection. */
     RAFT_HEARTBEAT_REPLY = 7,
     RAFT_TIMEOUT_NOW = 8,
-    RAFT_SNAPSHOT = 9, /* "My log no longer has what you need: fetch my snapshot." */
+    /* "My log no longer has what you need: fetch my snapshot." Best sent behind the appends. */
+    RAFT_SNAPSHOT = 9,
 };
 
+/* Every field must reach the peer, whatever the type: a heartbeat's reply is also an ack. */
 struct raft_message {
     enum raft_message_type type;
     uint32_t from, to;
@@ -53,7 +55,7 @@ struct raft_message {
     uint64_t index, log_term; /* In an append, the entry before the first one carried. */
     uint64_t commit;
     uint64_t hint;
-    bool flag; /* In a reply: granted or accepted. In a vote request: asked for by the leader. */
+    bool flag; /* In a reply: granted or accepted. In a pre-vote: asked for by the leader. */
     /* Outgoing, `entries` is NULL: the host sends raft_entry_at(index + 1) onwards. Incoming,
      * raft_step takes over the `data` and `config` of all of them. */
     uint32_t entry_count;
@@ -103,15 +105,17 @@ struct raft_progress {
 
 struct raft;
 
-/* Starts as a follower whose log ends at `base`. The sole voter of a group elects itself at its
- * first tick. */
+/* Starts as a follower whose log ends at `base`. The sole voter of a group stands at its
+ * first tick, and leads once that vote is synced. */
 struct raft *raft_new(const struct raft_options *options, const struct raft_snapshot *base,
                       uint64_t now_ms);
 void raft_free(struct raft *r);
 
 /* Recovery, before any event; all that is restored counts as durable. A vote older than one
  * already restored is ignored. An entry drops those restored at or after its index, and is
- * itself dropped when the base covers it. False if it would leave a gap. */
+ * itself dropped when the base covers it. False, and dropped, if it would leave a gap.
+ * Restore nothing from a log that the base replaced: that is, entries written before a snapshot
+ * was installed, or ones whose overwriting had not been synced when a checkpoint passed them. */
 void raft_restore_vote(struct raft *r, uint64_t term, uint32_t voted_for);
 bool raft_restore_entry(struct raft *r, uint64_t index, struct raft_entry entry);
 
@@ -134,10 +138,11 @@ uint64_t raft_propose(struct raft *r, void *data, uint32_t size);
 /* False unless this leader has committed in its term, no change is pending, and at most one
  * voter comes or goes. A leader that removes itself steps down once that commits. */
 bool raft_propose_config(struct raft *r, const struct raft_config *config);
-/* Brings voter `to` up to date and has it stand at once. Gives up after election_ms. */
+/* Brings voter `to` up to date and has it stand at once. Gives up after election_ms, and then
+ * appends a RAFT_NOOP. False if `to` is not another voter or a transfer is under way. */
 bool raft_transfer(struct raft *r, uint32_t to, uint64_t now_ms);
 
-/* Whether raft_flush has anything to report. */
+/* False if raft_flush has nothing to report. Any event, raft_synced too, can make it true. */
 bool raft_has_effects(const struct raft *r);
 void raft_flush(struct raft *r, struct raft_effects *out);
 /* When raft_tick is next due. */
@@ -161,6 +166,7 @@ bool raft_is_established(const struct raft *r);
 uint64_t raft_base_index(const struct raft *r); /* Entries follow this index. */
 uint64_t raft_last_index(const struct raft *r);
 uint64_t raft_commit_index(const struct raft *r); /* May be ahead of the local disk. */
+/* `index` is after the base and at most the last. Valid until the log next changes. */
 struct raft_entry *raft_entry_at(const struct raft *r, uint64_t index);
 const struct raft_config *raft_config(const struct raft *r); /* The latest, committed or not. */
 /* False unless this is the leader and `id` another member. */
