@@ -124,7 +124,7 @@ bool field_integer(const struct field *field, int64_t *out)
     const uint8_t *value = field->value.ptr;
     switch (field->type) {
     case FIELD_INT8:
-        *out = (int8_t)load_be8(value);
+        *out = (int64_t)(int8_t)load_be8(value);
         return true;
     case FIELD_UINT8:
         *out = load_be8(value);
