@@ -116,6 +116,8 @@ void raft_disk_cover_base(struct raft *r);
 void raft_election_restart_timer(struct raft *r);
 void raft_election_tick(struct raft *r);
 void raft_election_heard_leader(struct raft *r, uint32_t id);
+/* Unlike just hearing it, this also ends any doubt. */
+void raft_election_leader_is_alive(struct raft *r, uint32_t id);
 void raft_election_peer_connected(struct raft *r, uint32_t id);
 void raft_election_count(struct raft *r);
 void raft_election_on_pre_vote(struct raft *r, const struct raft_message *m);

@@ -62,6 +62,12 @@ void raft_election_heard_leader(struct raft *r, uint32_t id)
     raft_election_restart_timer(r);
 }
 
+void raft_election_leader_is_alive(struct raft *r, uint32_t id)
+{
+    r->election.doubt_until_ms = 0;
+    raft_election_heard_leader(r, id);
+}
+
 static void doubt_leader(struct raft *r)
 {
     r->election.trust_until_ms = 0;
@@ -266,9 +272,7 @@ void raft_election_on_pre_vote_reply(struct raft *r, const struct raft_message *
         if (m->term == r->term + 1 && r->now_ms < r->election.deadline_ms)
             add_supporter(r, m->from);
     } else if (m->hint == m->from) {
-        /* The leader itself answers, so it is alive. */
-        r->election.doubt_until_ms = 0;
-        raft_election_heard_leader(r, m->from);
+        raft_election_leader_is_alive(r, m->from); /* The denial is from the leader itself. */
     }
 }
 

@@ -51,7 +51,7 @@ static void replace_after(struct raft *r, uint64_t index, const struct raft_mess
 
     /* A leader adds nothing while it hands over, so it has given that up. */
     if (r->election.invited)
-        raft_become_follower(r, r->term);
+        raft_election_leader_is_alive(r, m->from);
 }
 
 uint32_t raft_follower_on_append(struct raft *r, const struct raft_message *m)

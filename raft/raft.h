@@ -106,7 +106,8 @@ struct raft_progress {
 struct raft;
 
 /* Starts as a follower whose log ends at `base`. The sole voter of a group stands at its
- * first tick, and leads once that vote is synced. */
+ * first tick, and leads once that vote is synced. A member that joins may start with an empty
+ * base, but learns the founders' config only from a snapshot: found groups at index 1 or later. */
 struct raft *raft_new(const struct raft_options *options, const struct raft_snapshot *base,
                       uint64_t now_ms);
 void raft_free(struct raft *r);
