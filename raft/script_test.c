@@ -290,6 +290,7 @@ static void run_command(struct script *s, char *text)
     char *rest = NULL;
     for (size_t i = 0; (s->words[i] = strtok_r(i ? NULL : text, " ", &rest)); i++)
         REQUIRE(&s->cluster, i < MAX_WORDS);
+    REQUIRE(&s->cluster, s->words[0]);
 
     size_t command = 0;
     while (strcmp(commands[command].name, s->words[0]) != 0)
