@@ -12,7 +12,6 @@ MAKEFLAGS += --jobs=$(shell nproc)
 endif
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.SECONDARY:
 
 BUILD ?= build
 CC = gcc
@@ -65,6 +64,7 @@ $(BUILD)/%.o: %.c Makefile | $(GENERATED_HEADERS)
 $(BUILD)/generated/%.o: $(BUILD)/generated/%.c Makefile $(GENERATED_HEADERS)
 	$(CC) $(ALL_CFLAGS) -w -c -o $@ $<
 
+.PRECIOUS: $(BUILD)/generated/%.pb-c.c
 $(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto
 	@mkdir -p $(@D)
 	protoc-c --proto_path=. --c_out=$(BUILD)/generated $<
