@@ -189,6 +189,8 @@ static bool assign_unquoted(struct loader *l, const struct setting *s, char *val
     while (end > value && isblank((unsigned char)end[-1]))
         end--;
     *end = '\0';
+    if (strstr(value, "\u00A0"))
+        return refuse(l, "%s has a no-break space; retype it, or put the value in quotes", s->key);
     return assign(l, s, value);
 }
 

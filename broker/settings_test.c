@@ -199,6 +199,7 @@ static void test_a_refusal_names_source_and_cause_but_no_secret(void **state)
         {{FILE_OF("secret = \"hunter2\n")}, "does not end with the quote"},
         {{FILE_OF("secret = \"hunter\"#2\"\n")}, "which quote ends the secret"},
         {{FILE_OF("\xFF\xFEn\0=\0")}, "save it as UTF-8"},
+        {{FILE_OF("secret =\u00A0hunter2\n")}, "secret has a no-break space"},
         {{FILE_OF("# old Mac\rname = a\r")}, "CR alone"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++)
