@@ -1,0 +1,1 @@
+"""Real tercetd processes, and the clients that the tests aim at them."""
