@@ -12,7 +12,7 @@
 
 /* `item` points at each element in turn. The array must not grow meanwhile. */
 #define ARRAY_FOREACH(item, array)                                                                 \
-    for (__typeof__(array) item = (array); item && item < (array) + arrlenu(array); item++)
+    for (__typeof__(&*(array)) item = (array); item && item < (array) + arrlenu(array); item++)
 
 /* Empties an array and keeps its memory. */
 #define ARRAY_CLEAR(array) ((array) ? (void)(stbds_header(array)->length = 0) : (void)0)

@@ -1,0 +1,106 @@
+/* proto/batch.h: the commands of a Raft log, and the operations in a link's batch to a shard.
+ * No I/O, and reading never allocates: what is read borrows from the input. */
+#pragma once
+#include "proto/message.h"
+
+/* Starts every command, so that replicas of different releases cannot apply it differently. */
+enum { MACHINE_VERSION = 1 };
+
+enum command_kind {
+    COMMAND_BATCH = 1,      /* From a link. Operations follow the header. */
+    COMMAND_CLOSE_LINK = 2, /* From the leader, which has not heard from `node`. */
+    COMMAND_MACHINE = 3,    /* From the leader to the state machine; empty, it moves the clock. */
+};
+
+struct command_header {
+    uint8_t version, kind;
+    uint32_t node;
+    uint64_t epoch;        /* Names the link. It grows, also across restarts of the node. */
+    uint64_t number;       /* Of the batch in its link, from 1. */
+    uint64_t next_event;   /* The link has seen the events before this one. */
+    uint64_t newest_queue; /* The highest queue id that the operations name. */
+};
+
+enum { COMMAND_HEADER_SIZE = 38 };
+
+void command_header_store(uint8_t *to, const struct command_header *header);
+struct command_header command_header_read(struct reader *r);
+
+enum op_type {
+    OP_PUBLISH = 1,
+    OP_SETTLE = 2,  /* Deliveries `first` to `second` end as `flags`, an enum settlement. */
+    OP_CREDIT = 3,  /* Deliveries numbered below `first` may be made. */
+    OP_CONSUME = 4, /* Queue `first`, priority `second`, ack timeout `third` (0: the queue's). */
+    OP_GET = 5,     /* One message of queue `first`, for a consumer that takes no more. */
+    OP_CANCEL = 6,  /* No more deliveries; those made stay held. `second` is the channel. */
+    OP_RECALL = 7,  /* Deliveries from `first` on were never sent to the client. */
+    OP_RELEASE = 8, /* Channel `second` has gone, having sent the deliveries before `first`. */
+    OP_COUNT = 9,   /* Of queue `first`, here and in the next two. */
+    OP_PURGE = 10,
+    OP_DELETE = 11,
+    OP_ROUTE_LETTER = 12, /* Dead letter `first` goes to `targets`. */
+    OP_LETTERS_DONE = 13, /* The dead letters before `first` have arrived. */
+};
+
+enum settlement {
+    SETTLE_ACK = 0,
+    SETTLE_DISCARD = 1, /* Rejected or nacked, without requeue. */
+    SETTLE_FAILED = 2,  /* Requeued by basic.reject, or by the loss of its channel. */
+    SETTLE_RETURNED = 3 /* Requeued by basic.nack or basic.recover. */
+};
+
+enum { CONSUME_EXCLUSIVE = 1 };
+enum { DELETE_IF_UNUSED = 1, DELETE_IF_EMPTY = 2 };
+enum refusal { REFUSAL_IN_USE = 1, REFUSAL_NOT_EMPTY = 2, REFUSAL_EXCLUSIVE = 3 };
+
+/* Any operation but a publish. */
+struct op {
+    uint8_t type, flags;
+    uint64_t subject; /* The consumer, or else the endpoint that wants the answer. */
+    uint64_t first, second, third;
+    struct bytes targets; /* Queue ids, eight bytes each. */
+};
+
+enum { OP_SIZE = 38 }; /* Without targets. */
+
+static inline bool op_names_a_queue(const struct op *op)
+{
+    return op->type == OP_CONSUME || op->type == OP_GET || op->type == OP_COUNT ||
+           op->type == OP_PURGE || op->type == OP_DELETE;
+}
+
+void op_store(uint8_t *to, const struct op *op);
+void op_write(struct writer *w, const struct op *op);
+struct op op_read(struct reader *r);
+
+enum { PUBLISH_TTL = 1, PUBLISH_DEDUP = 2, PUBLISH_LETTER = 4 };
+
+/* What a queue needs to know about a message. `flags` says which optional parts are there. */
+struct publish_traits {
+    uint8_t flags, priority;
+    uint64_t ttl_ms;
+    uint64_t dedup_digest[2];
+    uint32_t letter_shard;
+    uint64_t letter_number;
+};
+
+struct publish {
+    struct publish_traits traits;
+    uint32_t body_size;
+    struct bytes targets; /* Queue ids, eight bytes each. */
+    struct bytes message;
+};
+
+/* Appends a publish and returns where its `target_count` queue ids are to be stored. */
+uint8_t *publish_write(struct writer *w, const struct publish_traits *traits,
+                       const struct message *message, size_t target_count);
+void publish_read(struct reader *r, struct publish *out);
+
+struct delivery {
+    uint64_t consumer, number;
+    uint32_t returns; /* How often a client has had the message before. */
+    struct bytes message;
+};
+
+void delivery_write(struct writer *w, const struct delivery *delivery);
+struct delivery delivery_read(struct reader *r);
