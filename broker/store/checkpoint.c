@@ -1,0 +1,143 @@
+#include "broker/store/checkpoint.h"
+
+#include "broker/store/store_internal.h"
+#include "proto/page.h"
+
+struct unstored {
+    uint32_t group;
+    uint64_t lane, offset;
+    struct span message;
+};
+
+struct sweep {
+    struct keyspace space;
+    uint64_t lane, number;
+    struct bytes states;
+};
+
+struct checkpoint {
+    struct job job;
+    struct store *store;
+    rocksdb_writebatch_t *state;
+    struct unstored *messages;
+    struct sweep *sweeps;
+    void (*done)(void *context);
+    void *context;
+};
+
+struct checkpoint *checkpoint_new(struct store *store)
+{
+    struct checkpoint *cp = NEW(struct checkpoint);
+    cp->store = store;
+    cp->state = rocksdb_writebatch_create();
+    return cp;
+}
+
+void checkpoint_put_group(struct checkpoint *cp, uint32_t group, const Pb__GroupState *state)
+{
+    db_put_message(cp->state, key_prefix(KEY_GROUP, (struct keyspace){.group = group}),
+                   &state->base);
+}
+
+void checkpoint_put(struct checkpoint *cp, struct keyspace space, struct record_key key,
+                    const ProtobufCMessage *record)
+{
+    db_put_message(cp->state, key_of_record(space, key), record);
+}
+
+void checkpoint_delete(struct checkpoint *cp, struct keyspace space, struct record_key key)
+{
+    db_delete(cp->state, key_of_record(space, key));
+}
+
+void checkpoint_put_block(struct checkpoint *cp, struct keyspace space, uint64_t lane,
+                          uint64_t number, const Pb__Block *block, bool sweep)
+{
+    db_put_message(cp->state, key_in_lane(KEY_BLOCK, space, lane, number), &block->base);
+    if (sweep)
+        arrput(cp->sweeps,
+               ((struct sweep){space, lane, number, bytes_copy(bytes_of_pb(block->states))}));
+}
+
+void checkpoint_delete_block(struct checkpoint *cp, struct keyspace space, uint64_t lane,
+                             uint64_t number)
+{
+    db_delete(cp->state, key_in_lane(KEY_BLOCK, space, lane, number));
+    arrput(cp->sweeps, ((struct sweep){.space = space, .lane = lane, .number = number}));
+}
+
+void checkpoint_add_message(struct checkpoint *cp, uint32_t group, uint64_t lane, uint64_t offset,
+                            struct span message)
+{
+    arrput(cp->messages, ((struct unstored){group, lane, offset, span_ref(message)}));
+}
+
+static bool share_a_block(const struct unstored *a, const struct unstored *b)
+{
+    return a->group == b->group && a->lane == b->lane &&
+           a->offset / BLOCK_SLOTS == b->offset / BLOCK_SLOTS;
+}
+
+static void write_pages(const struct checkpoint *cp, rocksdb_writebatch_t *batch)
+{
+    struct writer page = {0};
+    ARRAY_FOREACH (m, cp->messages) {
+        page_write(&page, (struct page_item){m->offset, m->message.bytes});
+        if (m != &arrlast(cp->messages) && share_a_block(m, m + 1) &&
+            page.len + m[1].message.bytes.len <= PAGE_TARGET_BYTES)
+            continue;
+        page_put(batch, (struct keyspace){.group = m->group}, m->lane, m->offset,
+                 writer_bytes(&page));
+        db_write_if_full(cp->store, batch);
+        page.len = 0;
+    }
+    db_write(cp->store, batch);
+    writer_free(&page);
+}
+
+/* It follows the state, so a crash in between leaves only litter, which store_tidy removes. */
+static void sweep_pages(const struct checkpoint *cp, rocksdb_writebatch_t *batch)
+{
+    struct cursor markers = cursor_open(cp->store, cp->store->latest, (struct key){0});
+    ARRAY_FOREACH (sweep, cp->sweeps) {
+        markers.prefix = key_prefix(KEY_MARKER, sweep->space);
+        pages_sweep(batch, sweep->space, &markers, sweep->lane, sweep->number, sweep->states);
+        db_write_if_full(cp->store, batch);
+    }
+    cursor_close(&markers);
+    db_write(cp->store, batch);
+}
+
+static void run_checkpoint(struct job *job)
+{
+    const struct checkpoint *cp = CONTAINER_OF(job, struct checkpoint, job);
+    rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
+    write_pages(cp, batch);
+    db_write(cp->store, cp->state);
+    sweep_pages(cp, batch);
+    rocksdb_writebatch_destroy(batch);
+    db_flush(cp->store);
+}
+
+static void end_checkpoint(struct job *job)
+{
+    struct checkpoint *cp = CONTAINER_OF(job, struct checkpoint, job);
+    ARRAY_FOREACH (m, cp->messages)
+        buffer_unref(m->message.buffer);
+    ARRAY_FOREACH (sweep, cp->sweeps)
+        bytes_free(sweep->states);
+    arrfree(cp->messages);
+    arrfree(cp->sweeps);
+    rocksdb_writebatch_destroy(cp->state);
+    cp->done(cp->context);
+    db_reclaim(cp->store);
+    free(cp);
+}
+
+void checkpoint_write(struct checkpoint *cp, void (*done)(void *context), void *context)
+{
+    cp->job = (struct job){.run = run_checkpoint, .done = end_checkpoint};
+    cp->done = done;
+    cp->context = context;
+    worker_submit(cp->store->writer, &cp->job);
+}

@@ -1,0 +1,144 @@
+/* Keys, and RocksDB's C API in our types. */
+#include "broker/logger.h"
+#include "broker/store/store_internal.h"
+
+enum { FULL_BATCH_BYTES = 2 * MIB };
+
+struct key key_prefix(enum key_space kind, struct keyspace space)
+{
+    struct key key;
+    uint8_t *end = store_be32(store_be8(key.data, (uint8_t)kind), space.group);
+    if (kind == KEY_RECORD || kind == KEY_BLOCK)
+        end = store_be8(end, (uint8_t)space.generation);
+    key.len = (size_t)(end - key.data);
+    return key;
+}
+
+struct key key_append(struct key key, struct bytes suffix)
+{
+    INVARIANT(suffix.len <= sizeof key.data - key.len);
+    bytes_store(key.data + key.len, suffix);
+    key.len += suffix.len;
+    return key;
+}
+
+struct key key_in_lane(enum key_space kind, struct keyspace space, uint64_t lane, uint64_t number)
+{
+    uint8_t suffix[16];
+    store_be64(store_be64(suffix, lane), number);
+    return key_append(key_prefix(kind, space), (struct bytes){suffix, sizeof suffix});
+}
+
+struct key key_of_record(struct keyspace space, struct record_key record)
+{
+    uint8_t suffix[17];
+    store_be64(store_be64(store_be8(suffix, record.type), record.id), record.part);
+    return key_append(key_prefix(KEY_RECORD, space), (struct bytes){suffix, sizeof suffix});
+}
+
+void db_check(char *error, const char *action)
+{
+    if (error)
+        log_fatal("cannot %s the database: %s", action, error);
+}
+
+struct buffer *db_get(struct store *store, const rocksdb_readoptions_t *view, struct key key)
+{
+    char *error = NULL;
+    size_t len;
+    char *value = rocksdb_get(store->db, view, (const char *)key.data, key.len, &len, &error);
+    db_check(error, "read");
+    return value ? buffer_adopt(value, len) : NULL;
+}
+
+void *db_get_message(struct store *store, const rocksdb_readoptions_t *view, struct key key,
+                     const ProtobufCMessageDescriptor *type)
+{
+    struct buffer *value = db_get(store, view, key);
+    void *message = value ? protobuf_unpack(type, span_of_buffer(value).bytes) : NULL;
+    buffer_unref(value);
+    return message;
+}
+
+void db_put(rocksdb_writebatch_t *batch, struct key key, struct bytes value)
+{
+    rocksdb_writebatch_put(batch, (const char *)key.data, key.len, (const char *)value.ptr,
+                           value.len);
+}
+
+void db_put_message(rocksdb_writebatch_t *batch, struct key key, const ProtobufCMessage *message)
+{
+    struct writer packed = {0};
+    write_protobuf(&packed, message);
+    db_put(batch, key, writer_bytes(&packed));
+    writer_free(&packed);
+}
+
+void db_delete(rocksdb_writebatch_t *batch, struct key key)
+{
+    rocksdb_writebatch_delete(batch, (const char *)key.data, key.len);
+}
+
+void db_write(struct store *store, rocksdb_writebatch_t *batch)
+{
+    char *error = NULL;
+    rocksdb_write(store->db, store->no_wal, batch, &error);
+    db_check(error, "write to");
+    rocksdb_writebatch_clear(batch);
+}
+
+void db_write_if_full(struct store *store, rocksdb_writebatch_t *batch)
+{
+    size_t size;
+    rocksdb_writebatch_data(batch, &size);
+    if (size >= FULL_BATCH_BYTES)
+        db_write(store, batch);
+}
+
+void db_flush(struct store *store)
+{
+    char *error = NULL;
+    rocksdb_flushoptions_t *waiting = rocksdb_flushoptions_create();
+    rocksdb_flush(store->db, waiting, &error);
+    rocksdb_flushoptions_destroy(waiting);
+    db_check(error, "flush");
+}
+
+struct cursor cursor_open(struct store *store, const rocksdb_readoptions_t *view, struct key prefix)
+{
+    return (struct cursor){.iterator = rocksdb_create_iterator(store->db, view), .prefix = prefix};
+}
+
+void cursor_close(struct cursor *c)
+{
+    rocksdb_iter_destroy(c->iterator);
+}
+
+static bool cursor_load(struct cursor *c)
+{
+    if (!rocksdb_iter_valid(c->iterator)) {
+        char *error = NULL;
+        rocksdb_iter_get_error(c->iterator, &error);
+        db_check(error, "read");
+        return false;
+    }
+    struct bytes key;
+    key.ptr = (const uint8_t *)rocksdb_iter_key(c->iterator, &key.len);
+    if (!bytes_has_prefix(key, (struct bytes){c->prefix.data, c->prefix.len}))
+        return false;
+    c->suffix = bytes_from(key, c->prefix.len);
+    c->value.ptr = (const uint8_t *)rocksdb_iter_value(c->iterator, &c->value.len);
+    return true;
+}
+
+bool cursor_seek(struct cursor *c, struct key key)
+{
+    rocksdb_iter_seek(c->iterator, (const char *)key.data, key.len);
+    return cursor_load(c);
+}
+
+bool cursor_next(struct cursor *c)
+{
+    rocksdb_iter_next(c->iterator);
+    return cursor_load(c);
+}

@@ -1,0 +1,202 @@
+/* Writing the log, and reading single records back. */
+#include "broker/logger.h"
+#include "broker/store/data_dir.h"
+#include "broker/store/log_internal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    /* Above this a sync holds up the loop for longer than a hand-off to a thread costs. */
+    MAX_INLINE_SYNC_US = 1000,
+    MAX_INLINE_BYTES = 4 * MIB,
+    MAX_IDLE_BUFFER_BYTES = 8 * MIB,
+};
+
+struct log *log_open(const struct log_options *options)
+{
+    struct log *log = NEW(struct log);
+    log->options = *options;
+    snprintf(log->path, sizeof log->path, "%s/log", options->data_dir);
+    disk_check(mkdir(log->path, 0700) == 0 || errno == EEXIST, "create", log->path);
+    log->dir_fd = open(log->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int parent = open(options->data_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    disk_check(log->dir_fd >= 0 && parent >= 0 && fsync(parent) == 0, "open", log->path);
+    close(parent);
+    log->write_fd = log->read_fd = -1;
+    log->writer = worker_new("log-writer", options->wake_fd);
+    log->cleaner = worker_new("log-cleaner", options->wake_fd);
+    return log;
+}
+
+static void close_if_open(int fd)
+{
+    if (fd >= 0)
+        close(fd);
+}
+
+void log_close(struct log *log)
+{
+    worker_free(log->writer);
+    worker_free(log->cleaner);
+    close_if_open(log->write_fd);
+    close_if_open(log->read_fd);
+    close(log->dir_fd);
+    writer_free(&log->open);
+    writer_free(&log->write.bytes);
+    arrfree(log->segments);
+    arrfree(log->spares);
+    free(log);
+}
+
+void log_begin_frame(struct log *log, uint64_t frame)
+{
+    log->open.len = 0;
+    log->open_frame = frame;
+    log->open_seed = log_frame_seed(
+        log->options.salt,
+        &(struct log_frame){.sequence = frame, .generation = log->options.generation});
+}
+
+struct log_position log_append(struct log *log, const struct log_record *record)
+{
+    if (log->open.len == 0)
+        writer_extend(&log->open, LOG_FRAME_HEADER_SIZE);
+    struct log_position position = {log->open_frame, log->open_seed,
+                                    arrlast(log->segments).size + log->open.len};
+    log_record_write(&log->open, log->open_seed, record);
+    return position;
+}
+
+static uint64_t clock_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+static void run_write(struct job *job)
+{
+    struct log *log = CONTAINER_OF(job, struct log, write.job);
+    struct log_write *w = &log->write;
+    if (w->offset == 0) {
+        close_if_open(log->write_fd);
+        log->write_fd = segment_create(log, w->frame, w->recycle);
+    }
+    uint64_t started_us = clock_us();
+    for (size_t done = 0; done < w->bytes.len;) {
+        ssize_t written = pwrite(log->write_fd, w->bytes.data + done, w->bytes.len - done,
+                                 (off_t)(w->offset + done));
+        disk_check(written > 0, "write to", log->path);
+        done += (size_t)written;
+    }
+    disk_check(fdatasync(log->write_fd) == 0, "sync", log->path);
+    w->took_us = clock_us() - started_us;
+}
+
+static void end_write(struct job *job)
+{
+    struct log *log = CONTAINER_OF(job, struct log, write.job);
+    log->synced_frame = log->write.frame;
+    log->writing = false;
+    log->typical_sync_us = (15 * log->typical_sync_us + log->write.took_us) / 16;
+    if (log->write.bytes.capacity > MAX_IDLE_BUFFER_BYTES)
+        writer_free(&log->write.bytes);
+}
+
+bool log_wants_flush(const struct log *log)
+{
+    return !log->writing && log->open.len > 0;
+}
+
+void log_flush(struct log *log)
+{
+    if (!log_wants_flush(log))
+        return;
+    struct log_frame frame = {log->open_frame, log->options.generation, log->open.len};
+    log_frame_store(log->open.data, log->options.salt, &frame);
+    log->sealed = frame.size == LOG_FRAME_HEADER_SIZE;
+    size_t padding = roundup(frame.size, LOG_BLOCK_BYTES) - frame.size;
+    memset(writer_extend(&log->open, padding), 0, padding);
+
+    struct segment *segment = &arrlast(log->segments);
+    struct writer spare = log->write.bytes;
+    log->write = (struct log_write){.job = {.run = run_write, .done = end_write},
+                                    .bytes = log->open,
+                                    .frame = frame.sequence,
+                                    .offset = segment->size};
+    if (segment->size == 0 && arrlenu(log->spares) > 0)
+        log->write.recycle = arrpop(log->spares);
+    segment->size += log->open.len;
+    log->bytes_written += log->open.len;
+    if (segment->size >= log->options.segment_bytes)
+        arrput(log->segments, ((struct segment){.first_frame = frame.sequence + 1}));
+    log->open = spare;
+    log_begin_frame(log, frame.sequence + 1);
+
+    log->writing = true;
+    if (log->typical_sync_us > MAX_INLINE_SYNC_US || frame.size > MAX_INLINE_BYTES) {
+        worker_submit(log->writer, &log->write.job);
+        return;
+    }
+    run_write(&log->write.job);
+    end_write(&log->write.job);
+}
+
+void log_seal(struct log *log)
+{
+    if (log->sealed || log->writing || log->open.len > 0)
+        return;
+    writer_extend(&log->open, LOG_FRAME_HEADER_SIZE);
+    log_flush(log);
+}
+
+void log_collect(struct log *log)
+{
+    worker_collect(log->writer);
+    worker_collect(log->cleaner);
+}
+
+uint64_t log_open_frame(const struct log *log)
+{
+    return log->open_frame;
+}
+
+uint64_t log_synced_frame(const struct log *log)
+{
+    return log->synced_frame;
+}
+
+bool log_is_settled(const struct log *log)
+{
+    return !log->writing;
+}
+
+uint64_t log_bytes_written(const struct log *log)
+{
+    return log->bytes_written;
+}
+
+struct span log_read(struct log *log, struct log_position position, size_t size)
+{
+    INVARIANT(position.frame <= log->synced_frame);
+    uint64_t segment = log_segment_start(log, position.frame);
+    if (segment != log->read_segment) {
+        close_if_open(log->read_fd);
+        log->read_fd = segment_open(log, segment);
+        log->read_segment = segment;
+    }
+    struct buffer *stored = buffer_new(LOG_RECORD_HEADER_SIZE + size);
+    ssize_t got = pread(log->read_fd, stored->data, stored->len, (off_t)position.offset);
+    disk_check(got >= 0, "read", log->path);
+    struct reader r = {.rest = {stored->data, (size_t)got}};
+    struct log_record record;
+    if (!log_record_read(&r, position.seed, &record))
+        log_fatal("the log is damaged: %s/%s has a bad record at byte %" PRIu64, log->path,
+                  segment_name(segment).text, position.offset);
+    return (struct span){stored, record.payload};
+}

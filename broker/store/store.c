@@ -1,0 +1,174 @@
+/* Opening RocksDB, reading records, and giving disk space back. */
+#include "broker/store/store_internal.h"
+
+#include <limits.h>
+
+enum {
+    MEMTABLE_BYTES = 16 * MIB,
+    MIN_BLOB_BYTES = 16 * KIB,
+    LEVEL_BYTES = 32 * MIB,
+    MAX_OPEN_FILES = 128,
+    MIN_RECLAIM_BYTES = 64 * MIB,
+};
+
+static const struct key NODE_KEY = {{KEY_NODE}, 1};
+/* Sorts between the markers and the pages, so that a cursor which runs off the end of the markers
+ * stops here, and neither reads a page nor wades through deleted ones. */
+static const struct key FENCE_KEY = {{KEY_PAGE}, 1};
+
+static rocksdb_options_t *make_options(void)
+{
+    rocksdb_options_t *options = rocksdb_options_create();
+    rocksdb_options_set_create_if_missing(options, 1);
+    rocksdb_options_set_write_buffer_size(options, MEMTABLE_BYTES);
+    rocksdb_options_set_compression(options, rocksdb_no_compression);
+    rocksdb_options_set_enable_blob_files(options, 1);
+    rocksdb_options_set_min_blob_size(options, MIN_BLOB_BYTES);
+    rocksdb_options_set_blob_gc_age_cutoff(options, 1.0);
+    rocksdb_options_set_level_compaction_dynamic_level_bytes(options, 1);
+    rocksdb_options_set_max_bytes_for_level_base(options, LEVEL_BYTES);
+    rocksdb_options_set_target_file_size_base(options, LEVEL_BYTES / 4);
+    rocksdb_options_set_max_open_files(options, MAX_OPEN_FILES);
+    rocksdb_options_set_table_cache_numshardbits(options, 0);
+    rocksdb_options_set_max_manifest_file_size(options, 16 * MIB);
+    rocksdb_options_set_info_log_level(options, 2); /* Warnings. */
+    rocksdb_options_set_keep_log_file_num(options, 2);
+    rocksdb_options_set_stats_dump_period_sec(options, 0);
+    rocksdb_options_set_stats_persist_period_sec(options, 0);
+    return options;
+}
+
+struct store *store_open(const char *data_dir, int wake_fd)
+{
+    char path[PATH_MAX + 8], *error = NULL;
+    snprintf(path, sizeof path, "%s/db", data_dir);
+    struct store *store = NEW(struct store);
+    rocksdb_options_t *options = make_options();
+    store->db = rocksdb_open(options, path, &error);
+    rocksdb_options_destroy(options);
+    db_check(error, "open");
+    store->latest = rocksdb_readoptions_create();
+    store->no_wal = rocksdb_writeoptions_create();
+    rocksdb_writeoptions_disable_WAL(store->no_wal, 1);
+    store->writer = worker_new("store-writer", wake_fd);
+    store->reader = worker_new("store-reader", wake_fd);
+    store->compactor = worker_new("store-compactor", wake_fd);
+    return store;
+}
+
+void store_close(struct store *store)
+{
+    store->closing = true;
+    worker_free(store->reader);
+    worker_free(store->writer);
+    rocksdb_cancel_all_background_work(store->db, 0);
+    worker_free(store->compactor);
+    rocksdb_close(store->db);
+    rocksdb_readoptions_destroy(store->latest);
+    rocksdb_writeoptions_destroy(store->no_wal);
+    free(store);
+}
+
+void store_collect(struct store *store)
+{
+    worker_collect(store->writer);
+    worker_collect(store->reader);
+    worker_collect(store->compactor);
+}
+
+Pb__NodeState *store_get_node(struct store *store)
+{
+    return db_get_message(store, store->latest, NODE_KEY, &pb__node_state__descriptor);
+}
+
+void store_put_node(struct store *store, const Pb__NodeState *state)
+{
+    rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
+    db_put_message(batch, NODE_KEY, &state->base);
+    db_put(batch, FENCE_KEY, BYTES_LITERAL(""));
+    db_write(store, batch);
+    db_flush(store);
+    rocksdb_writebatch_destroy(batch);
+}
+
+Pb__GroupState *store_get_group(struct store *store, uint32_t group)
+{
+    return db_get_message(store, store->latest,
+                          key_prefix(KEY_GROUP, (struct keyspace){.group = group}),
+                          &pb__group_state__descriptor);
+}
+
+Pb__Block *store_get_block(struct keyspace space, uint64_t lane, uint64_t number)
+{
+    return db_get_message(space.store, space.store->latest,
+                          key_in_lane(KEY_BLOCK, space, lane, number), &pb__block__descriptor);
+}
+
+void store_scan_records(struct keyspace space, uint8_t type, record_fn *visit, void *context)
+{
+    struct key prefix = key_append(key_prefix(KEY_RECORD, space), (struct bytes){&type, 1});
+    struct cursor c = cursor_open(space.store, space.store->latest, prefix);
+    for (bool found = cursor_seek(&c, c.prefix); found; found = cursor_next(&c)) {
+        const uint8_t *key = c.suffix.ptr;
+        visit(context, (struct record_key){type, load_be64(key), load_be64(key + 8)}, c.value);
+    }
+    cursor_close(&c);
+}
+
+static uint64_t property(const struct store *store, const char *name)
+{
+    uint64_t value;
+    INVARIANT(rocksdb_property_int(store->db, name, &value) == 0);
+    return value;
+}
+
+static void compact(const struct store *store)
+{
+    rocksdb_compactoptions_t *options = rocksdb_compactoptions_create();
+    rocksdb_compactoptions_set_exclusive_manual_compaction(options, 0);
+    rocksdb_compactoptions_set_bottommost_level_compaction(options, 1);
+    rocksdb_compact_range_opt(store->db, options, NULL, 0, NULL, 0);
+    rocksdb_compactoptions_destroy(options);
+}
+
+static void set_blob_collection(const struct store *store, const char *enabled)
+{
+    char *error = NULL;
+    rocksdb_set_options(store->db, 1, (const char *[]){"enable_blob_garbage_collection"}, &enabled,
+                        &error);
+    free(error); /* It fails only while closing. */
+}
+
+/* Queues drain in order, so most blob files die whole and cost nothing to free. Moving the
+ * survivors out of the others is worth it only when they pin more than their own size. */
+static void run_compaction(struct job *job)
+{
+    const struct store *store = CONTAINER_OF(job, struct store, compaction);
+    compact(store);
+    uint64_t garbage = property(store, "rocksdb.live-blob-file-garbage-size");
+    if (garbage > 2 * MIN_RECLAIM_BYTES &&
+        2 * garbage > property(store, "rocksdb.live-blob-file-size")) {
+        set_blob_collection(store, "true");
+        compact(store);
+        set_blob_collection(store, "false");
+    }
+}
+
+static void end_compaction(struct job *job)
+{
+    struct store *store = CONTAINER_OF(job, struct store, compaction);
+    store->compacting = false;
+    db_reclaim(store);
+}
+
+void db_reclaim(struct store *store)
+{
+    /* A compaction rewrites every table, so it has to free more than they weigh. */
+    if (store->compacting || store->closing || store->deleted_bytes < MIN_RECLAIM_BYTES ||
+        2 * store->deleted_bytes < property(store, "rocksdb.live-sst-files-size"))
+        return;
+    store->deleted_bytes = 0;
+    store->compacting = true;
+    store->compaction = (struct job){.run = run_compaction, .done = end_compaction};
+    worker_submit(store->compactor, &store->compaction);
+}

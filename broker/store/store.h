@@ -1,0 +1,48 @@
+/* broker/store/store.h: what lasts, in RocksDB: each group's records, blocks and pages as of the
+ * last checkpoint. Calls come from the event loop; those with a callback run on other threads and
+ * answer in store_collect. Any RocksDB error stops the node. */
+#pragma once
+#include "proto/buffer.h"
+#include "proto/protobuf.h"
+#include "proto/shard.pb-c.h"
+#include "proto/state.pb-c.h"
+
+struct store;
+
+/* Where one replica's state lies. */
+struct keyspace {
+    struct store *store;
+    uint32_t group, generation;
+};
+
+/* Records of a type are scanned in the order of `id` and `part`. */
+struct record_key {
+    uint8_t type;
+    uint64_t id, part;
+};
+
+/* Writes to the eventfd `wake_fd` when store_collect has something to do. */
+struct store *store_open(const char *data_dir, int wake_fd);
+/* Finishes what is under way, with its callbacks. */
+void store_close(struct store *store);
+void store_collect(struct store *store);
+
+/* The getters return NULL for what is not there. Free the result with protobuf_free. */
+Pb__NodeState *store_get_node(struct store *store);
+Pb__GroupState *store_get_group(struct store *store, uint32_t group);
+Pb__Block *store_get_block(struct keyspace space, uint64_t lane, uint64_t number);
+/* Durable on return. */
+void store_put_node(struct store *store, const Pb__NodeState *state);
+
+typedef void record_fn(void *context, struct record_key key, struct bytes value);
+void store_scan_records(struct keyspace space, uint8_t type, record_fn *visit, void *context);
+
+/* `pages` is an stb_ds array, borrowed for the call; it is empty if the message is not stored. */
+typedef void pages_fn(void *context, uint64_t lane, uint64_t offset, struct buffer **pages);
+/* Reads the page that holds `offset`, and those that follow until there are `ahead_bytes`. */
+void store_read_pages(struct keyspace space, uint64_t lane, uint64_t offset, size_t ahead_bytes,
+                      pages_fn *done, void *context);
+
+/* Removes what the live records do not account for: the leavings of an interrupted checkpoint,
+ * and of a snapshot that was given up or has replaced them. Later checkpoints wait for it. */
+void store_tidy(struct keyspace space);

@@ -1,0 +1,94 @@
+/* broker/store/store_internal.h: the layout of keys, and RocksDB calls that the store shares.
+ *
+ *   N                                   NodeState
+ *   G group                             GroupState
+ *   R group generation type id part     a record
+ *   B group generation lane number      Block
+ *   M group lane last-offset            a page's marker: first offset, message count, size
+ *   P group lane last-offset            the page
+ *
+ * Pages live in blob files, which compaction does not rewrite. An iterator would read every one
+ * that it passes, so searches go through the markers. */
+#pragma once
+#include "broker/store/store.h"
+#include "broker/store/worker.h"
+
+#include <rocksdb/c.h>
+#include <stdatomic.h>
+
+enum key_space {
+    KEY_NODE = 'N',
+    KEY_GROUP = 'G',
+    KEY_RECORD = 'R',
+    KEY_BLOCK = 'B',
+    KEY_MARKER = 'M',
+    KEY_PAGE = 'P',
+};
+
+struct key {
+    uint8_t data[32];
+    size_t len;
+};
+
+struct store {
+    rocksdb_t *db;
+    rocksdb_readoptions_t *latest;
+    rocksdb_writeoptions_t *no_wal;
+    struct worker *writer, *reader, *compactor;
+    atomic_size_t deleted_bytes; /* Of pages, since the last compaction that we asked for. */
+    struct job compaction;
+    bool compacting, closing;
+};
+
+/* What all of a replica's keys in one space start with. */
+struct key key_prefix(enum key_space kind, struct keyspace space);
+struct key key_append(struct key key, struct bytes suffix);
+/* The key of a block, marker or page. */
+struct key key_in_lane(enum key_space kind, struct keyspace space, uint64_t lane, uint64_t number);
+struct key key_of_record(struct keyspace space, struct record_key record);
+
+void db_check(char *error, const char *action);
+/* NULL if there is no such key. */
+struct buffer *db_get(struct store *store, const rocksdb_readoptions_t *view, struct key key);
+void *db_get_message(struct store *store, const rocksdb_readoptions_t *view, struct key key,
+                     const ProtobufCMessageDescriptor *type);
+void db_put(rocksdb_writebatch_t *batch, struct key key, struct bytes value);
+void db_put_message(rocksdb_writebatch_t *batch, struct key key, const ProtobufCMessage *message);
+void db_delete(rocksdb_writebatch_t *batch, struct key key);
+/* Writes the batch and empties it. Nothing is durable before db_flush. */
+void db_write(struct store *store, rocksdb_writebatch_t *batch);
+/* db_write, if the batch has grown large. */
+void db_write_if_full(struct store *store, rocksdb_writebatch_t *batch);
+void db_flush(struct store *store);
+/* Gives deleted pages' disk space back, in the background, if there is enough of it. */
+void db_reclaim(struct store *store);
+
+/* Walks the keys that have a prefix. */
+struct cursor {
+    rocksdb_iterator_t *iterator;
+    struct key prefix;
+    struct bytes suffix, value;
+};
+
+struct cursor cursor_open(struct store *store, const rocksdb_readoptions_t *view,
+                          struct key prefix);
+void cursor_close(struct cursor *c);
+/* Each returns false once past the prefix. */
+bool cursor_seek(struct cursor *c, struct key key);
+bool cursor_next(struct cursor *c);
+
+struct marker {
+    uint64_t lane, first, last;
+    uint32_t count, size;
+};
+
+struct marker marker_at(const struct cursor *c);
+/* Stores a page and its marker under `last`, which is no lower than any offset in it. */
+void page_put(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane, uint64_t last,
+              struct bytes page);
+/* Deletes the pages of a block that hold nothing live, and rewrites those that are mostly dead.
+ * `states` has a byte for each message of the block, 0 for one that is gone. */
+void pages_sweep(rocksdb_writebatch_t *batch, struct keyspace space, struct cursor *markers,
+                 uint64_t lane, uint64_t number, struct bytes states);
+/* Deletes the records and blocks of a generation. */
+void generation_clear(struct keyspace space);

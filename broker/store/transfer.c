@@ -1,0 +1,201 @@
+/* A chunk is a sequence of: key space (1 byte), key without its prefix, value. */
+#include "broker/store/transfer.h"
+
+#include "broker/store/store_internal.h"
+
+enum { CHUNK_BYTES = 2 * MIB };
+
+static const enum key_space EXPORTED[] = {KEY_RECORD, KEY_BLOCK, KEY_MARKER};
+
+struct snapshot_source {
+    struct job job;
+    struct keyspace space;
+    uint64_t min_index;
+    uint64_t *have;
+    size_t have_at;
+
+    const rocksdb_snapshot_t *snapshot;
+    rocksdb_readoptions_t *view;
+    Pb__GroupState *state;
+    size_t stage;      /* In EXPORTED. */
+    struct key resume; /* Empty at the start of a stage. */
+
+    struct writer chunk;
+    chunk_fn *done;
+    void *context;
+};
+
+struct snapshot_source *snapshot_source_new(struct store *store, uint32_t group, uint64_t min_index,
+                                            const uint64_t *have, size_t have_len)
+{
+    struct snapshot_source *e = NEW(struct snapshot_source);
+    e->space = (struct keyspace){.store = store, .group = group};
+    e->min_index = min_index;
+    for (size_t i = 0; i < have_len; i++)
+        arrput(e->have, have[i]);
+    e->snapshot = rocksdb_create_snapshot(store->db);
+    e->view = rocksdb_readoptions_create();
+    rocksdb_readoptions_set_snapshot(e->view, e->snapshot);
+    rocksdb_readoptions_set_fill_cache(e->view, 0);
+    e->state = db_get_message(store, e->view, key_prefix(KEY_GROUP, e->space),
+                              &pb__group_state__descriptor);
+    e->space.generation = e->state ? e->state->generation : 0;
+    return e;
+}
+
+void snapshot_source_free(struct snapshot_source *e)
+{
+    rocksdb_readoptions_destroy(e->view);
+    rocksdb_release_snapshot(e->space.store->db, e->snapshot);
+    protobuf_free(e->state);
+    arrfree(e->have);
+    free(e);
+}
+
+static bool is_usable(const struct snapshot_source *e)
+{
+    return e->state && e->state->applied->index >= e->min_index;
+}
+
+static void write_item(struct writer *chunk, enum key_space kind, struct bytes key,
+                       struct bytes value)
+{
+    write_u8(chunk, (uint8_t)kind);
+    write_short_string(chunk, key);
+    write_long_string(chunk, value);
+}
+
+static void export_page(struct snapshot_source *e, const struct cursor *c)
+{
+    struct marker marker = marker_at(c);
+    size_t end = arrlenu(e->have);
+    while (e->have_at + 1 < end && e->have[e->have_at] < marker.lane)
+        e->have_at += 2;
+    if (e->have_at + 1 < end && e->have[e->have_at] == marker.lane &&
+        marker.last < e->have[e->have_at + 1])
+        return;
+    struct buffer *page =
+        db_get(e->space.store, e->view, key_append(key_prefix(KEY_PAGE, e->space), c->suffix));
+    INVARIANT(page != NULL);
+    write_item(&e->chunk, KEY_PAGE, c->suffix, span_of_buffer(page).bytes);
+    buffer_unref(page);
+}
+
+static void run_export(struct job *job)
+{
+    struct snapshot_source *e = CONTAINER_OF(job, struct snapshot_source, job);
+    while (is_usable(e) && e->stage < ARRAY_LEN(EXPORTED) && e->chunk.len < CHUNK_BYTES) {
+        enum key_space kind = EXPORTED[e->stage];
+        struct cursor c = cursor_open(e->space.store, e->view, key_prefix(kind, e->space));
+        bool found = cursor_seek(&c, e->resume.len ? e->resume : c.prefix);
+        for (; found && e->chunk.len < CHUNK_BYTES; found = cursor_next(&c)) {
+            if (kind == KEY_MARKER)
+                export_page(e, &c);
+            else
+                write_item(&e->chunk, kind, c.suffix, c.value);
+        }
+        e->resume = found ? key_append(c.prefix, c.suffix) : (struct key){0};
+        e->stage += !found;
+        cursor_close(&c);
+    }
+}
+
+static void end_export(struct job *job)
+{
+    struct snapshot_source *e = CONTAINER_OF(job, struct snapshot_source, job);
+    struct span chunk = span_of_writer(&e->chunk);
+    e->done(e->context, is_usable(e) ? e->state->applied : NULL, chunk,
+            e->stage == ARRAY_LEN(EXPORTED));
+    buffer_unref(chunk.buffer);
+}
+
+void snapshot_source_read(struct snapshot_source *e, chunk_fn *done, void *context)
+{
+    e->job = (struct job){.run = run_export, .done = end_export};
+    e->done = done;
+    e->context = context;
+    worker_submit(e->space.store->reader, &e->job);
+}
+
+struct survey {
+    struct job job;
+    struct keyspace staging;
+    uint64_t *have;
+    have_fn *done;
+    void *context;
+};
+
+static void run_survey(struct job *job)
+{
+    struct survey *s = CONTAINER_OF(job, struct survey, job);
+    struct store *store = s->staging.store;
+    generation_clear(s->staging);
+    struct cursor c = cursor_open(store, store->latest, key_prefix(KEY_MARKER, s->staging));
+    for (bool found = cursor_seek(&c, c.prefix); found; found = cursor_next(&c)) {
+        struct marker marker = marker_at(&c);
+        if (!s->have || s->have[arrlenu(s->have) - 2] != marker.lane) {
+            arrput(s->have, marker.lane);
+            arrput(s->have, 0);
+        }
+        arrlast(s->have) = marker.last + 1;
+    }
+    cursor_close(&c);
+}
+
+static void end_survey(struct job *job)
+{
+    struct survey *s = CONTAINER_OF(job, struct survey, job);
+    s->done(s->context, s->have);
+    arrfree(s->have);
+    free(s);
+}
+
+void snapshot_stage_begin(struct keyspace staging, have_fn *done, void *context)
+{
+    struct survey *s = NEW(struct survey);
+    *s = (struct survey){{.run = run_survey, .done = end_survey}, staging, NULL, done, context};
+    worker_submit(staging.store->writer, &s->job);
+}
+
+struct staging_write {
+    struct job job;
+    struct keyspace staging;
+    struct span chunk;
+    void (*done)(void *context);
+    void *context;
+};
+
+static void run_import(struct job *job)
+{
+    const struct staging_write *write = CONTAINER_OF(job, struct staging_write, job);
+    rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
+    for (struct reader r = {.rest = write->chunk.bytes}; r.rest.len > 0;) {
+        enum key_space kind = read_u8(&r);
+        struct bytes key = read_short_string(&r);
+        struct bytes value = read_long_string(&r);
+        INVARIANT(!r.failed);
+        if (kind == KEY_PAGE)
+            page_put(batch, write->staging, load_be64(key.ptr), load_be64(key.ptr + 8), value);
+        else
+            db_put(batch, key_append(key_prefix(kind, write->staging), key), value);
+    }
+    db_write(write->staging.store, batch);
+    rocksdb_writebatch_destroy(batch);
+}
+
+static void end_import(struct job *job)
+{
+    struct staging_write *write = CONTAINER_OF(job, struct staging_write, job);
+    buffer_unref(write->chunk.buffer);
+    write->done(write->context);
+    free(write);
+}
+
+void snapshot_stage_chunk(struct keyspace staging, struct span chunk, void (*done)(void *context),
+                          void *context)
+{
+    struct staging_write *write = NEW(struct staging_write);
+    *write = (struct staging_write){
+        {.run = run_import, .done = end_import}, staging, span_ref(chunk), done, context};
+    worker_submit(staging.store->writer, &write->job);
+}
