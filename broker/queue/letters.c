@@ -1,0 +1,97 @@
+/* Dead letters, as the shards at both ends see them. The source numbers them and logs their
+ * targets before any is sent, so whoever leads it sends the same ones in the same order, and a
+ * target needs only the highest number from each source to drop repeats. */
+#include "broker/queue/queue.h"
+
+void letters_post(struct shard *shard)
+{
+    while (arrlenu(shard->letters) < MAX_LETTERS && heap_first(&shard->dying)) {
+        struct queue *q = CONTAINER_OF(heap_first(&shard->dying), struct queue, dying);
+        uint32_t priority = q->settings.max_priority;
+        while (!q->lanes[priority] || q->lanes[priority]->counts[SLOT_DYING] == 0)
+            priority--;
+        struct place p = lane_first(q->lanes[priority], SLOT_DYING);
+        place_set_state(p, SLOT_HELD);
+        queue_touch(q);
+        arrput(shard->letters, ((struct letter){.lane = p.block->lane->id,
+                                                .offset = place_offset(p),
+                                                .time_ms = shard_now_ms(shard),
+                                                .reason = place_slot(p)->reason}));
+        if (q->totals.counts[SLOT_DYING] == 0)
+            heap_remove(&shard->dying, &q->dying);
+    }
+}
+
+uint64_t shard_first_letter(const struct shard *shard)
+{
+    return shard->first_letter;
+}
+
+static struct letter *find_letter(const struct shard *shard, uint64_t number)
+{
+    uint64_t position = number - shard->first_letter;
+    return position < arrlenu(shard->letters) ? &shard->letters[position] : NULL;
+}
+
+const struct letter *shard_letter(const struct shard *shard, uint64_t number)
+{
+    return find_letter(shard, number);
+}
+
+uint64_t letter_queue_id(const struct letter *letter)
+{
+    return lane_queue_id(letter->lane);
+}
+
+static struct place letter_place(struct queue *q, const struct letter *letter)
+{
+    return lane_find(q->lanes[lane_priority(letter->lane)], letter->offset);
+}
+
+enum status shard_letter_message(struct shard *shard, const struct letter *letter,
+                                 struct bytes *out)
+{
+    struct queue *q = queue_find(shard, letter_queue_id(letter));
+    if (!q)
+        return ST_REFUSED;
+    return feed_message(shard, letter_place(q, letter), out) ? ST_OK : ST_AGAIN;
+}
+
+void letters_route(struct shard *shard, uint64_t number, struct bytes targets)
+{
+    struct letter *letter = find_letter(shard, number);
+    if (!letter || letter->routed)
+        return;
+    letter->routed = true;
+    for (struct reader r = {.rest = targets}; r.rest.len > 0;)
+        arrput(letter->targets, read_u64(&r));
+}
+
+void letters_finish(struct shard *shard, uint64_t before)
+{
+    if (before <= shard->first_letter)
+        return;
+    size_t count = before - shard->first_letter;
+    INVARIANT(count <= arrlenu(shard->letters));
+    for (struct letter *letter = shard->letters; letter < shard->letters + count; letter++) {
+        struct queue *q = queue_find(shard, letter_queue_id(letter));
+        if (q) {
+            queue_touch(q);
+            place_set_state(letter_place(q, letter), SLOT_GONE);
+        }
+        arrfree(letter->targets);
+    }
+    arrdeln(shard->letters, 0, count);
+    shard->first_letter = before;
+    letters_post(shard);
+}
+
+bool letters_receive(struct shard *shard, uint32_t source_shard, uint64_t number)
+{
+    while (arrlenu(shard->letters_received) <= source_shard)
+        arrput(shard->letters_received, 0);
+    if (number < shard->letters_received[source_shard])
+        return false;
+    shard->letters_received[source_shard] = number + 1;
+    return true;
+}

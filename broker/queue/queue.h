@@ -1,0 +1,154 @@
+/* broker/queue/queue.h: the inside of a shard, shared by the files of this folder. */
+#pragma once
+#include "broker/ledger.h"
+#include "broker/queue/dedup.h"
+#include "broker/queue/lane.h"
+#include "broker/queue/shard.h"
+
+enum shard_record { RECORD_SHARD = 1, RECORD_QUEUE = 2, RECORD_DEDUP = 3 };
+
+struct consumer {
+    uint64_t id;
+    uint32_t node;
+    struct queue *queue;
+    int32_t priority;
+    bool exclusive;
+    bool subscribed; /* Otherwise cancelled, or a get: it lives while it holds something. */
+    uint64_t timeout_ms;
+    uint64_t credit, next_number;
+    uint64_t announced_by; /* Its link must have this event before any delivery. */
+    struct ledger held;    /* By delivery number: the lane, the offset, and when. */
+    struct heap_node turn; /* In the queue's `takers` while it has credit. */
+    struct timer timer;
+    TAILQ_ENTRY(consumer) queue_entry;
+    UT_hash_handle hh;
+
+    /* Not replicated. */
+    uint64_t fed;
+    bool paused, in_feed;
+    TAILQ_ENTRY(consumer) feed_entry;
+};
+
+struct queue {
+    Pb__QueueSettings settings;
+    struct shard *shard;
+    struct lane **lanes; /* By priority, made when first used. */
+    uint32_t top_ready;  /* No higher lane has a ready message. */
+    struct totals totals;
+    struct dedup dedup;
+
+    TAILQ_HEAD(, consumer) consumers; /* Oldest first. */
+    uint32_t subscriber_count;
+    struct consumer *first_subscriber;
+    struct heap takers; /* By priority, then by who has waited longest. */
+    uint64_t next_turn;
+
+    struct timer timer; /* x-expires. */
+    struct heap_node dying;
+    bool dirty, saved;
+    TAILQ_ENTRY(queue) dirty_entry;
+    UT_hash_handle hh;
+};
+
+struct page_request {
+    uint64_t lane, offset;
+    bool missed;
+};
+
+struct shard {
+    struct machine machine;
+    struct paging paging;
+    struct queue *queues, *recent;
+    struct consumer *consumers;
+    uint64_t newest_queue;
+
+    struct heap timers;
+    /* Of queues that dead-letter. These wait for room among the letters, which keeps those in
+     * the order of their deadlines. */
+    struct heap letter_timers;
+    uint32_t timer_budget; /* Left for the entry being applied. */
+
+    struct letter *letters;
+    uint64_t first_letter;
+    struct heap dying; /* Queues with messages in SLOT_DYING, by id. */
+    uint64_t *letters_received;
+
+    /* Not replicated. */
+    TAILQ_HEAD(, queue) dirty;
+    struct record_key *stale_records;
+    uint64_t *deleted;
+    TAILQ_HEAD(, consumer) feeds[MAX_NODES + 1]; /* Consumers with deliveries to hand over. */
+    struct page_request *reads;
+};
+
+static inline uint64_t shard_now_ms(const struct shard *shard)
+{
+    return shard->machine.time_ms;
+}
+
+/* Every change to a queue or its consumers goes through here, for the next checkpoint. */
+static inline void queue_touch(struct queue *q)
+{
+    if (!q->dirty) {
+        q->dirty = true;
+        TAILQ_INSERT_TAIL(&q->shard->dirty, q, dirty_entry);
+    }
+}
+
+/* queue.c */
+struct queue *queue_new(struct shard *shard, const Pb__QueueSettings *settings);
+struct queue *queue_find(struct shard *shard, uint64_t id);
+/* Tells its consumers, and frees it. */
+void queue_delete(struct queue *q);
+void queue_free(struct queue *q);
+struct lane *queue_lane(struct queue *q, uint32_t priority);
+/* False if the queue refuses it. */
+bool queue_publish(struct queue *q, const struct publish *publish, struct buffer *buffer);
+/* The next message to deliver, expiring any that are overdue on the way. */
+bool queue_peek(struct queue *q, struct place *out);
+/* Delivers what can be delivered, and restores the length limits. */
+void queue_advance(struct queue *q);
+/* Takes back a held message. `seen` says that a client has had it. */
+void queue_take_back(struct queue *q, struct place p, bool seen, enum settlement how);
+void queue_make_ready(struct queue *q, struct place p);
+void queue_kill(struct queue *q, struct place p, enum death reason);
+void queue_purge(struct queue *q);
+/* Restarts the x-expires period, which runs while there is no subscriber. */
+void queue_mark_used(struct queue *q);
+
+/* consumer.c */
+struct consumer *consumer_new(struct queue *q, uint64_t id, uint32_t node);
+struct consumer *consumer_find(struct shard *shard, uint64_t id);
+void consumer_free(struct consumer *c);
+void consumer_subscribe(struct consumer *c, int32_t priority, uint64_t turn);
+void consumer_set_credit(struct consumer *c, uint64_t credit);
+void consumer_give(struct consumer *c, struct place p);
+void consumer_settle(struct consumer *c, uint64_t first, uint64_t last, enum settlement how);
+void consumer_recall(struct consumer *c, uint64_t from);
+/* These may delete an auto-delete queue, and then return true. */
+bool consumer_cancel(struct consumer *c);
+bool consumer_release(struct consumer *c, uint64_t seen_before);
+
+/* timers.c */
+void timers_run(struct shard *shard);
+
+/* letters.c */
+void letters_post(struct shard *shard);
+void letters_route(struct shard *shard, uint64_t number, struct bytes targets);
+void letters_finish(struct shard *shard, uint64_t before);
+/* False for a dead letter that this shard has already taken. */
+bool letters_receive(struct shard *shard, uint32_t source_shard, uint64_t number);
+
+/* feed.c */
+void feed_mark(struct consumer *c);
+void feed_unmark(struct consumer *c);
+void feed_deliveries(struct machine *m, uint32_t node, uint64_t next_event, struct sink *sink);
+void feed_want(struct machine *m, uint64_t consumer, uint64_t from);
+void feed_pause(struct machine *m, uint64_t consumer);
+/* False if the message is not in memory; it is then on its way. */
+bool feed_message(struct shard *shard, struct place p, struct bytes *out);
+
+/* shard_state.c */
+void shard_save(struct machine *m, struct checkpoint *cp);
+void shard_reload(struct machine *m);
+void shard_clear(struct shard *shard);

@@ -1,0 +1,275 @@
+/* Applying a shard's log: the operations of links, and the commands of its leader. */
+#include "broker/queue/queue.h"
+
+/* Bounds the work that timers add to one entry. What is left makes the leader append another. */
+enum { TIMER_BUDGET = 16384 };
+
+static void answer(struct shard *shard, uint32_t node, const struct op *op, Pb__EventKind kind,
+                   uint64_t first, uint64_t second)
+{
+    machine_emit(&shard->machine, node, kind, op->subject, first, second);
+}
+
+static bool apply_publish(struct shard *shard, const struct publish *publish, struct buffer *buffer)
+{
+    const struct publish_traits *traits = &publish->traits;
+    if ((traits->flags & PUBLISH_LETTER) &&
+        !letters_receive(shard, traits->letter_shard, traits->letter_number))
+        return true;
+    bool accepted = true;
+    for (size_t at = 0; at < publish->targets.len; at += 8) {
+        struct queue *q = queue_find(shard, load_be64(publish->targets.ptr + at));
+        if (q && !queue_publish(q, publish, buffer))
+            accepted = false;
+    }
+    return accepted;
+}
+
+/* The event that answers the operation is the next one. */
+static struct consumer *add_consumer(struct queue *q, uint32_t node, const struct op *op)
+{
+    struct consumer *c = consumer_new(q, op->subject, node);
+    c->announced_by = session_next_event(&q->shard->machine.sessions[node]);
+    c->timeout_ms = op->third ? op->third : (uint64_t)MAX(q->settings.consumer_timeout_ms, 0);
+    return c;
+}
+
+static void apply_consume(struct queue *q, uint32_t node, const struct op *op)
+{
+    bool exclusive = op->flags & CONSUME_EXCLUSIVE;
+    if (q->first_subscriber && (exclusive || q->first_subscriber->exclusive)) {
+        answer(q->shard, node, op, PB__EVENT_KIND__REFUSED, REFUSAL_EXCLUSIVE, 0);
+        return;
+    }
+    struct consumer *c = add_consumer(q, node, op);
+    c->exclusive = exclusive;
+    consumer_subscribe(c, (int32_t)op->second, q->next_turn++);
+    queue_mark_used(q);
+    answer(q->shard, node, op, PB__EVENT_KIND__DONE, 0, 0);
+}
+
+static void apply_get(struct queue *q, uint32_t node, const struct op *op)
+{
+    struct place p;
+    bool found = queue_peek(q, &p);
+    if (found)
+        consumer_give(add_consumer(q, node, op), p);
+    queue_mark_used(q);
+    queue_advance(q);
+    answer(q->shard, node, op, PB__EVENT_KIND__DONE, found, q->totals.counts[SLOT_READY]);
+}
+
+static void apply_delete(struct queue *q, uint32_t node, const struct op *op)
+{
+    uint64_t ready = q->totals.counts[SLOT_READY];
+    if ((op->flags & DELETE_IF_EMPTY) && ready + q->totals.counts[SLOT_WAITING] > 0) {
+        answer(q->shard, node, op, PB__EVENT_KIND__REFUSED, REFUSAL_NOT_EMPTY, 0);
+    } else if ((op->flags & DELETE_IF_UNUSED) && q->subscriber_count > 0) {
+        answer(q->shard, node, op, PB__EVENT_KIND__REFUSED, REFUSAL_IN_USE, 0);
+    } else {
+        struct shard *shard = q->shard;
+        queue_delete(q);
+        answer(shard, node, op, PB__EVENT_KIND__DONE, ready, 0);
+    }
+}
+
+static void apply_queue_op(struct shard *shard, uint32_t node, const struct op *op)
+{
+    struct queue *q = queue_find(shard, op->first);
+    if (!q) {
+        answer(shard, node, op, PB__EVENT_KIND__GONE, 0, 0);
+        return;
+    }
+    queue_touch(q);
+    if (op->type == OP_CONSUME) {
+        apply_consume(q, node, op);
+    } else if (op->type == OP_GET) {
+        apply_get(q, node, op);
+    } else if (op->type == OP_DELETE) {
+        apply_delete(q, node, op);
+    } else {
+        answer(shard, node, op, PB__EVENT_KIND__DONE, q->totals.counts[SLOT_READY],
+               q->subscriber_count);
+        if (op->type == OP_PURGE)
+            queue_purge(q);
+        else
+            queue_mark_used(q);
+    }
+}
+
+/* The consumer may be gone, with its queue or by a timeout, before its channel has heard. */
+static void apply_consumer_op(struct shard *shard, uint32_t node, const struct op *op)
+{
+    struct consumer *c = consumer_find(shard, op->subject);
+    uint64_t next_number = c ? c->next_number : 0, queue = c ? c->queue->settings.id : 0;
+    if (c && op->type == OP_SETTLE)
+        consumer_settle(c, op->first, op->second, op->flags);
+    else if (c && op->type == OP_CREDIT)
+        consumer_set_credit(c, op->first);
+    else if (c && op->type == OP_RECALL)
+        consumer_recall(c, op->first);
+    else if (c && (op->type == OP_CANCEL ? consumer_cancel(c) : consumer_release(c, op->first)))
+        machine_emit(&shard->machine, node, PB__EVENT_KIND__AUTO_DELETED, op->second, queue, 0);
+
+    if (op->type == OP_RECALL)
+        answer(shard, node, op, PB__EVENT_KIND__RECALLED, next_number, 0);
+    else if (op->type == OP_CANCEL)
+        answer(shard, node, op, PB__EVENT_KIND__CANCELLED, next_number, 0);
+}
+
+static void apply_op(struct shard *shard, uint32_t node, const struct op *op)
+{
+    if (op_names_a_queue(op)) {
+        timers_run(shard);
+        apply_queue_op(shard, node, op);
+    } else if (op->type == OP_ROUTE_LETTER) {
+        letters_route(shard, op->first, op->targets);
+    } else if (op->type == OP_LETTERS_DONE) {
+        letters_finish(shard, op->first);
+    } else {
+        INVARIANT(op->type >= OP_SETTLE && op->type <= OP_RELEASE);
+        apply_consumer_op(shard, node, op);
+    }
+}
+
+static void apply_batch(struct machine *m, uint32_t node, struct span operations)
+{
+    struct shard *shard = CONTAINER_OF(m, struct shard, machine);
+    shard->timer_budget = TIMER_BUDGET;
+    timers_run(shard);
+    uint64_t publishes = 0;
+    for (struct reader r = {.rest = operations.bytes}; r.rest.len > 0;) {
+        if (r.rest.ptr[0] != OP_PUBLISH) {
+            struct op op = op_read(&r);
+            INVARIANT(!r.failed);
+            apply_op(shard, node, &op);
+            continue;
+        }
+        struct publish publish;
+        publish_read(&r, &publish);
+        INVARIANT(!r.failed);
+        if (!apply_publish(shard, &publish, operations.buffer))
+            machine_emit(m, node, PB__EVENT_KIND__NACK, m->sessions[node].applied, publishes, 0);
+        publishes++;
+    }
+    timers_run(shard);
+}
+
+static void apply_command(struct machine *m, struct bytes command)
+{
+    struct shard *shard = CONTAINER_OF(m, struct shard, machine);
+    Pb__Reconcile *reconcile = protobuf_unpack(&pb__reconcile__descriptor, command);
+    for (size_t i = 0; i < reconcile->n_create; i++) {
+        /* A new leader repeats what it cannot yet see applied. */
+        if (reconcile->create[i]->id <= shard->newest_queue)
+            continue;
+        struct queue *q = queue_new(shard, reconcile->create[i]);
+        queue_touch(q);
+        queue_mark_used(q);
+    }
+    shard->newest_queue = MAX(shard->newest_queue, reconcile->newest_queue);
+    for (size_t i = 0; i < reconcile->n_drop; i++) {
+        struct queue *q = queue_find(shard, reconcile->drop[i]);
+        if (q)
+            queue_delete(q);
+    }
+    protobuf_free(reconcile);
+    shard->timer_budget = TIMER_BUDGET;
+    timers_run(shard);
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
+    return (left > right) - (left < right);
+}
+
+static void close_session(struct machine *m, uint32_t node)
+{
+    struct shard *shard = CONTAINER_OF(m, struct shard, machine);
+    /* The table's order depends on when this replica last loaded it, so go by id. All lose their
+     * credit first, or one would be given what another has just returned. */
+    uint64_t *ids = NULL;
+    for (struct consumer *c = shard->consumers; c; c = c->hh.next) {
+        if (c->node != node)
+            continue;
+        arrput(ids, c->id);
+        c->credit = 0;
+        heap_remove(&c->queue->takers, &c->turn);
+    }
+    if (ids)
+        qsort(ids, arrlenu(ids), sizeof *ids, compare_ids);
+    ARRAY_FOREACH (id, ids) {
+        struct consumer *c = consumer_find(shard, *id);
+        if (c)
+            consumer_release(c, UINT64_MAX);
+    }
+    arrfree(ids);
+}
+
+static void evict(struct machine *m)
+{
+    paging_evict(&CONTAINER_OF(m, struct shard, machine)->paging);
+}
+
+static const struct machine_ops SHARD_OPS = {
+    .apply_batch = apply_batch,
+    .apply_command = apply_command,
+    .close_session = close_session,
+    .save = shard_save,
+    .reload = shard_reload,
+    .feed = feed_deliveries,
+    .want = feed_want,
+    .pause = feed_pause,
+    .evict = evict,
+};
+
+struct shard *shard_new(size_t *resident_bytes)
+{
+    struct shard *shard = NEW(struct shard);
+    shard->machine.ops = &SHARD_OPS;
+    shard->paging.resident_bytes = resident_bytes;
+    TAILQ_INIT(&shard->paging.resident);
+    TAILQ_INIT(&shard->dirty);
+    for (size_t node = 0; node <= MAX_NODES; node++)
+        TAILQ_INIT(&shard->feeds[node]);
+    return shard;
+}
+
+void shard_free(struct shard *shard)
+{
+    shard_clear(shard);
+    machine_free_sessions(&shard->machine);
+    arrfree(shard->reads);
+    free(shard);
+}
+
+struct machine *shard_machine(struct shard *shard)
+{
+    return &shard->machine;
+}
+
+uint64_t shard_newest_queue(const struct shard *shard)
+{
+    return shard->newest_queue;
+}
+
+bool shard_has_queue(const struct shard *shard, uint64_t id)
+{
+    const struct queue *q;
+    HASH_FIND(hh, shard->queues, &id, sizeof id, q);
+    return q != NULL;
+}
+
+void shard_list_queues(const struct shard *shard, uint64_t **ids)
+{
+    for (const struct queue *q = shard->queues; q; q = q->hh.next)
+        arrput(*ids, q->settings.id);
+}
+
+void shard_take_deleted(struct shard *shard, uint64_t **ids)
+{
+    ARRAY_FOREACH (id, shard->deleted)
+        arrput(*ids, *id);
+    arrfree(shard->deleted);
+}
