@@ -1,0 +1,37 @@
+/* broker/catalog/arguments.h: what the arguments of queues and exchanges mean. Tables are valid. */
+#pragma once
+#include "broker/catalog/catalog.h"
+#include "proto/table.h"
+
+enum { DEFAULT_CONSUMER_TIMEOUT_MS = 30 * 60 * 1000 };
+/* Far beyond any use, and small enough to add to a clock. */
+#define MAX_DURATION_MS (INT64_C(1) << 48)
+
+/* Whose argument it is, for an error's text. */
+struct argument_owner {
+    const char *kind; /* "queue" or "exchange". */
+    struct bytes name;
+};
+
+/* Reads an integer argument, and leaves `out` alone if there is none. Refuses with 406. */
+enum status argument_integer(struct argument_owner owner, struct bytes arguments, const char *name,
+                             int64_t min, int64_t max, int64_t *out, struct amqp_error *err);
+/* Refuses with 406 unless both tables agree on the argument. */
+enum status argument_compare(struct argument_owner owner, const char *name, struct bytes received,
+                             struct bytes current, struct amqp_error *err);
+
+/* Fills in what the arguments decide, which then borrows from them. Refuses with 406. */
+enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct queue_info *out,
+                                  struct amqp_error *err);
+enum status queue_arguments_compare(struct bytes name, struct bytes received, struct bytes current,
+                                    struct amqp_error *err);
+/* Whether it is an x- argument that means nothing to us. */
+bool queue_argument_is_unknown(struct bytes name);
+
+struct exchange_kind {
+    enum exchange_type type;
+    bool hashes, delays;
+};
+
+enum status exchange_arguments_parse(const Pb__ExchangeDefinition *definition,
+                                     struct exchange_kind *out, struct amqp_error *err);

@@ -1,0 +1,230 @@
+/* Applying the catalog's log, and saving and loading its records. */
+#include "broker/catalog/catalog_internal.h"
+
+enum catalog_record { RECORD_CATALOG = 1, RECORD_ENTITY = 2 };
+
+static const struct {
+    const char *name, *type;
+    bool internal;
+} BUILT_IN[] = {
+    {"", "direct", false},
+    {"amq.direct", "direct", false},
+    {"amq.fanout", "fanout", false},
+    {"amq.topic", "topic", false},
+    {"amq.headers", "headers", false},
+    {"amq.match", "headers", false},
+    {"amq.rabbitmq.trace", "topic", true},
+};
+
+/* `connection` 0 stands for all of the node's. Returns whether there were any. */
+static bool drop_exclusive(struct catalog *catalog, uint32_t node, uint64_t connection)
+{
+    bool dropped = false;
+    for (struct queue_info *q = TAILQ_FIRST(&catalog->exclusive[node]), *next; q; q = next) {
+        next = TAILQ_NEXT(q, exclusive_entry);
+        if (connection == 0 || queue_definition(q)->owner_connection == connection) {
+            queue_info_remove(catalog, q);
+            dropped = true;
+        }
+    }
+    return dropped;
+}
+
+bool catalog_has_transient(const struct catalog *catalog)
+{
+    for (const struct queue_info *q = catalog->queues_by_name; q; q = q->by_name.next)
+        if (!queue_definition(q)->durable)
+            return true;
+    for (const struct exchange *e = catalog->exchanges; e; e = e->hh.next)
+        if (!exchange_definition(e)->durable)
+            return true;
+    return false;
+}
+
+static void drop_transient(struct catalog *catalog)
+{
+    for (struct queue_info *q = catalog->queues_by_name, *next; q; q = next) {
+        next = q->by_name.next;
+        if (!queue_definition(q)->durable)
+            queue_info_remove(catalog, q);
+    }
+    /* By name, because removing one exchange can take others with it. */
+    struct bytes *names = NULL;
+    for (const struct exchange *e = catalog->exchanges; e; e = e->hh.next)
+        if (!exchange_definition(e)->durable)
+            arrput(names, bytes_copy(e->destination.name));
+    ARRAY_FOREACH (name, names) {
+        struct exchange *exchange = catalog_exchange(catalog, *name);
+        if (exchange)
+            exchange_remove(catalog, exchange);
+        bytes_free(*name);
+    }
+    arrfree(names);
+}
+
+static void change(struct catalog *catalog, uint32_t node, Pb__Command *command)
+{
+    catalog->version++;
+    switch (command->action_case) {
+    case PB__COMMAND__ACTION_DECLARE: {
+        struct entity *entity = entity_add(catalog, catalog->version, command->declare);
+        command->declare = NULL;
+        entity->saved = false;
+        TAILQ_INSERT_TAIL(&catalog->unsaved, entity, unsaved_entry);
+        break;
+    }
+    case PB__COMMAND__ACTION_UNBIND:
+        binding_remove(catalog, binding_find(catalog, command->unbind));
+        break;
+    case PB__COMMAND__ACTION_DELETE_EXCHANGE:
+        exchange_remove(catalog,
+                        catalog_exchange(catalog, bytes_of_pb(command->delete_exchange->name)));
+        break;
+    case PB__COMMAND__ACTION_FORGET_QUEUE:
+        queue_info_remove(catalog, catalog_queue_by_id(catalog, command->forget_queue));
+        break;
+    case PB__COMMAND__ACTION_DROP_EXCLUSIVE:
+        drop_exclusive(catalog, node, command->connection);
+        break;
+    default:
+        INVARIANT(command->action_case == PB__COMMAND__ACTION_DROP_TRANSIENT);
+        drop_transient(catalog);
+    }
+}
+
+/* Node 0 is the leader itself. */
+static void run_command(struct catalog *catalog, uint32_t node, struct bytes packed)
+{
+    Pb__Command *command = protobuf_unpack(&pb__command__descriptor, packed);
+    struct amqp_error err;
+    enum status status = catalog_check(catalog, command, &err);
+    if (status == ST_AGAIN)
+        change(catalog, node, command);
+    if (command->requester && status == ST_REFUSED)
+        machine_emit_text(&catalog->machine, node, PB__EVENT_KIND__REFUSED, command->requester,
+                          err.code, bytes_of_string(err.text));
+    else if (command->requester)
+        machine_emit(&catalog->machine, node, PB__EVENT_KIND__CHANGED, command->requester,
+                     catalog->version, status == ST_AGAIN);
+    protobuf_free(command);
+}
+
+static void apply_batch(struct machine *m, uint32_t node, struct span operations)
+{
+    for (struct reader r = {.rest = operations.bytes}; r.rest.len > 0;)
+        run_command(CONTAINER_OF(m, struct catalog, machine), node, read_long_string(&r));
+}
+
+static void apply_command(struct machine *m, struct bytes command)
+{
+    run_command(CONTAINER_OF(m, struct catalog, machine), 0, command);
+}
+
+static void close_session(struct machine *m, uint32_t node)
+{
+    struct catalog *catalog = CONTAINER_OF(m, struct catalog, machine);
+    catalog->version += drop_exclusive(catalog, node, 0);
+}
+
+static void save(struct machine *m, struct checkpoint *cp)
+{
+    struct catalog *catalog = CONTAINER_OF(m, struct catalog, machine);
+    Pb__Catalog header = PB__CATALOG__INIT;
+    header.version = catalog->version;
+    checkpoint_put(cp, m->space, (struct record_key){RECORD_CATALOG, 0, 0}, &header.base);
+    ARRAY_FOREACH (id, catalog->stale_records)
+        checkpoint_delete(cp, m->space, (struct record_key){RECORD_ENTITY, *id, 0});
+    arrfree(catalog->stale_records);
+    struct entity *entity;
+    TAILQ_FOREACH (entity, &catalog->unsaved, unsaved_entry) {
+        checkpoint_put(cp, m->space, (struct record_key){RECORD_ENTITY, entity->id, 0},
+                       &entity->definition->base);
+        entity->saved = true;
+    }
+    TAILQ_INIT(&catalog->unsaved);
+}
+
+static void clear(struct catalog *catalog)
+{
+    while (catalog->queues_by_name)
+        queue_info_remove(catalog, catalog->queues_by_name);
+    while (catalog->exchanges)
+        exchange_remove(catalog, catalog->exchanges);
+    arrfree(catalog->stale_records);
+    arrfree(catalog->removed);
+}
+
+static void load_header(void *context, struct record_key key, struct bytes value)
+{
+    (void)key;
+    Pb__Catalog *header = protobuf_unpack(&pb__catalog__descriptor, value);
+    ((struct catalog *)context)->version = header->version;
+    protobuf_free(header);
+}
+
+/* In the order of ids, so a binding comes after both its ends. */
+static void load_entity(void *context, struct record_key key, struct bytes value)
+{
+    entity_add(context, key.id, protobuf_unpack(&pb__definition__descriptor, value));
+}
+
+static void reload(struct machine *m)
+{
+    struct catalog *catalog = CONTAINER_OF(m, struct catalog, machine);
+    clear(catalog);
+    for (size_t i = 0; i < ARRAY_LEN(BUILT_IN); i++) {
+        Pb__ExchangeDefinition exchange = PB__EXCHANGE_DEFINITION__INIT;
+        exchange.name = pb_of_bytes(bytes_of_string(BUILT_IN[i].name));
+        exchange.type = pb_of_bytes(bytes_of_string(BUILT_IN[i].type));
+        exchange.durable = true;
+        exchange.internal = BUILT_IN[i].internal;
+        Pb__Definition definition = PB__DEFINITION__INIT;
+        definition.kind_case = PB__DEFINITION__KIND_EXCHANGE;
+        definition.exchange = &exchange;
+        entity_add(catalog, 0, protobuf_clone(&definition.base));
+    }
+    store_scan_records(m->space, RECORD_CATALOG, load_header, catalog);
+    store_scan_records(m->space, RECORD_ENTITY, load_entity, catalog);
+}
+
+static const struct machine_ops CATALOG_OPS = {
+    .apply_batch = apply_batch,
+    .apply_command = apply_command,
+    .close_session = close_session,
+    .save = save,
+    .reload = reload,
+};
+
+struct catalog *catalog_new(void)
+{
+    struct catalog *catalog = NEW(struct catalog);
+    catalog->machine.ops = &CATALOG_OPS;
+    TAILQ_INIT(&catalog->unsaved);
+    for (size_t node = 0; node <= MAX_NODES; node++)
+        TAILQ_INIT(&catalog->exclusive[node]);
+    return catalog;
+}
+
+void catalog_free(struct catalog *catalog)
+{
+    clear(catalog);
+    machine_free_sessions(&catalog->machine);
+    free(catalog);
+}
+
+struct machine *catalog_machine(struct catalog *catalog)
+{
+    return &catalog->machine;
+}
+
+uint64_t catalog_version(const struct catalog *catalog)
+{
+    return catalog->version;
+}
+
+struct removed_queue *catalog_take_removed(struct catalog *catalog)
+{
+    struct removed_queue *removed = catalog->removed;
+    catalog->removed = NULL;
+    return removed;
+}

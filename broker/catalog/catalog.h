@@ -1,0 +1,87 @@
+/* broker/catalog/catalog.h: the state machine of exchanges, queues and bindings.
+ * Ownership: whatever it returns is good until it next applies an entry. */
+#pragma once
+#include "broker/catalog/router.h"
+#include "broker/replica/machine.h"
+#include "proto/catalog.pb-c.h"
+
+enum { CATALOG_GROUP = 0 };
+#define VHOST "/"
+
+/* What exchanges, queues and bindings have in common. */
+struct entity {
+    uint64_t id; /* The catalog's version when it was made; 0 for what is built in. */
+    Pb__Definition *definition;
+    bool saved;
+    TAILQ_ENTRY(entity) unsaved_entry;
+};
+
+/* What a binding can lead to. */
+struct destination {
+    struct entity entity;
+    bool is_exchange;
+    struct bytes name;
+    TAILQ_HEAD(, binding) incoming;
+    uint64_t visit; /* The last routing that reached it. */
+};
+
+struct queue_info {
+    struct destination destination;
+    uint32_t shard;
+    Pb__QueueSettings settings;
+    struct bytes dead_letter_exchange, dead_letter_key;
+    bool has_dead_letter_key;
+    bool counts_deliveries;
+    /* Set on the nameless queue in which a delayed exchange keeps its messages. */
+    struct exchange *delays_for;
+    TAILQ_ENTRY(queue_info) exclusive_entry;
+    UT_hash_handle by_name, by_id;
+};
+
+struct exchange {
+    struct destination destination;
+    struct router *router; /* NULL on the default exchange, and on one that hashes. */
+    struct hash_ring *ring;
+    enum exchange_type type;
+    struct bytes alternate;
+    bool has_alternate, internal;
+    struct queue_info *delay_queue;
+    TAILQ_HEAD(, binding) outgoing;
+    UT_hash_handle hh;
+};
+
+struct removed_queue {
+    uint64_t id;
+    uint32_t shard;
+};
+
+struct catalog;
+
+struct catalog *catalog_new(void);
+void catalog_free(struct catalog *catalog);
+struct machine *catalog_machine(struct catalog *catalog);
+
+/* Grows with each change. */
+uint64_t catalog_version(const struct catalog *catalog);
+struct exchange *catalog_exchange(const struct catalog *catalog, struct bytes name);
+struct queue_info *catalog_queue(const struct catalog *catalog, struct bytes name);
+struct queue_info *catalog_queue_by_id(const struct catalog *catalog, uint64_t id);
+/* Appends, by rising id, the queues of a shard that are newer than `id`, to an stb_ds array. */
+void catalog_queues_since(const struct catalog *catalog, uint32_t shard, uint64_t id,
+                          struct queue_info ***out);
+/* The queues removed since the last call, as an stb_ds array for the caller to free. */
+struct removed_queue *catalog_take_removed(struct catalog *catalog);
+bool catalog_has_transient(const struct catalog *catalog);
+
+/* These refuse with 404, and the second also with 405 if another connection owns the queue. */
+enum status catalog_require_exchange(const struct catalog *catalog, struct bytes name,
+                                     struct exchange **out, struct amqp_error *err);
+enum status catalog_require_queue(const struct catalog *catalog, struct bytes name,
+                                  uint64_t connection, struct queue_info **out,
+                                  struct amqp_error *err);
+
+/* What applying a command now would do: ST_OK if nothing would change, ST_AGAIN if something
+ * would, or ST_REFUSED. A node asks its own copy first, and sends only changes to the leader.
+ * The answer to one that is applied is CHANGED, or REFUSED with the reply code and text. */
+enum status catalog_check(const struct catalog *catalog, const Pb__Command *command,
+                          struct amqp_error *err);

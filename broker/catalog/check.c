@@ -1,0 +1,194 @@
+/* What a command would do to the catalog as it stands, with RabbitMQ's answers. */
+#include "broker/catalog/arguments.h"
+#include "broker/catalog/catalog_internal.h"
+#include "broker/catalog/hash_ring.h"
+
+static enum status refuse_default_exchange(struct amqp_error *err)
+{
+    return amqp_refuse(err, AMQP_ACCESS_REFUSED, "operation not permitted on the default exchange");
+}
+
+static enum status refuse_locked(struct bytes name, struct amqp_error *err)
+{
+    return amqp_refuse(err, AMQP_RESOURCE_LOCKED,
+                       "cannot obtain exclusive access to locked queue '%.*s' in vhost '" VHOST
+                       "'. It could be originally declared on another connection, or with another "
+                       "value of exclusive",
+                       BYTES_FORMAT(name));
+}
+
+enum status catalog_require_exchange(const struct catalog *catalog, struct bytes name,
+                                     struct exchange **out, struct amqp_error *err)
+{
+    if ((*out = catalog_exchange(catalog, name)))
+        return ST_OK;
+    return amqp_refuse(err, AMQP_NOT_FOUND, "no exchange '%.*s' in vhost '" VHOST "'",
+                       BYTES_FORMAT(name));
+}
+
+enum status catalog_require_queue(const struct catalog *catalog, struct bytes name,
+                                  uint64_t connection, struct queue_info **out,
+                                  struct amqp_error *err)
+{
+    if (!(*out = catalog_queue(catalog, name)))
+        return amqp_refuse(err, AMQP_NOT_FOUND, "no queue '%.*s' in vhost '" VHOST "'",
+                           BYTES_FORMAT(name));
+    uint64_t owner = queue_definition(*out)->owner_connection;
+    return owner && owner != connection ? refuse_locked(name, err) : ST_OK;
+}
+
+static enum status compare_text(struct argument_owner owner, const char *name,
+                                struct bytes received, struct bytes current, struct amqp_error *err)
+{
+    if (bytes_equal(received, current))
+        return ST_OK;
+    return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
+                       "inequivalent arg '%s' for %s '%.*s' in vhost '" VHOST
+                       "': received '%.*s' but current is '%.*s'",
+                       name, owner.kind, BYTES_FORMAT(owner.name), BYTES_FORMAT(received),
+                       BYTES_FORMAT(current));
+}
+
+static enum status compare_flag(struct argument_owner owner, const char *name, bool received,
+                                bool current, struct amqp_error *err)
+{
+    return compare_text(owner, name, bytes_of_string(received ? "true" : "false"),
+                        bytes_of_string(current ? "true" : "false"), err);
+}
+
+static bool is_reserved(struct bytes name)
+{
+    return bytes_has_prefix(name, BYTES_LITERAL("amq."));
+}
+
+static enum status check_exchange(const struct catalog *catalog, const Pb__ExchangeDefinition *new,
+                                  struct amqp_error *err)
+{
+    struct argument_owner owner = {"exchange", bytes_of_pb(new->name)};
+    struct exchange_kind kind;
+    if (owner.name.len == 0)
+        return refuse_default_exchange(err);
+    if (exchange_arguments_parse(new, &kind, err) != ST_OK)
+        return ST_REFUSED;
+    const struct exchange *exchange = catalog_exchange(catalog, owner.name);
+    if (!exchange && is_reserved(owner.name))
+        return amqp_refuse(err, AMQP_ACCESS_REFUSED,
+                           "exchange name '%.*s' contains reserved prefix 'amq.*'",
+                           BYTES_FORMAT(owner.name));
+    if (!exchange)
+        return ST_AGAIN;
+
+    const Pb__ExchangeDefinition *old = exchange_definition(exchange);
+    struct bytes received = bytes_of_pb(new->arguments), current = bytes_of_pb(old->arguments);
+    bool differs =
+        compare_text(owner, "type", bytes_of_pb(new->type), bytes_of_pb(old->type), err) ||
+        compare_flag(owner, "durable", new->durable, old->durable, err) ||
+        compare_flag(owner, "auto_delete", new->auto_delete, old->auto_delete, err) ||
+        compare_flag(owner, "internal", new->internal, old->internal, err) ||
+        argument_compare(owner, "alternate-exchange", received, current, err) ||
+        (kind.delays && argument_compare(owner, "x-delayed-type", received, current, err));
+    return differs ? ST_REFUSED : ST_OK;
+}
+
+static enum status check_queue(const struct catalog *catalog, const Pb__QueueDefinition *new,
+                               struct amqp_error *err)
+{
+    struct argument_owner owner = {"queue", bytes_of_pb(new->name)};
+    const struct queue_info *queue = catalog_queue(catalog, owner.name);
+    const Pb__QueueDefinition *old = queue ? queue_definition(queue) : NULL;
+    if (old && old->owner_connection != new->owner_connection)
+        return refuse_locked(owner.name, err);
+    if (queue_arguments_parse(new, &(struct queue_info){0}, err) != ST_OK)
+        return ST_REFUSED;
+    if (!old)
+        return ST_AGAIN;
+    /* An exclusive queue ends with its connection, so whether it is durable means nothing. */
+    bool differs = (!old->owner_connection &&
+                    compare_flag(owner, "durable", new->durable, old->durable, err)) ||
+                   compare_flag(owner, "auto_delete", new->auto_delete, old->auto_delete, err) ||
+                   queue_arguments_compare(owner.name, bytes_of_pb(new->arguments),
+                                           bytes_of_pb(old->arguments), err);
+    return differs ? ST_REFUSED : ST_OK;
+}
+
+static bool names_default_exchange(const Pb__BindingDefinition *binding)
+{
+    return binding->source.len == 0 || (binding->to_exchange && binding->destination.len == 0);
+}
+
+static enum status check_bind(const struct catalog *catalog, const Pb__BindingDefinition *binding,
+                              uint64_t connection, struct amqp_error *err)
+{
+    struct exchange *source, *exchange;
+    struct queue_info *queue;
+    struct bytes to = bytes_of_pb(binding->destination);
+    if (names_default_exchange(binding))
+        return refuse_default_exchange(err);
+    if (catalog_require_exchange(catalog, bytes_of_pb(binding->source), &source, err) ||
+        (binding->to_exchange ? catalog_require_exchange(catalog, to, &exchange, err)
+                              : catalog_require_queue(catalog, to, connection, &queue, err)) ||
+        (source->ring ? hash_ring_check_binding(bytes_of_pb(binding->key), err)
+                      : router_check_binding(source->type, bytes_of_pb(binding->arguments), err)))
+        return ST_REFUSED;
+    return binding_find(catalog, binding) ? ST_OK : ST_AGAIN;
+}
+
+static enum status check_unbind(const struct catalog *catalog, const Pb__BindingDefinition *binding,
+                                uint64_t connection, struct amqp_error *err)
+{
+    struct queue_info *queue;
+    struct bytes to = bytes_of_pb(binding->destination);
+    if (names_default_exchange(binding))
+        return refuse_default_exchange(err);
+    if (!binding->to_exchange && catalog_queue(catalog, to) &&
+        catalog_require_queue(catalog, to, connection, &queue, err) != ST_OK)
+        return ST_REFUSED;
+    return binding_find(catalog, binding) ? ST_AGAIN : ST_OK;
+}
+
+static enum status check_delete_exchange(const struct catalog *catalog,
+                                         const Pb__DeleteExchange *request, struct amqp_error *err)
+{
+    struct bytes name = bytes_of_pb(request->name);
+    const struct exchange *exchange = catalog_exchange(catalog, name);
+    if (name.len == 0)
+        return refuse_default_exchange(err);
+    if (is_reserved(name))
+        return amqp_refuse(err, AMQP_ACCESS_REFUSED,
+                           "deletion of system exchange '%.*s' in vhost '" VHOST "' not allowed",
+                           BYTES_FORMAT(name));
+    if (exchange && request->if_unused && !TAILQ_EMPTY(&exchange->outgoing))
+        return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
+                           "exchange '%.*s' in vhost '" VHOST "' in use", BYTES_FORMAT(name));
+    return exchange ? ST_AGAIN : ST_OK;
+}
+
+static enum status check_declare(const struct catalog *catalog, const Pb__Command *command,
+                                 struct amqp_error *err)
+{
+    const Pb__Definition *definition = command->declare;
+    if (definition->kind_case == PB__DEFINITION__KIND_EXCHANGE)
+        return check_exchange(catalog, definition->exchange, err);
+    if (definition->kind_case == PB__DEFINITION__KIND_QUEUE)
+        return check_queue(catalog, definition->queue, err);
+    return check_bind(catalog, definition->binding, command->connection, err);
+}
+
+enum status catalog_check(const struct catalog *catalog, const Pb__Command *command,
+                          struct amqp_error *err)
+{
+    switch (command->action_case) {
+    case PB__COMMAND__ACTION_DECLARE:
+        return check_declare(catalog, command, err);
+    case PB__COMMAND__ACTION_UNBIND:
+        return check_unbind(catalog, command->unbind, command->connection, err);
+    case PB__COMMAND__ACTION_DELETE_EXCHANGE:
+        return check_delete_exchange(catalog, command->delete_exchange, err);
+    case PB__COMMAND__ACTION_FORGET_QUEUE: {
+        const struct queue_info *queue = catalog_queue_by_id(catalog, command->forget_queue);
+        return queue && !queue->delays_for ? ST_AGAIN : ST_OK;
+    }
+    default:
+        return ST_AGAIN;
+    }
+}

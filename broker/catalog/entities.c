@@ -1,0 +1,250 @@
+/* Adding, finding and removing exchanges, queues and bindings. */
+#include "broker/catalog/arguments.h"
+#include "broker/catalog/catalog_internal.h"
+#include "broker/catalog/hash_ring.h"
+
+/* An empty name from protobuf-c is a null pointer, which uthash would pass to memcmp. */
+static const void *hashable(struct bytes name)
+{
+    return name.len ? (const void *)name.ptr : "";
+}
+
+struct exchange *catalog_exchange(const struct catalog *catalog, struct bytes name)
+{
+    struct exchange *exchange;
+    HASH_FIND(hh, catalog->exchanges, hashable(name), name.len, exchange);
+    return exchange;
+}
+
+struct queue_info *catalog_queue(const struct catalog *catalog, struct bytes name)
+{
+    struct queue_info *queue;
+    HASH_FIND(by_name, catalog->queues_by_name, hashable(name), name.len, queue);
+    return queue;
+}
+
+struct queue_info *catalog_queue_by_id(const struct catalog *catalog, uint64_t id)
+{
+    struct queue_info *queue;
+    HASH_FIND(by_id, catalog->queues_by_id, &id, sizeof id, queue);
+    return queue;
+}
+
+void catalog_queues_since(const struct catalog *catalog, uint32_t shard, uint64_t id,
+                          struct queue_info ***out)
+{
+    if (!catalog->queues_by_id)
+        return;
+    const UT_hash_table *table = catalog->queues_by_id->by_id.tbl;
+    struct queue_info *first = NULL;
+    for (struct queue_info *q = ELMT_FROM_HH(table, table->tail); q && q->settings.id > id;
+         q = q->by_id.prev)
+        first = q;
+    for (struct queue_info *q = first; q; q = q->by_id.next)
+        if (q->shard == shard)
+            arrput(*out, q);
+}
+
+static void init_destination(struct destination *d, bool is_exchange, ProtobufCBinaryData name)
+{
+    d->is_exchange = is_exchange;
+    d->name = bytes_of_pb(name);
+    TAILQ_INIT(&d->incoming);
+}
+
+static struct queue_info *new_queue(struct catalog *catalog, uint64_t id,
+                                    const Pb__QueueDefinition *definition)
+{
+    struct queue_info *queue = NEW(struct queue_info);
+    INVARIANT(queue_arguments_parse(definition, queue, &(struct amqp_error){0}) == ST_OK);
+    init_destination(&queue->destination, false, definition->name);
+    queue->settings.id = id;
+    queue->shard = definition->shard;
+    HASH_ADD(by_id, catalog->queues_by_id, settings.id, sizeof id, queue);
+    return queue;
+}
+
+static void free_queue(struct catalog *catalog, struct queue_info *queue)
+{
+    arrput(catalog->removed, ((struct removed_queue){queue->settings.id, queue->shard}));
+    HASH_DELETE(by_id, catalog->queues_by_id, queue);
+    free(queue);
+}
+
+static struct entity *add_queue(struct catalog *catalog, uint64_t id,
+                                const Pb__QueueDefinition *definition)
+{
+    struct queue_info *queue = new_queue(catalog, id, definition);
+    struct bytes name = queue->destination.name;
+    HASH_ADD_KEYPTR(by_name, catalog->queues_by_name, hashable(name), name.len, queue);
+    if (definition->owner_node)
+        TAILQ_INSERT_TAIL(&catalog->exclusive[definition->owner_node], queue, exclusive_entry);
+    return &queue->destination.entity;
+}
+
+static struct entity *add_exchange(struct catalog *catalog, uint64_t id,
+                                   const Pb__Definition *whole)
+{
+    const Pb__ExchangeDefinition *definition = whole->exchange;
+    struct exchange_kind kind;
+    INVARIANT(exchange_arguments_parse(definition, &kind, &(struct amqp_error){0}) == ST_OK);
+    struct exchange *exchange = NEW(struct exchange);
+    init_destination(&exchange->destination, true, definition->name);
+    TAILQ_INIT(&exchange->outgoing);
+    struct bytes name = exchange->destination.name, arguments = bytes_of_pb(definition->arguments);
+    struct field field;
+    exchange->type = kind.type;
+    exchange->internal = definition->internal;
+    exchange->has_alternate = table_find(arguments, "alternate-exchange", &field) &&
+                              field_string(&field, &exchange->alternate);
+    if (kind.hashes)
+        exchange->ring = hash_ring_new(arguments);
+    else if (name.len > 0)
+        exchange->router = router_new(kind.type);
+    if (kind.delays) {
+        /* A delay is a TTL, and its end a dead letter, so both are replicated by the same code. */
+        Pb__QueueDefinition waiting = PB__QUEUE_DEFINITION__INIT;
+        waiting.shard = whole->delay_shard;
+        exchange->delay_queue = new_queue(catalog, id, &waiting);
+        exchange->delay_queue->settings.dead_letters = true;
+        exchange->delay_queue->delays_for = exchange;
+    }
+    HASH_ADD_KEYPTR(hh, catalog->exchanges, hashable(name), name.len, exchange);
+    return &exchange->destination.entity;
+}
+
+static struct writer binding_identity(const Pb__BindingDefinition *definition)
+{
+    struct writer identity = {0};
+    write_u8(&identity, definition->to_exchange != 0);
+    write_long_string(&identity, bytes_of_pb(definition->source));
+    write_long_string(&identity, bytes_of_pb(definition->destination));
+    write_long_string(&identity, bytes_of_pb(definition->key));
+    table_write_canonical(&identity, bytes_of_pb(definition->arguments));
+    return identity;
+}
+
+struct binding *binding_find(const struct catalog *catalog, const Pb__BindingDefinition *binding)
+{
+    struct writer identity = binding_identity(binding);
+    struct binding *found;
+    HASH_FIND(hh, catalog->bindings, identity.data, identity.len, found);
+    writer_free(&identity);
+    return found;
+}
+
+static struct entity *add_binding(struct catalog *catalog, const Pb__BindingDefinition *definition)
+{
+    struct bytes to = bytes_of_pb(definition->destination), key = bytes_of_pb(definition->key);
+    struct writer identity = binding_identity(definition);
+    struct binding *binding = NEW(struct binding);
+    struct exchange *source = catalog_exchange(catalog, bytes_of_pb(definition->source));
+    binding->source = source;
+    binding->destination = definition->to_exchange ? &catalog_exchange(catalog, to)->destination
+                                                   : &catalog_queue(catalog, to)->destination;
+    binding->identity = writer_bytes(&identity);
+    if (source->ring)
+        hash_ring_add(source->ring, binding, key, to, binding->destination);
+    else
+        binding->route = router_add(source->router, key, bytes_of_pb(definition->arguments),
+                                    binding->destination);
+    TAILQ_INSERT_TAIL(&source->outgoing, binding, outgoing_entry);
+    TAILQ_INSERT_TAIL(&binding->destination->incoming, binding, incoming_entry);
+    HASH_ADD_KEYPTR(hh, catalog->bindings, identity.data, identity.len, binding);
+    return &binding->entity;
+}
+
+struct entity *entity_add(struct catalog *catalog, uint64_t id, Pb__Definition *definition)
+{
+    struct entity *entity;
+    if (definition->kind_case == PB__DEFINITION__KIND_EXCHANGE)
+        entity = add_exchange(catalog, id, definition);
+    else if (definition->kind_case == PB__DEFINITION__KIND_QUEUE)
+        entity = add_queue(catalog, id, definition->queue);
+    else
+        entity = add_binding(catalog, definition->binding);
+    *entity = (struct entity){.id = id, .definition = definition, .saved = true};
+    return entity;
+}
+
+static void end_entity(struct catalog *catalog, struct entity *entity)
+{
+    if (entity->saved)
+        arrput(catalog->stale_records, entity->id);
+    else
+        TAILQ_REMOVE(&catalog->unsaved, entity, unsaved_entry);
+    protobuf_free(entity->definition);
+}
+
+/* Adds its source to `doomed` if that is an auto-delete exchange with no binding left. */
+static void unbind(struct catalog *catalog, struct binding *binding, struct exchange ***doomed)
+{
+    struct exchange *source = binding->source;
+    if (source->ring)
+        hash_ring_remove(source->ring, binding);
+    else
+        router_remove(source->router, binding->route);
+    TAILQ_REMOVE(&source->outgoing, binding, outgoing_entry);
+    TAILQ_REMOVE(&binding->destination->incoming, binding, incoming_entry);
+    HASH_DEL(catalog->bindings, binding);
+    end_entity(catalog, &binding->entity);
+    bytes_free(binding->identity);
+    free(binding);
+    if (doomed && exchange_definition(source)->auto_delete && TAILQ_EMPTY(&source->outgoing))
+        arrput(*doomed, source);
+}
+
+static void unbind_incoming(struct catalog *catalog, struct destination *d,
+                            struct exchange ***doomed)
+{
+    while (!TAILQ_EMPTY(&d->incoming))
+        unbind(catalog, TAILQ_FIRST(&d->incoming), doomed);
+}
+
+/* A list and not recursion, because a chain of auto-delete exchanges can be of any length. */
+static void remove_exchanges(struct catalog *catalog, struct exchange **doomed)
+{
+    while (arrlenu(doomed) > 0) {
+        struct exchange *exchange = arrpop(doomed);
+        while (!TAILQ_EMPTY(&exchange->outgoing))
+            unbind(catalog, TAILQ_FIRST(&exchange->outgoing), NULL);
+        unbind_incoming(catalog, &exchange->destination, &doomed);
+        if (exchange->router)
+            router_free(exchange->router);
+        if (exchange->ring)
+            hash_ring_free(exchange->ring);
+        if (exchange->delay_queue)
+            free_queue(catalog, exchange->delay_queue);
+        HASH_DEL(catalog->exchanges, exchange);
+        end_entity(catalog, &exchange->destination.entity);
+        free(exchange);
+    }
+    arrfree(doomed);
+}
+
+void exchange_remove(struct catalog *catalog, struct exchange *exchange)
+{
+    struct exchange **doomed = NULL;
+    arrput(doomed, exchange);
+    remove_exchanges(catalog, doomed);
+}
+
+void binding_remove(struct catalog *catalog, struct binding *binding)
+{
+    struct exchange **doomed = NULL;
+    unbind(catalog, binding, &doomed);
+    remove_exchanges(catalog, doomed);
+}
+
+void queue_info_remove(struct catalog *catalog, struct queue_info *queue)
+{
+    struct exchange **doomed = NULL;
+    uint32_t owner_node = queue_definition(queue)->owner_node;
+    unbind_incoming(catalog, &queue->destination, &doomed);
+    if (owner_node)
+        TAILQ_REMOVE(&catalog->exclusive[owner_node], queue, exclusive_entry);
+    HASH_DELETE(by_name, catalog->queues_by_name, queue);
+    end_entity(catalog, &queue->destination.entity);
+    free_queue(catalog, queue);
+    remove_exchanges(catalog, doomed);
+}

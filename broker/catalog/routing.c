@@ -1,0 +1,68 @@
+#include "broker/catalog/routing.h"
+
+#include "broker/catalog/catalog_internal.h"
+#include "broker/catalog/hash_ring.h"
+
+void routing_free(struct routing *routing)
+{
+    arrfree(routing->keys);
+    arrfree(routing->queues);
+    arrfree(routing->delay_queues);
+    arrfree(routing->matches);
+    arrfree(routing->pending);
+}
+
+static void match(const struct catalog *catalog, struct exchange *exchange, struct bytes key,
+                  const struct properties *properties, void ***matches)
+{
+    if (exchange->router) {
+        router_match(exchange->router, key, properties->headers, matches);
+        return;
+    }
+    struct queue_info *named = exchange->ring ? NULL : catalog_queue(catalog, key);
+    struct destination *found = exchange->ring ? hash_ring_pick(exchange->ring, key, properties)
+                                : named        ? &named->destination
+                                               : NULL;
+    if (found)
+        arrput(*matches, found);
+}
+
+static inline void reach(const struct catalog *catalog, struct destination *d,
+                         struct routing *routing)
+{
+    if (d->visit == catalog->routings)
+        return;
+    d->visit = catalog->routings;
+    if (d->is_exchange)
+        arrput(routing->pending, CONTAINER_OF(d, struct exchange, destination));
+    else
+        arrput(routing->queues, CONTAINER_OF(d, struct queue_info, destination));
+}
+
+void catalog_route(struct catalog *catalog, struct exchange *exchange,
+                   const struct properties *properties, bool delayed, struct routing *routing)
+{
+    ARRAY_CLEAR(routing->queues);
+    ARRAY_CLEAR(routing->delay_queues);
+    catalog->routings++;
+    reach(catalog, &exchange->destination, routing);
+    while (arrlenu(routing->pending) > 0) {
+        exchange = arrpop(routing->pending);
+        if (delayed && exchange->delay_queue) {
+            arrput(routing->delay_queues, exchange->delay_queue);
+            continue;
+        }
+        /* A hash picks one queue, by the routing key alone. */
+        size_t key_count = exchange->ring ? 1 : arrlenu(routing->keys);
+        ARRAY_CLEAR(routing->matches);
+        for (size_t i = 0; i < key_count; i++)
+            match(catalog, exchange, routing->keys[i], properties, &routing->matches);
+        ARRAY_FOREACH (found, routing->matches)
+            reach(catalog, *found, routing);
+        if (arrlenu(routing->matches) > 0 || !exchange->has_alternate)
+            continue;
+        struct exchange *alternate = catalog_exchange(catalog, exchange->alternate);
+        if (alternate)
+            reach(catalog, &alternate->destination, routing);
+    }
+}
