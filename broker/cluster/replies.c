@@ -1,0 +1,71 @@
+/* Direct replies, which go straight to the node of the consumer that waits for them. */
+#include "broker/cluster/cluster_internal.h"
+
+static bool offer(const struct cluster *c, uint64_t endpoint, uint64_t token,
+                  const struct bytes *message)
+{
+    struct endpoint *e = endpoint_find(c->ctx, endpoint);
+    return e && e->ops->reply && e->ops->reply(e, token, message);
+}
+
+static Pb__Event answer_for(uint64_t asker, bool exists)
+{
+    Pb__Event answer = PB__EVENT__INIT;
+    answer.kind = exists ? PB__EVENT_KIND__PRESENT : PB__EVENT_KIND__ABSENT;
+    answer.subject = asker;
+    return answer;
+}
+
+static void take_answer(const struct cluster *c, const Pb__Event *answer)
+{
+    struct endpoint *e = endpoint_find(c->ctx, answer->subject);
+    if (e && e->ops->event)
+        e->ops->event(e, answer);
+}
+
+/* False if the endpoint is not on another node that we can reach. */
+static bool forward(struct cluster *c, uint64_t endpoint, uint64_t token, uint64_t asker,
+                    struct bytes message)
+{
+    enum { MAX_BACKLOG_BYTES = 64 * MIB };
+    uint32_t node = endpoint_node(endpoint);
+    if (node == c->ctx->node || node == 0 || node > c->member_count ||
+        peers_backlog(c->ctx->peers, c->ctx->uids[node]) > MAX_BACKLOG_BYTES)
+        return false;
+    Pb__DirectReply reply = PB__DIRECT_REPLY__INIT;
+    reply.endpoint = endpoint;
+    reply.token = token;
+    reply.asker = asker;
+    context_send(c->ctx, node, PEER_BULK, ENVELOPE(0, DIRECT_REPLY, direct_reply, &reply),
+                 &(struct span){.bytes = message}, 1);
+    return true;
+}
+
+void cluster_send_reply(struct cluster *c, uint64_t endpoint, uint64_t token, struct bytes message)
+{
+    if (!forward(c, endpoint, token, 0, message))
+        offer(c, endpoint, token, &message);
+}
+
+void cluster_ask_reply_consumer(struct cluster *c, uint64_t endpoint, uint64_t token,
+                                uint64_t asker)
+{
+    if (forward(c, endpoint, token, asker, (struct bytes){0}))
+        return;
+    Pb__Event answer = answer_for(asker, offer(c, endpoint, token, NULL));
+    take_answer(c, &answer);
+}
+
+void replies_receive(struct cluster *c, uint32_t from, const Pb__Envelope *envelope,
+                     struct bytes payload)
+{
+    if (envelope->body_case == PB__ENVELOPE__BODY_ANSWER) {
+        take_answer(c, envelope->answer);
+        return;
+    }
+    const Pb__DirectReply *reply = envelope->direct_reply;
+    bool exists = offer(c, reply->endpoint, reply->token, reply->asker ? NULL : &payload);
+    Pb__Event answer = answer_for(reply->asker, exists);
+    if (reply->asker)
+        context_send(c->ctx, from, PEER_BULK, ENVELOPE(0, ANSWER, answer, &answer), NULL, 0);
+}

@@ -1,0 +1,17 @@
+/* broker/replica/checkpointer.h: decides when to make a checkpoint of all the node's replicas, and
+ * how much of the log to keep afterwards. */
+#pragma once
+#include "broker/replica/replica.h"
+
+struct checkpointer {
+    struct context *ctx;
+    struct replica **replicas; /* An stb_ds array, borrowed. */
+    bool running;
+    uint64_t started_ms;
+    uint64_t log_bytes; /* Written when the last one started. */
+};
+
+/* Call when every replica has been flushed. */
+void checkpointer_poll(struct checkpointer *c);
+/* Frees the log that neither recovery nor a follower needs. */
+void checkpointer_trim(struct checkpointer *c);

@@ -1,0 +1,101 @@
+/* broker/replica/replica_internal.h: the inside of a replica, shared by this folder. */
+#pragma once
+#include "broker/replica/replica.h"
+#include "broker/replica/subscription.h"
+
+/* What the host keeps with each Raft entry. */
+struct entry {
+    struct span payload; /* Empty once dropped from memory; the log still has it. */
+    uint64_t time_ms;
+    struct log_position position; /* Zero until it is logged. */
+};
+
+struct pending_write {
+    uint64_t frame, write_id;
+};
+
+/* The batches of one link that this leader has already proposed. */
+struct proposed {
+    uint64_t term, epoch, first, last;
+};
+
+enum fetch_state {
+    FETCH_IDLE,
+    FETCH_SETTLING, /* Until a checkpoint has all that is applied. */
+    FETCH_STORING,  /* The store is at work for us. */
+    FETCH_WAITING,  /* For a chunk. */
+    FETCH_STAGED,   /* All of it is here, and the next checkpoint switches to it. */
+    FETCH_SWITCHING,
+};
+
+/* Fetching a snapshot. Nothing is applied meanwhile. */
+struct fetch {
+    enum fetch_state state;
+    uint32_t from;
+    uint64_t needed_ms; /* When Raft last asked for it. */
+    uint64_t asked_ms;
+    uint64_t transfer, next_chunk;
+    bool last;
+    Pb__Applied *staged; /* What the staged pages are as of. */
+};
+
+struct replica {
+    struct context *ctx;
+    uint32_t group;
+    struct raft *raft;
+    struct machine *machine;
+    uint64_t applied;
+    uint64_t reloads;
+
+    struct pending_write *writes;
+    uint64_t dropped;  /* Entries up to here have no payload in memory. */
+    size_t kept_bytes; /* Of those after it that are applied, and kept for followers. */
+
+    struct gate *gate;
+    struct span *inbox;
+    struct proposed proposed[MAX_NODES + 1];
+
+    /* As of the last finished checkpoint, and of the one under way. */
+    uint64_t stored_index, stored_replay_from;
+    uint64_t saving_index, saving_replay_from;
+
+    struct fetch fetch;
+    struct offer *offers[MAX_NODES + 1];
+    struct subscriber *subscribers; /* Links on other nodes that we feed. */
+};
+
+/* replica.c */
+struct entry *replica_entry(const struct replica *r, uint64_t index);
+/* A new reference, read back from the log if need be. */
+struct span replica_payload(const struct replica *r, uint64_t index);
+void replica_log_entry(struct replica *r, uint64_t index);
+/* Makes a Raft entry out of a stored or received one. */
+struct raft_entry replica_make_entry(uint64_t term, uint32_t kind, struct bytes payload,
+                                     struct entry entry);
+
+/* replica_wire.c */
+void replica_send_raft(struct replica *r, const struct raft_message *message);
+void replica_receive_raft(struct replica *r, uint32_t from, const Pb__RaftMessage *message,
+                          struct span payload);
+
+/* The stored form of a config, with the arrays that it points to. */
+struct config_record {
+    Pb__RaftConfig message;
+    uint32_t voters[RAFT_MAX_MEMBERS], learners[RAFT_MAX_MEMBERS];
+};
+
+void config_to_record(const struct raft_config *config, struct config_record *out);
+void config_from_record(const Pb__RaftConfig *record, struct raft_config *out);
+void snapshot_from_record(const Pb__Applied *record, struct raft_snapshot *out);
+
+/* snapshot.c */
+void fetch_needed(struct replica *r, uint32_t from);
+void fetch_receive(struct replica *r, uint32_t from, const Pb__SnapshotChunk *chunk,
+                   struct span payload);
+void fetch_advance(struct replica *r);
+bool fetch_can_switch(const struct replica *r);
+/* True if the checkpoint that is starting is to switch to the staged snapshot. */
+bool fetch_begin_switch(struct replica *r);
+void fetch_end_switch(struct replica *r);
+void offer_receive(struct replica *r, uint32_t from, const Pb__SnapshotRequest *request);
+void offers_expire(struct replica *r, uint64_t before_ms);

@@ -1,0 +1,203 @@
+/* Snapshots, for a follower that needs what the leader's log no longer has. The follower pulls the
+ * leader's last checkpoint a chunk at a time, and its next checkpoint switches to it. */
+#include "broker/logger.h"
+#include "broker/replica/replica_internal.h"
+#include "broker/store/transfer.h"
+
+#include <inttypes.h>
+
+enum { CHUNK_TIMEOUT_MS = 2000, NOT_NEEDED_AFTER_MS = 2 * ELECTION_MS };
+
+/* The sender's side of one transfer. */
+struct offer {
+    struct replica *replica;
+    uint32_t to;
+    uint64_t transfer, next_chunk;
+    uint64_t used_ms;
+    struct snapshot_source *source;
+    bool reading;
+};
+
+static void free_offer(struct offer *offer)
+{
+    snapshot_source_free(offer->source);
+    free(offer);
+}
+
+/* One that is reading is freed when the read returns. */
+static void withdraw(struct replica *r, uint32_t node)
+{
+    struct offer *offer = r->offers[node];
+    r->offers[node] = NULL;
+    if (offer && !offer->reading)
+        free_offer(offer);
+}
+
+static void on_chunk_read(void *context, const Pb__Applied *applied, struct span chunk, bool last)
+{
+    struct offer *offer = context;
+    struct replica *r = offer->replica;
+    offer->reading = false;
+    if (r->offers[offer->to] != offer) {
+        free_offer(offer);
+        return;
+    }
+    Pb__SnapshotChunk message = PB__SNAPSHOT_CHUNK__INIT;
+    message.transfer = offer->transfer;
+    message.applied = (Pb__Applied *)applied;
+    message.last = last;
+    if (applied)
+        context_send(r->ctx, offer->to, PEER_BULK,
+                     ENVELOPE(r->group, SNAPSHOT_CHUNK, snapshot_chunk, &message), &chunk, 1);
+    if (last || !applied)
+        withdraw(r, offer->to);
+}
+
+void offer_receive(struct replica *r, uint32_t from, const Pb__SnapshotRequest *request)
+{
+    if (request->chunk == 0 && r->fetch.state == FETCH_IDLE) {
+        withdraw(r, from);
+        r->offers[from] = NEW(struct offer);
+        *r->offers[from] = (struct offer){
+            .replica = r,
+            .to = from,
+            .transfer = request->transfer,
+            .source = snapshot_source_new(r->ctx->store, r->group, request->min_index,
+                                          request->have, request->n_have)};
+    }
+    struct offer *offer = r->offers[from];
+    if (!offer || offer->transfer != request->transfer || offer->next_chunk != request->chunk ||
+        offer->reading)
+        return;
+    offer->next_chunk++;
+    offer->used_ms = r->ctx->now_ms;
+    offer->reading = true;
+    snapshot_source_read(offer->source, on_chunk_read, offer);
+}
+
+void offers_expire(struct replica *r, uint64_t before_ms)
+{
+    for (uint32_t node = 1; node <= MAX_NODES; node++)
+        if (r->offers[node] && r->offers[node]->used_ms < before_ms)
+            withdraw(r, node);
+}
+
+static struct keyspace staging(const struct replica *r)
+{
+    return (struct keyspace){r->ctx->store, r->group, !r->machine->space.generation};
+}
+
+static void request_chunk(struct replica *r, uint64_t *have)
+{
+    struct fetch *fetch = &r->fetch;
+    Pb__SnapshotRequest request = PB__SNAPSHOT_REQUEST__INIT;
+    request.transfer = fetch->transfer;
+    request.chunk = fetch->next_chunk++;
+    /* Pages that are staged lack what was gone by then, so they suit no earlier state. */
+    request.min_index = MAX(r->applied + 1, fetch->staged ? fetch->staged->index : 0);
+    PB_SET_ARRAY(request, have, have);
+    fetch->state = FETCH_WAITING;
+    fetch->asked_ms = r->ctx->now_ms;
+    context_send(r->ctx, fetch->from, PEER_BULK,
+                 ENVELOPE(r->group, SNAPSHOT_REQUEST, snapshot_request, &request), NULL, 0);
+}
+
+static void on_surveyed(void *context, uint64_t *have)
+{
+    request_chunk(context, have);
+}
+
+static void begin_transfer(struct replica *r)
+{
+    r->fetch.state = FETCH_STORING;
+    r->fetch.transfer = MAX(r->fetch.transfer + 1, r->ctx->wall_ms);
+    r->fetch.next_chunk = 0;
+    snapshot_stage_begin(staging(r), on_surveyed, r);
+}
+
+static void on_chunk_staged(void *context)
+{
+    struct replica *r = context;
+    if (r->fetch.last)
+        r->fetch.state = FETCH_STAGED;
+    else
+        request_chunk(r, NULL);
+}
+
+void fetch_receive(struct replica *r, uint32_t from, const Pb__SnapshotChunk *chunk,
+                   struct span payload)
+{
+    struct fetch *fetch = &r->fetch;
+    if (fetch->state != FETCH_WAITING || from != fetch->from ||
+        chunk->transfer != fetch->transfer || !chunk->applied || !chunk->applied->config)
+        return;
+    protobuf_free(fetch->staged);
+    fetch->staged = protobuf_clone(&chunk->applied->base);
+    fetch->last = chunk->last;
+    fetch->state = FETCH_STORING;
+    snapshot_stage_chunk(staging(r), payload, on_chunk_staged, r);
+}
+
+void fetch_needed(struct replica *r, uint32_t from)
+{
+    r->fetch.from = from;
+    r->fetch.needed_ms = r->ctx->now_ms;
+    if (r->fetch.state != FETCH_IDLE)
+        return;
+    r->fetch.state = FETCH_SETTLING;
+    log_info("group %u is behind the leader's log, at entry %" PRIu64 "; fetching a snapshot",
+             r->group, r->applied);
+}
+
+static void end_fetch(struct replica *r)
+{
+    store_tidy(r->machine->space);
+    protobuf_free(r->fetch.staged);
+    r->fetch = (struct fetch){.transfer = r->fetch.transfer};
+}
+
+void fetch_advance(struct replica *r)
+{
+    struct fetch *fetch = &r->fetch;
+    uint64_t now_ms = r->ctx->now_ms;
+    if (fetch->state != FETCH_SETTLING && fetch->state != FETCH_WAITING)
+        return;
+    if (now_ms > fetch->needed_ms + NOT_NEEDED_AFTER_MS)
+        end_fetch(r);
+    else if (fetch->state == FETCH_SETTLING ? r->stored_index == r->applied
+                                            : now_ms > fetch->asked_ms + CHUNK_TIMEOUT_MS)
+        begin_transfer(r);
+}
+
+/* Nothing of the old log may share a frame with what follows the snapshot. */
+bool fetch_can_switch(const struct replica *r)
+{
+    return r->fetch.state == FETCH_STAGED && arrlenu(r->writes) == 0;
+}
+
+bool fetch_begin_switch(struct replica *r)
+{
+    if (!fetch_can_switch(r))
+        return false;
+    struct raft_snapshot snapshot;
+    snapshot_from_record(r->fetch.staged, &snapshot);
+    if (!raft_snapshot_is_needed(r->raft, &snapshot)) {
+        end_fetch(r);
+        return false;
+    }
+    r->fetch.state = FETCH_SWITCHING;
+    return true;
+}
+
+void fetch_end_switch(struct replica *r)
+{
+    struct raft_snapshot snapshot;
+    snapshot_from_record(r->fetch.staged, &snapshot);
+    raft_snapshot_installed(r->raft, &snapshot, r->ctx->now_ms);
+    machine_reload(r->machine, staging(r), r->fetch.staged->time_ms);
+    r->applied = r->dropped = snapshot.index;
+    r->kept_bytes = 0;
+    r->reloads++;
+    end_fetch(r);
+    log_info("group %u installed a snapshot as of entry %" PRIu64, r->group, snapshot.index);
+}
