@@ -14,7 +14,7 @@
 
 enum { MAX_LINE_BYTES = 64 * KIB, MAX_KEY_BYTES = 64 };
 
-enum kind { TEXT, SECRET, ADDRESS, ADDRESSES, SIZE, DURATION };
+enum kind { TEXT, SECRET, ADDRESS, ADDRESSES, SIZE, DURATION, BOOLEAN };
 
 struct setting {
     const char *key, *placeholder;
@@ -52,6 +52,10 @@ static const struct setting TABLE[] = {
     {"link-timeout", "DURATION", DURATION, FIELD(link_timeout_ms), "5s",
      "How long a node waits for a queue's shard before it closes that shard's clients.", "1s",
      "24h"},
+    {"min-free-disk", "SIZE", SIZE, FIELD(min_free_disk_bytes), "128MiB",
+     "With less disk space free on any node, publishers are blocked.", "0", "1024TiB"},
+    {"place-queues-remotely", "true|false", BOOLEAN, FIELD(place_queues_remotely), "false",
+     .help = "For testing clients: new queues are led by another node than the declaring one."},
 };
 
 struct loader {
@@ -136,6 +140,14 @@ static bool assign_amount(struct loader *l, const struct setting *s, const char 
     return true;
 }
 
+static bool assign_boolean(struct loader *l, const struct setting *s, const char *value,
+                           bool *field)
+{
+    *field = strcasecmp(value, "true") == 0;
+    return *field || strcasecmp(value, "false") == 0 ||
+           refuse_value(l, s, value, "expected true or false");
+}
+
 static bool assign(struct loader *l, const struct setting *s, const char *value)
 {
     void *field = (char *)&l->settings + s->offset;
@@ -143,6 +155,8 @@ static bool assign(struct loader *l, const struct setting *s, const char *value)
         return assign_text(l, s, value, field);
     if (s->kind == SIZE || s->kind == DURATION)
         return assign_amount(l, s, value, field);
+    if (s->kind == BOOLEAN)
+        return assign_boolean(l, s, value, field);
 
     const char *problem = s->kind == ADDRESS ? settings_parse_address(value, field)
                                              : settings_parse_addresses(value, field);

@@ -1,0 +1,391 @@
+/* A connection's frames, its heartbeats, and the ways in which it ends. */
+#include "broker/amqp/channel.h"
+#include "broker/logger.h"
+
+enum {
+    HANDSHAKE_TIMEOUT_MS = 10 * 1000,
+    CLOSE_TIMEOUT_MS = 3 * 1000,
+    MAX_STASHED_BYTES = 256 * KIB,
+    /* A client that leaves this much unread, besides one message, is not read from either. */
+    MAX_UNSENT_BYTES = 32 * MIB,
+    IDLE_BUFFER_BYTES = 4 * KIB,
+    IDLE_MS = 1000,
+};
+
+#define PROTOCOL_HEADER BYTES_LITERAL("AMQP\x00\x00\x09\x01")
+
+struct connection *connection_new(struct server *s, void *socket, const char *peer, bool loopback)
+{
+    struct connection *c = NEW(struct connection);
+    c->server = s;
+    c->socket = socket;
+    c->loopback = loopback;
+    snprintf(c->peer, sizeof c->peer, "%s", peer);
+    c->frame_max = FRAME_MAX;
+    c->received_ms = c->sent_ms = s->ctx->now_ms;
+    c->deadline_ms = s->ctx->now_ms + HANDSHAKE_TIMEOUT_MS;
+    c->control = channel_new(c, 0);
+    TAILQ_INSERT_TAIL(&s->connections, c, entry);
+    return c;
+}
+
+void connection_free(struct connection *c)
+{
+    while (c->channels)
+        channel_free(c->channels);
+    channel_free(c->control);
+    if (c->is_changed)
+        TAILQ_REMOVE(&c->server->changed, c, changed_entry);
+    TAILQ_REMOVE(&c->server->connections, c, entry);
+    writer_free(&c->partial);
+    writer_free(&c->out);
+    free(c);
+}
+
+/* Ends every channel and the exclusive queues. `waiter` is the control channel, or NULL. */
+static void release_all(struct connection *c, struct channel *waiter)
+{
+    for (struct channel *ch = c->channels; ch; ch = ch->hh.next) {
+        channel_release(ch, waiter);
+        channel_end(ch);
+    }
+    if (!c->has_exclusive)
+        return;
+    c->has_exclusive = false;
+    Pb__Command command = PB__COMMAND__INIT;
+    command.action_case = PB__COMMAND__ACTION_DROP_EXCLUSIVE;
+    command.connection = c->control->endpoint.id;
+    command.requester = waiter ? waiter->endpoint.id : 0;
+    c->control->awaited += waiter != NULL;
+    link_send_command(cluster_link(c->server->cluster, CATALOG_GROUP), &command.base);
+}
+
+static void set_closed(struct connection *c, enum connection_state state)
+{
+    channel_release(c->control, NULL);
+    release_all(c, NULL);
+    c->state = state;
+    c->deadline_ms = connection_context(c)->now_ms + CLOSE_TIMEOUT_MS;
+    connection_mark_changed(c);
+}
+
+void connection_fail(struct connection *c, const struct amqp_error *err, uint32_t method)
+{
+    if (c->state >= AWAITING_CLOSE_OK)
+        return;
+    log_warn("closing the connection from %s: %s", c->peer, err->text);
+    if (c->state != AWAITING_HEADER)
+        method_write_close(connection_writer(c), 0, err, method);
+    set_closed(c, c->state == AWAITING_HEADER ? CONNECTION_CLOSED : AWAITING_CLOSE_OK);
+}
+
+static enum status finish_close(struct channel *control, struct amqp_error *err)
+{
+    (void)err;
+    method_write_empty(channel_writer(control), 0, CONNECTION_CLOSE_OK);
+    set_closed(control->connection, CONNECTION_CLOSED);
+    return ST_OK;
+}
+
+/* What the channels have received comes first, and close-ok says that it has all committed. */
+static enum status drain(struct channel *control, struct amqp_error *err)
+{
+    (void)err;
+    struct connection *c = control->connection;
+    for (const struct channel *ch = c->channels; ch; ch = ch->hh.next)
+        if (!channel_is_idle(ch))
+            return ST_AGAIN;
+    release_all(c, control);
+    return channel_then(control, finish_close);
+}
+
+static void begin_draining(struct connection *c)
+{
+    c->state = CONNECTION_DRAINING;
+    channel_then(c->control, drain);
+}
+
+enum status connection_method(struct channel *control, struct amqp_error *err)
+{
+    struct connection *c = control->connection;
+    enum method_id id = control->method.id;
+    if (method_class_of(id) != CLASS_CONNECTION)
+        return amqp_refuse(err, AMQP_CHANNEL_ERROR,
+                           "unexpected method in connection state running: '%s' needs a channel",
+                           method_name(id));
+    if (id == CONNECTION_CLOSE) {
+        begin_draining(c);
+        return ST_OK;
+    }
+    if (c->state < CONNECTION_RUNNING)
+        return handshake_method(c, &control->method, err);
+    if (id == CONNECTION_UPDATE_SECRET)
+        return channel_reply(control, CONNECTION_UPDATE_SECRET_OK, false);
+    if (id == CONNECTION_BLOCKED || id == CONNECTION_UNBLOCKED)
+        return ST_OK;
+    return amqp_refuse(err, AMQP_COMMAND_INVALID, "unexpected '%s' on an open connection",
+                       method_name(id));
+}
+
+static struct channel *find_channel(struct connection *c, uint16_t number)
+{
+    if (!c->recent || c->recent->number != number)
+        HASH_FIND(hh, c->channels, &number, sizeof number, c->recent);
+    /* The client may use the number again as soon as it has sent or had close-ok. */
+    if (c->recent && c->recent->state == CHANNEL_ENDED)
+        channel_free(c->recent);
+    return c->recent;
+}
+
+static enum status open_channel(struct connection *c, const struct frame *frame,
+                                struct amqp_error *err)
+{
+    struct method method;
+    if (frame->type == FRAME_METHOD && method_decode(frame->payload, &method, err) != ST_OK)
+        return ST_REFUSED;
+    if (c->state != CONNECTION_RUNNING)
+        return amqp_refuse(err, AMQP_CHANNEL_ERROR, "channel %u is used before connection.open-ok",
+                           frame->channel);
+    if (frame->type != FRAME_METHOD)
+        return amqp_refuse(err, AMQP_UNEXPECTED_FRAME,
+                           "expected method frame, got non method frame instead");
+    if (method_class_of(method.id) == CLASS_CONNECTION)
+        return amqp_refuse(err, AMQP_COMMAND_INVALID,
+                           "unimplemented method: '%s' belongs on channel 0",
+                           method_name(method.id));
+    /* When both sides close a channel at once, its second close-ok comes after its end. */
+    if (method.id == CHANNEL_CLOSE_OK && c->crossed_closes > 0) {
+        c->crossed_closes--;
+        return ST_OK;
+    }
+    if (method.id != CHANNEL_OPEN)
+        return amqp_refuse(err, AMQP_CHANNEL_ERROR, "expected 'channel.open'");
+    if (c->open_channels >= c->channel_max)
+        return amqp_refuse(err, AMQP_NOT_ALLOWED,
+                           "number of channels opened (%u) has reached the negotiated channel_max "
+                           "(%u)",
+                           c->open_channels, c->channel_max);
+    channel_new(c, frame->channel);
+    store_be32(method_extend(connection_writer(c), frame->channel, CHANNEL_OPEN_OK, 4), 0);
+    return ST_OK;
+}
+
+static void await_close_ok(struct connection *c, const struct frame *frame)
+{
+    uint32_t id = frame->type == FRAME_METHOD ? method_peek_id(frame->payload) : 0;
+    if (id == CONNECTION_CLOSE)
+        method_write_empty(connection_writer(c), 0, CONNECTION_CLOSE_OK);
+    if (id == CONNECTION_CLOSE || id == CONNECTION_CLOSE_OK)
+        set_closed(c, CONNECTION_CLOSED);
+}
+
+static inline void take_frame(struct connection *c, const struct frame *frame)
+{
+    struct amqp_error err;
+    struct channel *ch;
+    if (c->state > CONNECTION_RUNNING) {
+        if (c->state == AWAITING_CLOSE_OK)
+            await_close_ok(c, frame);
+    } else if (frame->type == FRAME_HEARTBEAT) {
+        if (frame->channel == 0)
+            return;
+        amqp_error_set(&err, AMQP_UNEXPECTED_FRAME, "type 8: a heartbeat belongs on channel 0");
+        connection_fail(c, &err, 0);
+    } else if ((ch = frame->channel ? find_channel(c, frame->channel) : c->control)) {
+        channel_receive(ch, frame);
+    } else if (open_channel(c, frame, &err) != ST_OK) {
+        bool blames_method = frame->type == FRAME_METHOD && err.code != AMQP_NOT_ALLOWED;
+        connection_fail(c, &err, blames_method ? method_peek_id(frame->payload) : 0);
+    }
+}
+
+static void take_protocol_header(struct connection *c, struct bytes header)
+{
+    /* The second is how py-amqp and others spell 0-9. */
+    if (bytes_equal(header, PROTOCOL_HEADER) ||
+        bytes_equal(header, BYTES_LITERAL("AMQP\x01\x01\x00\x09"))) {
+        handshake_begin(c);
+        return;
+    }
+    log_warn("closing the connection from %s: it does not start with the header of AMQP 0-9-1",
+             c->peer);
+    write_bytes(connection_writer(c), PROTOCOL_HEADER);
+    set_closed(c, CONNECTION_CLOSED);
+}
+
+/* Returns the start of a frame that has not all come. */
+static struct bytes take_frames(struct connection *c, struct bytes input)
+{
+    if (c->state == AWAITING_HEADER) {
+        if (input.len < PROTOCOL_HEADER.len)
+            return input;
+        take_protocol_header(c, bytes_slice(input, 0, PROTOCOL_HEADER.len));
+        input = bytes_from(input, PROTOCOL_HEADER.len);
+    }
+    while (c->state != CONNECTION_CLOSED) {
+        struct frame frame;
+        struct amqp_error err;
+        enum status status = frame_parse(input, c->frame_max, &frame, &err);
+        if (status == ST_AGAIN)
+            return input;
+        if (status == ST_REFUSED) {
+            /* There is no telling where the next frame starts, so no close-ok can be read. */
+            connection_fail(c, &err, 0);
+            set_closed(c, CONNECTION_CLOSED);
+            break;
+        }
+        input = bytes_from(input, frame.payload.len + FRAME_OVERHEAD);
+        take_frame(c, &frame);
+    }
+    return (struct bytes){0};
+}
+
+static size_t partial_lacks(const struct connection *c)
+{
+    if (c->state == AWAITING_HEADER)
+        return PROTOCOL_HEADER.len - c->partial.len;
+    if (c->partial.len < FRAME_HEADER_SIZE)
+        return FRAME_HEADER_SIZE - c->partial.len;
+    return load_be32(c->partial.data + 3) + (size_t)FRAME_OVERHEAD - c->partial.len;
+}
+
+void connection_receive(struct connection *c, struct bytes input)
+{
+    c->received_ms = connection_context(c)->now_ms;
+    /* Only the frame that straddles two reads is copied. */
+    while (c->partial.len > 0 && input.len > 0) {
+        size_t len = MIN(partial_lacks(c), input.len);
+        write_bytes(&c->partial, bytes_slice(input, 0, len));
+        input = bytes_from(input, len);
+        c->partial.len = take_frames(c, writer_bytes(&c->partial)).len;
+    }
+    struct bytes rest = take_frames(c, input);
+    if (rest.len > 0)
+        write_bytes(&c->partial, rest);
+    if (!connection_wants_input(c))
+        connection_mark_changed(c);
+}
+
+bool connection_wants_input(const struct connection *c)
+{
+    uint64_t max_unsent = MAX_UNSENT_BYTES + connection_context(c)->settings->max_message_bytes;
+    return c->stashed_bytes < MAX_STASHED_BYTES && connection_unsent(c) < max_unsent;
+}
+
+struct bytes connection_output(const struct connection *c)
+{
+    return bytes_from(writer_bytes(&c->out), c->out_sent);
+}
+
+void connection_mark_writable(struct connection *c)
+{
+    connection_mark_changed(c);
+}
+
+void connection_sent(struct connection *c, size_t len)
+{
+    c->sent_ms = connection_context(c)->now_ms;
+    c->out_sent += len;
+    size_t unsent = connection_unsent(c);
+    if (unsent <= c->out_sent) {
+        memmove(c->out.data, c->out.data + c->out_sent, unsent);
+        c->out.len = unsent;
+        c->out_sent = 0;
+    }
+    if (!c->has_paused || unsent > OUTPUT_FULL_BYTES / 2)
+        return;
+    c->has_paused = false;
+    connection_context(c)->busy = true;
+    for (struct channel *ch = c->channels; ch; ch = ch->hh.next)
+        if (!TAILQ_EMPTY(&ch->paused))
+            channel_attend(ch);
+}
+
+enum connection_end connection_end(const struct connection *c)
+{
+    return c->overdue ? END_NOW : c->state == CONNECTION_CLOSED ? END_AFTER_OUTPUT : END_NOT_YET;
+}
+
+void connection_hang_up(struct connection *c)
+{
+    struct context *ctx = connection_context(c);
+    c->socket = NULL;
+    ctx->busy = true;
+    if (c->state == CONNECTION_RUNNING)
+        begin_draining(c);
+    if (c->state == CONNECTION_DRAINING)
+        c->deadline_ms = ctx->now_ms + ctx->settings->link_timeout_ms;
+    else
+        connection_free(c);
+}
+
+static void keep_heartbeats(struct connection *c, uint64_t now_ms)
+{
+    uint64_t interval_ms = 1000 * (uint64_t)c->heartbeat_s;
+    /* Its heartbeats are in the socket that we are not reading, or no longer due. */
+    if (!connection_wants_input(c) || c->state == CONNECTION_DRAINING)
+        c->received_ms = now_ms;
+    if (now_ms > c->received_ms + 2 * interval_ms + interval_ms / 2) {
+        struct amqp_error err;
+        amqp_error_set(&err, AMQP_CONNECTION_FORCED, "missed heartbeats from client, timeout: %us",
+                       c->heartbeat_s);
+        connection_fail(c, &err, 0);
+        set_closed(c, CONNECTION_CLOSED);
+    } else if (now_ms >= c->sent_ms + interval_ms / 2 && connection_unsent(c) == 0) {
+        frame_write_heartbeat(connection_writer(c));
+    }
+}
+
+static void miss_deadline(struct connection *c)
+{
+    if (c->state >= AWAITING_CLOSE_OK) {
+        c->overdue = true;
+        connection_mark_changed(c);
+        return;
+    }
+    struct amqp_error err;
+    if (c->state == CONNECTION_DRAINING)
+        amqp_error_set(&err, AMQP_CONNECTION_FORCED, "it has gone, and its last methods are stuck");
+    else if (channel_is_idle(c->control))
+        amqp_error_set(&err, AMQP_CONNECTION_FORCED, "the handshake took more than %d s",
+                       HANDSHAKE_TIMEOUT_MS / 1000);
+    else
+        amqp_error_set(&err, AMQP_CONNECTION_FORCED, "this node has yet to join its cluster");
+    connection_fail(c, &err, 0);
+}
+
+static void shrink_if_empty(struct writer *w)
+{
+    if (w->len == 0 && w->capacity > IDLE_BUFFER_BYTES)
+        writer_free(w);
+}
+
+void connection_tick(struct connection *c)
+{
+    uint64_t now_ms = connection_context(c)->now_ms;
+    if (c->deadline_ms && now_ms >= c->deadline_ms)
+        miss_deadline(c);
+    if (!c->socket && c->state >= AWAITING_CLOSE_OK) {
+        connection_free(c);
+        return;
+    }
+    if (c->heartbeat_s && c->state < AWAITING_CLOSE_OK)
+        keep_heartbeats(c, now_ms);
+    if (c->told_blocked && c->state == CONNECTION_RUNNING &&
+        !cluster_has_alarm(c->server->cluster)) {
+        c->told_blocked = false;
+        method_write_empty(connection_writer(c), 0, CONNECTION_UNBLOCKED);
+    }
+    bool idle = now_ms > MAX(c->received_ms, c->sent_ms) + IDLE_MS;
+    if (idle) {
+        shrink_if_empty(&c->partial);
+        shrink_if_empty(&c->out);
+    }
+    for (struct channel *ch = c->channels; ch; ch = ch->hh.next) {
+        channel_tick(ch);
+        if (idle) {
+            shrink_if_empty(&ch->stash);
+            shrink_if_empty(&ch->incoming.bytes);
+        }
+    }
+}

@@ -1,0 +1,114 @@
+/* broker/amqp/connection.h: the inside of the server and its connections. */
+#pragma once
+#include "broker/amqp/server.h"
+#include "broker/cluster/dispatch.h"
+#include "proto/method.h"
+
+enum {
+    CHANNEL_MAX = 2047,
+    FRAME_MAX = 128 * KIB,
+    HEARTBEAT_S = 60,
+    /* With this much unsent, consumers pause. */
+    OUTPUT_FULL_BYTES = 512 * KIB,
+};
+
+struct server {
+    struct context *ctx;
+    struct cluster *cluster;
+    TAILQ_HEAD(, connection) connections, changed;
+    TAILQ_HEAD(, channel) attention; /* Channels with something to do, or to check each turn. */
+    uint64_t names_made;
+
+    /* Scratch space, for one message at a time. */
+    struct dispatch dispatch;
+    struct writer headers, properties, addressed;
+};
+
+enum connection_state {
+    AWAITING_HEADER,
+    AWAITING_START_OK,
+    AWAITING_TUNE_OK,
+    AWAITING_OPEN,
+    CONNECTION_RUNNING,
+    CONNECTION_DRAINING, /* The client has closed or gone; its channels are finishing. */
+    AWAITING_CLOSE_OK,   /* We have closed. */
+    CONNECTION_CLOSED,
+};
+
+struct connection {
+    struct server *server;
+    void *socket; /* NULL once hung up. */
+    enum connection_state state;
+    char peer[64];
+    bool loopback;
+
+    uint32_t frame_max;
+    uint16_t channel_max, heartbeat_s;
+    bool hears_cancel, hears_blocked;
+    bool qos_is_channel_wide; /* As the specification has it, and not as RabbitMQ does. */
+    bool told_blocked;
+    bool has_exclusive;
+
+    /* Channel 0. Its id names the connection, and it waits for whatever the connection does. */
+    struct channel *control;
+    struct channel *channels, *recent;
+    uint32_t open_channels;  /* Those of `channels` that have not ended. */
+    uint32_t crossed_closes; /* Ended channels that are still owed a close-ok. */
+
+    struct writer partial; /* The start of a frame. */
+    size_t stashed_bytes;  /* In all its channels. */
+    struct writer out;
+    size_t out_sent;
+    bool has_paused; /* A consumer waits for room in `out`. */
+
+    uint64_t received_ms, sent_ms;
+    uint64_t deadline_ms; /* Of the handshake or the close; else 0. */
+    bool overdue;
+
+    bool is_changed;
+    TAILQ_ENTRY(connection) entry, changed_entry;
+};
+
+static inline struct context *connection_context(const struct connection *c)
+{
+    return c->server->ctx;
+}
+
+static inline size_t connection_unsent(const struct connection *c)
+{
+    return c->out.len - c->out_sent;
+}
+
+static inline void connection_mark_changed(struct connection *c)
+{
+    if (!c->is_changed) {
+        c->is_changed = true;
+        TAILQ_INSERT_TAIL(&c->server->changed, c, changed_entry);
+    }
+}
+
+/* Where to write frames for the client. */
+static inline struct writer *connection_writer(struct connection *c)
+{
+    connection_mark_changed(c);
+    return &c->out;
+}
+
+/* Sends connection.close and lets go of everything. Channels are freed only later. */
+void connection_fail(struct connection *c, const struct amqp_error *err, uint32_t method);
+void connection_tick(struct connection *c);
+void connection_free(struct connection *c);
+/* Handles a method on channel 0. */
+enum status connection_method(struct channel *control, struct amqp_error *err);
+
+/* handshake.c */
+void handshake_begin(struct connection *c);
+enum status handshake_method(struct connection *c, const struct method *m, struct amqp_error *err);
+
+/* Room for a prefix and 22 characters that no other name in the cluster has. */
+struct unique_name {
+    char text[64];
+};
+
+struct unique_name server_unique_name(struct server *s, const char *prefix);
+uint64_t server_unguessable(struct server *s);

@@ -1,0 +1,160 @@
+/* From the protocol header to connection.open-ok. */
+#include "broker/amqp/channel.h"
+#include "broker/version.h"
+#include "proto/table.h"
+
+#include <openssl/crypto.h>
+
+static const char *const CAPABILITIES[] = {
+    "publisher_confirms",           "exchange_exchange_bindings", "basic.nack",
+    "consumer_cancel_notify",       "connection.blocked",         "consumer_priorities",
+    "authentication_failure_close", "per_consumer_qos",           "direct_reply_to",
+};
+
+void handshake_begin(struct connection *c)
+{
+    char cluster_name[32];
+    snprintf(cluster_name, sizeof cluster_name, "tercet-%016" PRIx64,
+             cluster_id(c->server->cluster));
+    struct writer *w = connection_writer(c);
+    size_t method = method_begin(w, 0, CONNECTION_START);
+    write_u8(w, 0);
+    write_u8(w, 9);
+    size_t properties = table_begin(w), capabilities = table_begin_table(w, "capabilities");
+    for (size_t i = 0; i < ARRAY_LEN(CAPABILITIES); i++)
+        table_write_bool(w, CAPABILITIES[i], true);
+    table_end(w, capabilities);
+    table_write_string(w, "cluster_name", bytes_of_string(cluster_name));
+    table_write_string(w, "platform", BYTES_LITERAL("C"));
+    table_write_string(w, "product", BYTES_LITERAL("Tercet"));
+    table_write_string(w, "version", BYTES_LITERAL(TERCET_VERSION));
+    table_end(w, properties);
+    write_long_string(w, BYTES_LITERAL("PLAIN AMQPLAIN"));
+    write_long_string(w, BYTES_LITERAL("en_US"));
+    method_end(w, method);
+    c->state = AWAITING_START_OK;
+}
+
+static bool has_capability(struct bytes client_properties, const char *name)
+{
+    struct field field;
+    bool value = false;
+    if (table_find(client_properties, "capabilities", &field) && field.type == FIELD_TABLE &&
+        table_find(field.value, name, &field))
+        field_bool(&field, &value);
+    return value;
+}
+
+static struct bytes string_in(struct bytes table, const char *name)
+{
+    struct field field;
+    struct bytes value = {0};
+    if (table_find(table, name, &field))
+        field_string(&field, &value);
+    return value;
+}
+
+/* Takes what comes before the next NUL, and the NUL. */
+static struct bytes take_part(struct bytes *rest)
+{
+    size_t len = rest->len ? strnlen((const char *)rest->ptr, rest->len) : 0;
+    struct bytes part = {rest->ptr, len};
+    *rest = bytes_from(*rest, MIN(len + 1, rest->len));
+    return part;
+}
+
+static enum status authenticate(const struct connection *c, const struct method_start_ok *m,
+                                struct amqp_error *err)
+{
+    const struct settings *settings = connection_context(c)->settings;
+    struct bytes user = {0}, password = {0};
+    if (bytes_is(m->mechanism, "PLAIN")) {
+        password = m->response;
+        take_part(&password);
+        user = take_part(&password);
+    } else if (!bytes_is(m->mechanism, "AMQPLAIN")) {
+        return amqp_refuse(err, AMQP_ACCESS_REFUSED,
+                           "unknown authentication mechanism '%.*s'; use PLAIN or AMQPLAIN",
+                           BYTES_FORMAT(m->mechanism));
+    } else if (table_validate(m->response, err) == ST_OK) {
+        user = string_in(m->response, "LOGIN");
+        password = string_in(m->response, "PASSWORD");
+    }
+
+    bool known = bytes_is(user, settings->user) && password.len == strlen(settings->password) &&
+                 CRYPTO_memcmp(password.ptr, settings->password, password.len) == 0;
+    bool remote_guest = !c->loopback && bytes_is(user, "guest");
+    if (known && !remote_guest)
+        return ST_OK;
+    return amqp_refuse(err, AMQP_ACCESS_REFUSED,
+                       "Login was refused using authentication mechanism %.*s. %s",
+                       BYTES_FORMAT(m->mechanism),
+                       remote_guest ? "The user guest may log in from loopback only"
+                                    : "The user name or the password is wrong");
+}
+
+static enum status on_start_ok(struct connection *c, const struct method_start_ok *m,
+                               struct amqp_error *err)
+{
+    if (authenticate(c, m, err) != ST_OK)
+        return ST_REFUSED;
+    c->hears_cancel = has_capability(m->client_properties, "consumer_cancel_notify");
+    c->hears_blocked = has_capability(m->client_properties, "connection.blocked");
+    /* Celery counts on it from every broker that is not called RabbitMQ. */
+    c->qos_is_channel_wide = bytes_is(string_in(m->client_properties, "product"), "py-amqp");
+
+    uint8_t *to = method_extend(connection_writer(c), 0, CONNECTION_TUNE, 8);
+    store_be16(store_be32(store_be16(to, CHANNEL_MAX), FRAME_MAX), HEARTBEAT_S);
+    c->state = AWAITING_TUNE_OK;
+    return ST_OK;
+}
+
+/* Zero means that the client has no limit of its own. */
+static enum status on_tune_ok(struct connection *c, const struct method_tune_ok *m,
+                              struct amqp_error *err)
+{
+    if (m->frame_max != 0 && (m->frame_max < FRAME_MIN_SIZE || m->frame_max > FRAME_MAX))
+        return amqp_refuse(err, AMQP_NOT_ALLOWED,
+                           "negotiated frame_max = %" PRIu32 "; it must be from %d to %d",
+                           m->frame_max, FRAME_MIN_SIZE, FRAME_MAX);
+    if (m->channel_max > CHANNEL_MAX)
+        return amqp_refuse(err, AMQP_NOT_ALLOWED,
+                           "negotiated channel_max = %u; it must be at most %d", m->channel_max,
+                           CHANNEL_MAX);
+    c->frame_max = m->frame_max ? m->frame_max : FRAME_MAX;
+    c->channel_max = m->channel_max ? m->channel_max : CHANNEL_MAX;
+    c->heartbeat_s = m->heartbeat_s;
+    c->state = AWAITING_OPEN;
+    return ST_OK;
+}
+
+static enum status on_open(struct connection *c, const struct method_open *m,
+                           struct amqp_error *err)
+{
+    if (!bytes_is(m->vhost, VHOST))
+        return amqp_refuse(err, AMQP_NOT_ALLOWED, "vhost %.*s not found", BYTES_FORMAT(m->vhost));
+    if (!cluster_can_route(c->server->cluster))
+        return ST_AGAIN;
+    /* It may have been made before the node had an id. */
+    endpoint_remove(connection_context(c), &c->control->endpoint);
+    endpoint_add(connection_context(c), &c->control->endpoint, &CHANNEL_OPS);
+    store_be8(method_extend(connection_writer(c), 0, CONNECTION_OPEN_OK, 1), 0);
+    c->state = CONNECTION_RUNNING;
+    c->deadline_ms = 0;
+    return ST_OK;
+}
+
+enum status handshake_method(struct connection *c, const struct method *m, struct amqp_error *err)
+{
+    enum method_id expected = c->state == AWAITING_START_OK  ? CONNECTION_START_OK
+                              : c->state == AWAITING_TUNE_OK ? CONNECTION_TUNE_OK
+                                                             : CONNECTION_OPEN;
+    if (m->id != expected)
+        return amqp_refuse(err, AMQP_COMMAND_INVALID, "expected '%s', got '%s'",
+                           method_name(expected), method_name(m->id));
+    if (expected == CONNECTION_START_OK)
+        return on_start_ok(c, &m->start_ok, err);
+    if (expected == CONNECTION_TUNE_OK)
+        return on_tune_ok(c, &m->tune_ok, err);
+    return on_open(c, &m->open, err);
+}

@@ -1,0 +1,175 @@
+/* Taking in a published message, and sending it on its way. */
+#include "broker/amqp/channel.h"
+
+enum { MAX_KEPT_BODY_BYTES = MIB };
+
+static bool wait_for_alarm(struct connection *c)
+{
+    if (!cluster_has_alarm(c->server->cluster))
+        return false;
+    if (c->hears_blocked && !c->told_blocked) {
+        struct writer *w = connection_writer(c);
+        size_t start = method_begin(w, 0, CONNECTION_BLOCKED);
+        write_short_string(w, BYTES_LITERAL("low on disk"));
+        method_end(w, start);
+        c->told_blocked = true;
+    }
+    return true;
+}
+
+enum status publish_begin(struct channel *ch, const struct method_publish *m,
+                          struct amqp_error *err)
+{
+    if (m->immediate)
+        return amqp_refuse(err, AMQP_NOT_IMPLEMENTED,
+                           "immediate=true; an expiration of 0 has much the same effect");
+    if (wait_for_alarm(ch->connection) || !cluster_can_route(channel_cluster(ch)) ||
+        (ch->throttle && !link_has_room(ch->throttle)))
+        return ST_AGAIN;
+    struct incoming *in = &ch->incoming;
+    in->state = CONTENT_HEADER_DUE;
+    in->mandatory = m->mandatory;
+    in->exchange_len = (uint8_t)m->exchange.len;
+    in->key_len = (uint8_t)m->routing_key.len;
+    in->bytes.len = 0;
+    bytes_store(
+        bytes_store(writer_extend(&in->bytes, m->exchange.len + m->routing_key.len), m->exchange),
+        m->routing_key);
+    return ST_OK;
+}
+
+static void send_back(struct channel *ch, const struct message *message)
+{
+    struct writer *w = channel_writer(ch);
+    size_t start = method_begin(w, ch->number, BASIC_RETURN);
+    write_u16(w, AMQP_NO_ROUTE);
+    write_short_string(w, BYTES_LITERAL("NO_ROUTE"));
+    write_short_string(w, message->exchange);
+    write_short_string(w, message->routing_key);
+    method_end(w, start);
+    deliver_content(ch, message, 0);
+}
+
+static void note_link(void *channel, struct link *link)
+{
+    channel_used(channel, link);
+}
+
+/* A delayed message is routed when its time comes. For `mandatory`, the bindings of now decide. */
+static bool would_reach_a_queue(struct dispatch *d, struct catalog *catalog,
+                                struct exchange *exchange)
+{
+    catalog_route(catalog, exchange, &d->properties, false, &d->routing);
+    return arrlenu(d->routing.queues) > 0;
+}
+
+void publish_send(struct channel *ch, struct exchange *exchange, bool mandatory)
+{
+    struct dispatch *d = &channel_server(ch)->dispatch;
+    struct catalog *catalog = channel_catalog(ch);
+    struct receipt receipt = {ch->mode == MODE_PLAIN ? 0 : ch->endpoint.id,
+                              confirms_next_tag(&ch->confirms)};
+    uint32_t shards = 0;
+    if (d->message.exchange.len == 0 && direct_reply_is_address(d->message.routing_key)) {
+        direct_reply_send(ch, d->message.routing_key, &d->message);
+        mandatory = false;
+    } else if (exchange &&
+               (!mandatory || !d->delay_ms || would_reach_a_queue(d, catalog, exchange))) {
+        dispatch_route(d, catalog, exchange);
+        shards = dispatch_send(d, channel_cluster(ch), receipt, note_link, ch);
+        ch->throttle = d->full;
+    }
+    if (shards == 0 && mandatory)
+        send_back(ch, &d->message);
+    if (ch->mode == MODE_CONFIRM)
+        confirms_add(ch, shards);
+}
+
+static enum status accept_message(struct channel *ch, struct bytes body, struct amqp_error *err)
+{
+    const struct incoming *in = &ch->incoming;
+    const char *user = channel_context(ch)->settings->user;
+    struct dispatch *d = &channel_server(ch)->dispatch;
+    struct reader head = {.rest = writer_bytes(&in->bytes)};
+    d->message = (struct message){.exchange = read_bytes(&head, in->exchange_len), .body = body};
+    d->message.routing_key = read_bytes(&head, in->key_len);
+    d->message.properties = read_bytes(&head, in->properties_len);
+
+    struct exchange *exchange;
+    if (dispatch_read(d, true, err) != ST_OK ||
+        catalog_require_exchange(channel_catalog(ch), d->message.exchange, &exchange, err) != ST_OK)
+        return ST_REFUSED;
+    if (exchange->internal)
+        return amqp_refuse(err, AMQP_ACCESS_REFUSED,
+                           "cannot publish to internal exchange '%.*s' in vhost '" VHOST "'",
+                           BYTES_FORMAT(d->message.exchange));
+    if ((d->properties.flags & PROPERTY_USER_ID) && !bytes_is(d->properties.user_id, user))
+        return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
+                           "user_id property set to '%.*s' but authenticated user was '%s'",
+                           BYTES_FORMAT(d->properties.user_id), user);
+    if (bytes_is(d->properties.reply_to, REPLY_QUEUE) && direct_reply_address(ch, d, err) != ST_OK)
+        return ST_REFUSED;
+    if (ch->mode == MODE_TRANSACTION)
+        return transaction_add(ch, &d->message, in->mandatory, err);
+    publish_send(ch, exchange, in->mandatory);
+    return ST_OK;
+}
+
+static enum status finish(struct channel *ch, struct bytes body, struct amqp_error *err)
+{
+    enum status status = accept_message(ch, body, err);
+    ch->incoming.state = CONTENT_NONE;
+    ch->incoming.bytes.len = 0;
+    if (ch->incoming.bytes.capacity > MAX_KEPT_BODY_BYTES)
+        writer_free(&ch->incoming.bytes);
+    return status;
+}
+
+static enum status take_header(struct channel *ch, const struct frame *frame,
+                               struct amqp_error *err)
+{
+    struct content_header header;
+    if (frame->type != FRAME_HEADER)
+        return amqp_refuse(err, AMQP_UNEXPECTED_FRAME,
+                           "expected content header for class 60, got non content header frame "
+                           "instead");
+    if (frame_parse_content_header(frame->payload, &header, err) != ST_OK)
+        return ST_REFUSED;
+    if (header.class_id != CONTENT_CLASS_BASIC)
+        return amqp_refuse(err, AMQP_UNEXPECTED_FRAME,
+                           "expected content header for class 60, got one for class %u instead",
+                           header.class_id);
+    uint64_t max_size = channel_context(ch)->settings->max_message_bytes;
+    if (header.body_size > max_size)
+        return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
+                           "message size %" PRIu64 " is larger than configured max size %" PRIu64,
+                           header.body_size, max_size);
+    struct incoming *in = &ch->incoming;
+    in->state = CONTENT_BODY_DUE;
+    in->body_size = header.body_size;
+    in->properties_len = header.properties.len;
+    write_bytes(&in->bytes, header.properties);
+    return header.body_size == 0 ? finish(ch, (struct bytes){0}, err) : ST_OK;
+}
+
+enum status publish_content(struct channel *ch, const struct frame *frame, struct amqp_error *err)
+{
+    struct incoming *in = &ch->incoming;
+    if (in->state == CONTENT_HEADER_DUE)
+        return take_header(ch, frame, err);
+    if (frame->type != FRAME_BODY)
+        return amqp_refuse(err, AMQP_UNEXPECTED_FRAME,
+                           "expected content body, got non content body frame instead");
+    size_t body_at = in->exchange_len + in->key_len + in->properties_len;
+    size_t gathered = in->bytes.len - body_at;
+    if (frame->payload.len > in->body_size - gathered)
+        return amqp_refuse(err, AMQP_UNEXPECTED_FRAME,
+                           "expected content body of %" PRIu64 " bytes, got a longer one",
+                           in->body_size);
+    if (frame->payload.len == in->body_size)
+        return finish(ch, frame->payload, err);
+    write_bytes(&in->bytes, frame->payload);
+    if (in->bytes.len - body_at < in->body_size)
+        return ST_OK;
+    return finish(ch, bytes_from(writer_bytes(&in->bytes), body_at), err);
+}

@@ -1,0 +1,93 @@
+#include "broker/amqp/channel.h"
+
+#include <openssl/evp.h>
+
+struct server *server_new(struct context *ctx, struct cluster *cluster)
+{
+    struct server *s = NEW(struct server);
+    s->ctx = ctx;
+    s->cluster = cluster;
+    TAILQ_INIT(&s->connections);
+    TAILQ_INIT(&s->changed);
+    TAILQ_INIT(&s->attention);
+    return s;
+}
+
+void server_free(struct server *s)
+{
+    while (!TAILQ_EMPTY(&s->connections))
+        connection_free(TAILQ_FIRST(&s->connections));
+    dispatch_free(&s->dispatch);
+    writer_free(&s->headers);
+    writer_free(&s->properties);
+    writer_free(&s->addressed);
+    free(s);
+}
+
+void server_advance(struct server *s)
+{
+    /* A channel that is still waiting goes to the back, for the next turn. */
+    size_t count = 0;
+    struct channel *ch;
+    TAILQ_FOREACH (ch, &s->attention, attention_entry)
+        count++;
+    for (; count > 0 && (ch = TAILQ_FIRST(&s->attention)); count--) {
+        TAILQ_REMOVE(&s->attention, ch, attention_entry);
+        ch->needs_attention = false;
+        channel_advance(ch);
+    }
+}
+
+void server_tick(struct server *s)
+{
+    for (struct connection *c = TAILQ_FIRST(&s->connections), *next; c; c = next) {
+        next = TAILQ_NEXT(c, entry);
+        connection_tick(c);
+    }
+}
+
+void server_shut_down(struct server *s)
+{
+    struct amqp_error err;
+    amqp_error_set(&err, AMQP_CONNECTION_FORCED,
+                   "broker forced connection closure with reason "
+                   "'shutdown'; connect to another node");
+    struct connection *c;
+    TAILQ_FOREACH (c, &s->connections, entry)
+        connection_fail(c, &err, 0);
+}
+
+void *server_next_changed(struct server *s)
+{
+    for (struct connection *c; (c = TAILQ_FIRST(&s->changed));) {
+        TAILQ_REMOVE(&s->changed, c, changed_entry);
+        c->is_changed = false;
+        if (c->socket)
+            return c->socket;
+    }
+    return NULL;
+}
+
+static XXH128_hash_t next_digest(struct server *s)
+{
+    const uint64_t source[] = {cluster_uid(s->cluster), s->ctx->boot, s->names_made++};
+    return XXH3_128bits(source, sizeof source);
+}
+
+uint64_t server_unguessable(struct server *s)
+{
+    return next_digest(s).low64 | 1;
+}
+
+struct unique_name server_unique_name(struct server *s, const char *prefix)
+{
+    enum { DIGITS = 22 };
+    XXH128_hash_t digest = next_digest(s);
+    char base64[32];
+    EVP_EncodeBlock((unsigned char *)base64, (const unsigned char *)&digest, sizeof digest);
+    for (char *digit = base64; (digit = strpbrk(digit, "+/"));)
+        *digit = *digit == '+' ? '-' : '_';
+    struct unique_name name;
+    snprintf(name.text, sizeof name.text, "%s%.*s", prefix, DIGITS, base64);
+    return name;
+}

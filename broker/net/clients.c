@@ -1,0 +1,118 @@
+#include "broker/net/clients.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+struct client {
+    struct clients *all;
+    struct connection *connection;
+    int fd;
+    struct event *readable, *writable;
+    bool cannot_write; /* What it sent before it went may still be in the socket. */
+    LIST_ENTRY(client) entry;
+};
+
+struct clients {
+    struct loop *loop;
+    struct server *server;
+    struct listener *listener;
+    LIST_HEAD(, client) list;
+};
+
+static void hang_up(struct client *client)
+{
+    connection_hang_up(client->connection);
+    event_free(client->readable);
+    event_free(client->writable);
+    close(client->fd);
+    LIST_REMOVE(client, entry);
+    free(client);
+}
+
+static void on_readable(evutil_socket_t fd, short events, void *context)
+{
+    (void)events;
+    struct client *client = context;
+    struct loop *loop = client->all->loop;
+    ssize_t got = recv(fd, loop->scratch, LOOP_SCRATCH_BYTES, 0);
+    loop_read_clocks(loop);
+    if (got > 0)
+        connection_receive(client->connection, (struct bytes){loop->scratch, (size_t)got});
+    else if (got == 0 || (errno != EAGAIN && errno != EINTR))
+        hang_up(client);
+}
+
+/* The writing itself waits for the end of the turn, after leases have been checked. */
+static void on_writable(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd;
+    (void)events;
+    connection_mark_writable(((struct client *)context)->connection);
+}
+
+static void flush(struct client *client)
+{
+    struct connection *connection = client->connection;
+    struct bytes output = connection_output(connection);
+    if (output.len > 0) {
+        ssize_t sent = send(client->fd, output.ptr, output.len, MSG_NOSIGNAL);
+        client->cannot_write |= sent < 0 && errno != EAGAIN && errno != EINTR;
+        if (sent > 0 || client->cannot_write)
+            connection_sent(connection, sent > 0 ? (size_t)sent : output.len);
+    }
+    bool all_sent = connection_output(connection).len == 0;
+    enum connection_end end = connection_end(connection);
+    if (end == END_NOW || (client->cannot_write && !connection_wants_input(connection))) {
+        hang_up(client);
+        return;
+    }
+    /* Closing with input unread would reset the connection, and with it our last words. */
+    if (end == END_AFTER_OUTPUT && all_sent)
+        shutdown(client->fd, SHUT_WR);
+    loop_watch(client->writable, !all_sent);
+    loop_watch(client->readable, connection_wants_input(connection));
+}
+
+static void on_accept(void *context, const struct accepted *accepted)
+{
+    struct clients *clients = context;
+    struct event_base *base = clients->loop->base;
+    struct client *client = NEW(struct client);
+    client->all = clients;
+    client->fd = accepted->fd;
+    client->connection =
+        connection_new(clients->server, client, accepted->peer, accepted->loopback);
+    client->readable = event_new(base, client->fd, EV_READ | EV_PERSIST, on_readable, client);
+    client->writable = event_new(base, client->fd, EV_WRITE | EV_PERSIST, on_writable, client);
+    LIST_INSERT_HEAD(&clients->list, client, entry);
+    loop_watch(client->readable, true);
+}
+
+struct clients *clients_new(struct loop *loop, const struct address *address, struct server *server)
+{
+    struct clients *clients = NEW(struct clients);
+    clients->loop = loop;
+    clients->server = server;
+    clients->listener = listener_new(loop, address, "amqp-listen", on_accept, clients);
+    return clients;
+}
+
+void clients_stop_listening(struct clients *clients)
+{
+    listener_free(clients->listener);
+    clients->listener = NULL;
+}
+
+void clients_free(struct clients *clients)
+{
+    clients_stop_listening(clients);
+    while (!LIST_EMPTY(&clients->list))
+        hang_up(LIST_FIRST(&clients->list));
+    free(clients);
+}
+
+void clients_flush(struct clients *clients)
+{
+    for (struct client *client; (client = server_next_changed(clients->server));)
+        flush(client);
+}

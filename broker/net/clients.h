@@ -1,0 +1,14 @@
+/* broker/net/clients.h: the sockets of AMQP clients. */
+#pragma once
+#include "broker/amqp/server.h"
+#include "broker/net/loop.h"
+
+struct clients;
+
+struct clients *clients_new(struct loop *loop, const struct address *address,
+                            struct server *server);
+/* Hangs up on those that are left. */
+void clients_free(struct clients *clients);
+void clients_stop_listening(struct clients *clients);
+/* Writes what connections have to send, with one system call each. */
+void clients_flush(struct clients *clients);

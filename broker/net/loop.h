@@ -1,0 +1,49 @@
+/* broker/net/loop.h: the event loop, its clocks, and sockets' addresses. */
+#pragma once
+#include "broker/settings.h"
+
+#include <event2/event.h>
+#include <sys/socket.h>
+
+enum { LOOP_SCRATCH_BYTES = 256 * KIB };
+
+struct loop {
+    struct event_base *base;
+    uint64_t *now_ms, *wall_ms; /* The node's. */
+    uint8_t *scratch;           /* For one read at a time. */
+    struct event *timer;
+    uint64_t timer_ms; /* When it fires; UINT64_MAX if it is not set. */
+};
+
+struct loop *loop_new(uint64_t *now_ms, uint64_t *wall_ms);
+void loop_free(struct loop *loop);
+/* Callbacks call this first, as they may run after a long wait. */
+void loop_read_clocks(struct loop *loop);
+/* Runs the callbacks of one round of events, waiting until `deadline_ms` at most. */
+void loop_wait(struct loop *loop, uint64_t deadline_ms);
+/* Adds or deletes a persistent event, if it is not so already. */
+void loop_watch(struct event *event, bool wanted);
+
+struct socket_address {
+    struct sockaddr_storage storage;
+    socklen_t len;
+};
+
+/* May block. Returns NULL, or why it failed. */
+const char *address_resolve(const struct address *address, struct socket_address *out);
+
+struct accepted {
+    int fd; /* Non-blocking, with Nagle's algorithm off. */
+    char peer[64];
+    bool loopback;
+};
+
+struct listener;
+
+/* Stops the node if it cannot listen. `what` names the setting, for that message. */
+struct listener *listener_new(struct loop *loop, const struct address *address, const char *what,
+                              void (*on_accept)(void *context, const struct accepted *accepted),
+                              void *context);
+void listener_free(struct listener *listener);
+/* A socket whose connect is under way, or -1. */
+int socket_dial(const struct socket_address *address);

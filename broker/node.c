@@ -1,0 +1,146 @@
+#include "broker/node.h"
+
+#include "broker/logger.h"
+#include "broker/net/clients.h"
+#include "broker/store/data_dir.h"
+#include "broker/version.h"
+
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+enum { LEAVE_TIMEOUT_MS = 2000 };
+
+struct node {
+    struct context ctx;
+    struct loop *loop;
+    struct cluster *cluster;
+    struct server *server;
+    struct clients *clients;
+    int dir_fd, wake_fd, signal_fd;
+    uint64_t next_tick_ms;
+    uint64_t stop_by_ms; /* 0 until asked to stop. */
+    bool ready;
+};
+
+static void on_wake(evutil_socket_t fd, short events, void *context)
+{
+    (void)events;
+    struct node *node = context;
+    eventfd_read(fd, &(eventfd_t){0});
+    loop_read_clocks(node->loop);
+    log_collect(node->ctx.log);
+    store_collect(node->ctx.store);
+}
+
+static void on_signal(evutil_socket_t fd, short events, void *context)
+{
+    (void)events;
+    struct node *node = context;
+    struct signalfd_siginfo signal;
+    if (read(fd, &signal, sizeof signal) != sizeof signal || node->stop_by_ms)
+        return;
+    loop_read_clocks(node->loop);
+    log_info("stopping on SIG%s", sigabbrev_np((int)signal.ssi_signo));
+    node->stop_by_ms = node->ctx.now_ms + LEAVE_TIMEOUT_MS;
+    clients_stop_listening(node->clients);
+    server_shut_down(node->server);
+    cluster_leave(node->cluster);
+}
+
+static void tick(struct node *node)
+{
+    const struct settings *settings = node->ctx.settings;
+    node->next_tick_ms = node->ctx.now_ms + HEARTBEAT_MS;
+    peers_tick(node->ctx.peers, node->ctx.now_ms);
+    cluster_tick(node->cluster, data_dir_free_bytes(node->dir_fd));
+    server_tick(node->server);
+    if (!node->ready && !node->stop_by_ms && cluster_is_ready(node->cluster)) {
+        node->ready = true;
+        log_info("ready: %s serves AMQP on %s:%u", settings->name, settings->amqp_listen.host,
+                 settings->amqp_listen.port);
+    }
+}
+
+static void work(struct node *node)
+{
+    cluster_apply(node->cluster);
+    server_advance(node->server);
+    cluster_flush(node->cluster);
+    peers_flush(node->ctx.peers);
+    clients_flush(node->clients);
+}
+
+/* Gathers work, sends it to the followers, syncs it meanwhile, and then answers. */
+static void take_turn(struct node *node)
+{
+    struct context *ctx = &node->ctx;
+    uint64_t deadline_ms = MIN(node->next_tick_ms, cluster_deadline_ms(node->cluster));
+    bool busy = ctx->busy || log_wants_flush(ctx->log);
+    ctx->busy = false;
+    loop_wait(node->loop, busy ? 0 : deadline_ms);
+    peers_reap(ctx->peers);
+    if (ctx->now_ms >= node->next_tick_ms)
+        tick(node);
+    work(node);
+    if (!log_wants_flush(ctx->log))
+        return;
+    log_flush(ctx->log);
+    loop_read_clocks(node->loop);
+    work(node);
+}
+
+/* Before any thread starts, so that all of them inherit the mask. */
+static int catch_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    return signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+static struct event *watch(struct node *node, int fd, event_callback_fn callback)
+{
+    INVARIANT(fd >= 0);
+    struct event *event = event_new(node->loop->base, fd, EV_READ | EV_PERSIST, callback, node);
+    loop_watch(event, true);
+    return event;
+}
+
+void node_run(const struct settings *settings)
+{
+    struct node node = {.ctx.settings = settings, .signal_fd = catch_signals()};
+    struct context *ctx = &node.ctx;
+    log_info("Tercet " TERCET_VERSION " is starting as %s, with its data in %s", settings->name,
+             settings->data_dir);
+    node.dir_fd = data_dir_open(settings->data_dir);
+    node.wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    node.loop = loop_new(&ctx->now_ms, &ctx->wall_ms);
+    struct event *wake = watch(&node, node.wake_fd, on_wake);
+    struct event *signals = watch(&node, node.signal_fd, on_signal);
+    node.cluster = cluster_new(ctx, node.wake_fd);
+    node.server = server_new(ctx, node.cluster);
+    node.clients = clients_new(node.loop, &settings->amqp_listen, node.server);
+    ctx->peers = peers_new(node.loop, settings, cluster_uid(node.cluster), node.wake_fd,
+                           cluster_peer_handlers(node.cluster));
+
+    while (!node.stop_by_ms || (ctx->now_ms < node.stop_by_ms && !cluster_has_left(node.cluster)))
+        take_turn(&node);
+
+    clients_free(node.clients);
+    server_free(node.server);
+    peers_hang_up(ctx->peers);
+    cluster_free(node.cluster);
+    peers_free(ctx->peers);
+    event_free(signals);
+    event_free(wake);
+    loop_free(node.loop);
+    close(node.signal_fd);
+    close(node.wake_fd);
+    close(node.dir_fd);
+    log_info("stopped");
+}
