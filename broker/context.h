@@ -17,12 +17,23 @@ struct context {
 
     uint64_t now_ms;  /* Monotonic. */
     uint64_t wall_ms; /* Since 1970. */
-    bool busy;        /* Work is left over: take another turn without waiting. */
+    uint64_t wake_ms; /* The next turn is due by then, even if nothing happens. */
 
     size_t resident_bytes;      /* Of queued messages. */
     struct endpoint *endpoints; /* See link.h. */
     uint64_t endpoints_made;
 };
+
+static inline void context_wake_by(struct context *ctx, uint64_t time_ms)
+{
+    ctx->wake_ms = MIN(ctx->wake_ms, time_ms);
+}
+
+/* Work is left over: the next turn is not to wait. */
+static inline void context_stay_awake(struct context *ctx)
+{
+    ctx->wake_ms = 0;
+}
 
 /* Lost without notice if the node is not connected. */
 static inline void context_send(struct context *ctx, uint32_t node, enum peer_lane lane,

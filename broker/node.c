@@ -76,13 +76,13 @@ static void work(struct node *node)
 static void take_turn(struct node *node)
 {
     struct context *ctx = &node->ctx;
-    uint64_t deadline_ms = MIN(node->next_tick_ms, cluster_deadline_ms(node->cluster));
-    bool busy = ctx->busy || log_wants_flush(ctx->log);
-    ctx->busy = false;
-    loop_wait(node->loop, busy ? 0 : deadline_ms);
+    uint64_t deadline_ms = MIN(ctx->wake_ms, cluster_deadline_ms(node->cluster));
+    loop_wait(node->loop, log_wants_flush(ctx->log) ? 0 : deadline_ms);
     peers_reap(ctx->peers);
     if (ctx->now_ms >= node->next_tick_ms)
         tick(node);
+    ctx->wake_ms = node->next_tick_ms;
+    server_advance(node->server); /* Acks that have just come make room for deliveries. */
     work(node);
     if (!log_wants_flush(ctx->log))
         return;

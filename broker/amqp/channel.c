@@ -117,6 +117,16 @@ static enum status on_second_open(struct channel *ch, struct amqp_error *err)
     return amqp_refuse(err, AMQP_CHANNEL_ERROR, "second 'channel.open' seen");
 }
 
+/* As in RabbitMQ, whose clients count on the refusal. */
+static enum status on_flow(struct channel *ch, struct amqp_error *err)
+{
+    if (!ch->method.flow.active)
+        return amqp_refuse(err, AMQP_NOT_IMPLEMENTED,
+                           "active=false; pause deliveries with basic.cancel or a prefetch limit");
+    store_be8(method_extend(channel_writer(ch), ch->number, CHANNEL_FLOW_OK, 1), true);
+    return ST_OK;
+}
+
 static enum status on_access_request(struct channel *ch, struct amqp_error *err)
 {
     (void)err;
@@ -294,9 +304,9 @@ void channel_advance(struct channel *ch)
         ch->stash_head = 0;
     }
     confirms_flush(ch);
-    deliveries_advance(ch);
+    credit_advance(ch);
     if (c->state == CONNECTION_DRAINING && ch->number != 0 && channel_is_idle(ch))
-        channel_context(ch)->busy = true;
+        context_stay_awake(channel_context(ch));
     /* An answer calls for attention when it comes. Room, leases and visibility are polled. */
     if (!channel_is_idle(ch) && ch->awaited == 0 && c->state < AWAITING_CLOSE_OK)
         channel_attend(ch);
@@ -306,5 +316,4 @@ void channel_tick(struct channel *ch)
 {
     if (ch->give_up_ms && channel_context(ch)->now_ms >= ch->give_up_ms)
         channel_take_answer(ch, &(Pb__Event){.kind = PB__EVENT_KIND__ABSENT});
-    deliveries_tick(ch);
 }

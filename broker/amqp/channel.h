@@ -71,6 +71,9 @@ struct subscription {
     bool recalling;
     uint64_t paused_ms; /* When it first turned a delivery down, or 0. */
     bool needs_credit;
+    bool may_advance, has_advance; /* Credit beyond its prefetch. */
+    uint64_t pace_period;
+    uint32_t recent_acks, earlier_acks; /* In that period and the one before. */
 
     TAILQ_ENTRY(subscription) entry, credit_entry, paused_entry;
     UT_hash_handle by_tag;
@@ -114,8 +117,7 @@ struct channel {
     uint64_t next_delivery_tag;
     uint16_t prefetch, shared_prefetch;
     uint32_t shared_unacked;
-    bool flow_stopped;
-    bool room_grew; /* For all consumers: the shared limit, the flow or the socket. */
+    bool room_grew; /* For all consumers: that is, under the shared limit. */
 
     struct bytes reply_tag; /* Of the direct reply-to consumer, if reply_token is not 0. */
     uint64_t reply_token;
@@ -247,16 +249,21 @@ void subscription_reap(struct subscription *s);
 void subscriptions_release(struct channel *ch, uint64_t waiter);
 void subscriptions_free(struct channel *ch);
 
-/* deliver.c */
-channel_step on_qos, on_flow;
-bool subscription_deliver(struct endpoint *e, const struct delivery *delivery);
+/* credit.c */
+channel_step on_qos;
+/* Whether the client may have one more delivery. If not, the consumer pauses until it may. */
+bool credit_admit(struct subscription *s);
+/* Call before settling one of its deliveries. */
+void credit_settling(struct subscription *s, enum settlement how);
 void subscription_need_credit(struct subscription *s);
 /* Takes it off the lists of those that wait for credit or room. */
 void subscription_unlist(struct subscription *s);
 /* Gives back the deliveries that it has not taken. */
 void subscription_recall(struct subscription *s);
-void deliveries_advance(struct channel *ch);
-void deliveries_tick(struct channel *ch);
+void credit_advance(struct channel *ch);
+
+/* deliver.c */
+bool subscription_deliver(struct endpoint *e, const struct delivery *delivery);
 /* Writes the frames that follow basic.deliver or get-ok. `count` is for x-delivery-count, or 0. */
 void deliver_content(struct channel *ch, const struct message *message, uint32_t count);
 

@@ -4,7 +4,7 @@
 
 enum {
     HANDSHAKE_TIMEOUT_MS = 10 * 1000,
-    CLOSE_TIMEOUT_MS = 3 * 1000,
+    CLOSE_TIMEOUT_MS = 2 * 1000,
     MAX_STASHED_BYTES = 256 * KIB,
     /* A client that leaves this much unread, besides one message, is not read from either. */
     MAX_UNSENT_BYTES = 32 * MIB,
@@ -84,6 +84,8 @@ static enum status finish_close(struct channel *control, struct amqp_error *err)
     (void)err;
     method_write_empty(channel_writer(control), 0, CONNECTION_CLOSE_OK);
     set_closed(control->connection, CONNECTION_CLOSED);
+    /* Some clients report an error if they see the socket's end before they have shut it. */
+    control->connection->client_hangs_up = true;
     return ST_OK;
 }
 
@@ -295,7 +297,7 @@ void connection_sent(struct connection *c, size_t len)
     if (!c->has_paused || unsent > OUTPUT_FULL_BYTES / 2)
         return;
     c->has_paused = false;
-    connection_context(c)->busy = true;
+    context_stay_awake(connection_context(c));
     for (struct channel *ch = c->channels; ch; ch = ch->hh.next)
         if (!TAILQ_EMPTY(&ch->paused))
             channel_attend(ch);
@@ -303,14 +305,16 @@ void connection_sent(struct connection *c, size_t len)
 
 enum connection_end connection_end(const struct connection *c)
 {
-    return c->overdue ? END_NOW : c->state == CONNECTION_CLOSED ? END_AFTER_OUTPUT : END_NOT_YET;
+    if (c->overdue)
+        return END_NOW;
+    return c->state == CONNECTION_CLOSED && !c->client_hangs_up ? END_AFTER_OUTPUT : END_NOT_YET;
 }
 
 void connection_hang_up(struct connection *c)
 {
     struct context *ctx = connection_context(c);
     c->socket = NULL;
-    ctx->busy = true;
+    context_stay_awake(ctx);
     if (c->state == CONNECTION_RUNNING)
         begin_draining(c);
     if (c->state == CONNECTION_DRAINING)

@@ -63,7 +63,7 @@ struct connection {
 
     uint64_t received_ms, sent_ms;
     uint64_t deadline_ms; /* Of the handshake or the close; else 0. */
-    bool overdue;
+    bool overdue, client_hangs_up;
 
     bool is_changed;
     TAILQ_ENTRY(connection) entry, changed_entry;

@@ -120,6 +120,10 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
     struct subscription *s = subscription_new(ch, queue, SUBSCRIPTION_STARTING, m->no_ack);
     s->tag = bytes_copy(tag);
     s->prefetch = ch->prefetch;
+    /* What is held in advance has left the queue, as far as its order and its limits go. */
+    const Pb__QueueSettings *settings = &queue->settings;
+    s->may_advance = priority == 0 && settings->max_priority == 0 && settings->max_length < 0 &&
+                     settings->max_bytes < 0 && settings->message_ttl_ms < 0;
     HASH_ADD_KEYPTR(by_tag, ch->subscribed, s->tag.ptr, s->tag.len, s);
     subscription_need_credit(s);
     return channel_ask_queue(ch, queue,

@@ -21,8 +21,7 @@ enum status publish_begin(struct channel *ch, const struct method_publish *m,
                           struct amqp_error *err)
 {
     if (m->immediate)
-        return amqp_refuse(err, AMQP_NOT_IMPLEMENTED,
-                           "immediate=true; an expiration of 0 has much the same effect");
+        return amqp_refuse(err, AMQP_NOT_IMPLEMENTED, "immediate=true");
     if (wait_for_alarm(ch->connection) || !cluster_can_route(channel_cluster(ch)) ||
         (ch->throttle && !link_has_room(ch->throttle)))
         return ST_AGAIN;

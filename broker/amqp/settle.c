@@ -6,6 +6,7 @@ void settle_item(struct channel *ch, struct ledger_item *item, enum settlement h
 {
     struct subscription *s = item->owner;
     if (s->in_shard) {
+        credit_settling(s, how);
         link_settle(s->link, s->endpoint.id, item->value, how);
         channel_used(ch, s->link);
     }
@@ -14,7 +15,6 @@ void settle_item(struct channel *ch, struct ledger_item *item, enum settlement h
     if (!s->is_get && s->in_shard) {
         ch->shared_unacked--;
         ch->room_grew |= ch->shared_prefetch != 0;
-        subscription_need_credit(s);
     }
     subscription_reap(s);
 }

@@ -24,7 +24,7 @@ static void on_applied(struct endpoint *e, uint64_t first_tag, uint64_t count)
     struct courier *courier = CONTAINER_OF(e, struct courier, endpoint);
     for (uint64_t number = first_tag; number < first_tag + count; number++)
         courier->unconfirmed[number % MAX_LETTERS]--;
-    courier->cluster->ctx->busy = true;
+    context_stay_awake(courier->cluster->ctx);
 }
 
 static void on_link_lost(struct endpoint *e, struct link *link)

@@ -83,6 +83,14 @@ static struct place take_held(struct consumer *c, struct ledger_item *item)
     return p;
 }
 
+static void return_unseen(struct consumer *c, struct ledger_item *item)
+{
+    if (item->key < c->purged_before)
+        place_set_state(take_held(c, item), SLOT_GONE);
+    else
+        queue_make_ready(c->queue, take_held(c, item));
+}
+
 /* A consumer that takes no more lives only as long as it holds something. */
 static void finish_change(struct consumer *c)
 {
@@ -103,7 +111,7 @@ void consumer_settle(struct consumer *c, uint64_t first, uint64_t last, enum set
         else if (how == SETTLE_DISCARD)
             queue_kill(c->queue, p, DEATH_REJECTED);
         else
-            queue_take_back(c->queue, p, true, how);
+            queue_take_back(c->queue, p, how);
     }
     finish_change(c);
 }
@@ -113,7 +121,7 @@ void consumer_recall(struct consumer *c, uint64_t from)
     c->credit = 0;
     update_turn(c);
     LEDGER_FOREACH (item, &c->held, from)
-        queue_take_back(c->queue, take_held(c, item), false, SETTLE_RETURNED);
+        return_unseen(c, item);
     finish_change(c);
 }
 
@@ -157,8 +165,10 @@ bool consumer_release(struct consumer *c, uint64_t seen_before)
         return true;
     }
     LEDGER_FOREACH (item, &c->held, 0) {
-        bool seen = item->key < seen_before;
-        queue_take_back(q, take_held(c, item), seen, SETTLE_FAILED);
+        if (item->key < seen_before)
+            queue_take_back(q, take_held(c, item), SETTLE_FAILED);
+        else
+            return_unseen(c, item);
     }
     finish_change(c);
     return false;

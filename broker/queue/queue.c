@@ -220,13 +220,9 @@ static uint64_t retry_delay_ms(const Pb__QueueSettings *settings, enum settlemen
     return MIN(MIN(delay_ms, (uint64_t)settings->retry_max_ms), (uint64_t)INT64_MAX);
 }
 
-void queue_take_back(struct queue *q, struct place p, bool seen, enum settlement how)
+void queue_take_back(struct queue *q, struct place p, enum settlement how)
 {
     struct slot *slot = place_slot(p);
-    if (!seen) {
-        queue_make_ready(q, p);
-        return;
-    }
     slot->returns = MIN(slot->returns + 1, MAX_RETURNS);
     uint64_t delay_ms = retry_delay_ms(&q->settings, how, slot->returns);
     if (q->settings.delivery_limit >= 0 && slot->returns > q->settings.delivery_limit) {
@@ -246,4 +242,7 @@ void queue_purge(struct queue *q)
         if (q->lanes[priority])
             lane_purge(q->lanes[priority]);
     q->totals.ready_bytes = 0;
+    struct consumer *c;
+    TAILQ_FOREACH (c, &q->consumers, queue_entry)
+        c->purged_before = c->next_number;
 }

@@ -16,9 +16,10 @@ struct consumer {
     bool subscribed; /* Otherwise cancelled, or a get: it lives while it holds something. */
     uint64_t timeout_ms;
     uint64_t credit, next_number;
-    uint64_t announced_by; /* Its link must have this event before any delivery. */
-    struct ledger held;    /* By delivery number: the lane, the offset, and when. */
-    struct heap_node turn; /* In the queue's `takers` while it has credit. */
+    uint64_t purged_before; /* Earlier deliveries that come back unseen were purged meanwhile. */
+    uint64_t announced_by;  /* Its link must have this event before any delivery. */
+    struct ledger held;     /* By delivery number: the lane, the offset, and when. */
+    struct heap_node turn;  /* In the queue's `takers` while it has credit. */
     struct timer timer;
     TAILQ_ENTRY(consumer) queue_entry;
     UT_hash_handle hh;
@@ -108,8 +109,8 @@ bool queue_publish(struct queue *q, const struct publish *publish, struct buffer
 bool queue_peek(struct queue *q, struct place *out);
 /* Delivers what can be delivered, and restores the length limits. */
 void queue_advance(struct queue *q);
-/* Takes back a held message. `seen` says that a client has had it. */
-void queue_take_back(struct queue *q, struct place p, bool seen, enum settlement how);
+/* Takes back a message that a client has had. */
+void queue_take_back(struct queue *q, struct place p, enum settlement how);
 void queue_make_ready(struct queue *q, struct place p);
 void queue_kill(struct queue *q, struct place p, enum death reason);
 void queue_purge(struct queue *q);

@@ -60,6 +60,7 @@ static Pb__Consumer *consumer_record(const struct consumer *c)
     record->next_number = c->next_number;
     record->turn = c->turn.key[1];
     record->announced_by = c->announced_by;
+    record->purged_before = c->purged_before;
     record->held = must_calloc(c->held.count * WORDS_PER_HELD, sizeof(uint64_t));
     LEDGER_FOREACH (item, &c->held, 0) {
         record->held[record->n_held++] = item->key;
@@ -78,6 +79,7 @@ static void load_consumer(struct queue *q, const Pb__Consumer *record)
     c->credit = record->credit;
     c->next_number = record->next_number;
     c->announced_by = record->announced_by;
+    c->purged_before = record->purged_before;
     timer_set(&q->shard->timers, &c->timer, record->deadline_ms);
     for (size_t i = 0; i < record->n_held; i += WORDS_PER_HELD) {
         const uint64_t *held = &record->held[i];

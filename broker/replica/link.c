@@ -303,7 +303,6 @@ void link_want(struct link *link, uint64_t consumer, uint64_t from)
 {
     arrput(link->wanted, consumer);
     arrput(link->wanted, from);
-    link->ctx->busy = true;
 }
 
 static void send_batch(struct link *link, struct span batch)
@@ -428,6 +427,8 @@ void link_flush(struct link *link)
     }
     if (link->next_event - link->acknowledged_event > MAX_UNACKNOWLEDGED_EVENTS)
         open_batch(link);
+    if (arrlenu(link->wanted) > 0 || link->must_subscribe)
+        context_stay_awake(ctx);
     if (link->open.len == 0)
         return;
 

@@ -328,7 +328,7 @@ void replica_apply(struct replica *r)
     size_t bytes = 0;
     while (r->applied < raft_commit_index(r->raft) && ctx->resident_bytes <= RESIDENT_MAX_BYTES) {
         if (bytes > MAX_APPLY_BYTES) {
-            ctx->busy = true;
+            context_stay_awake(ctx);
             break;
         }
         const struct raft_entry *stored = raft_entry_at(r->raft, ++r->applied);

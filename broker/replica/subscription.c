@@ -79,7 +79,8 @@ static enum sink_result gather_delivery(struct sink *sink, const struct delivery
     delivery_write(&t->deliveries, delivery);
     t->room -= MIN(t->room, t->deliveries.len - before);
     /* If the socket takes it all at once, nothing else will bring us back for the rest. */
-    t->ctx->busy |= t->room == 0;
+    if (t->room == 0)
+        context_stay_awake(t->ctx);
     return SINK_TAKEN;
 }
 
