@@ -62,10 +62,23 @@ void log_begin_frame(struct log *log, uint64_t frame)
         &(struct log_frame){.sequence = frame, .generation = log->options.generation});
 }
 
+/* Makes room for `len` more bytes and the padding, in memory that is aligned for direct writes. */
+static void grow_frame(struct writer *frame, size_t len)
+{
+    size_t needed = roundup(MAX(frame->len, LOG_FRAME_HEADER_SIZE) + len, LOG_BLOCK_BYTES);
+    if (needed > frame->capacity) {
+        struct writer larger = {.capacity = MAX(needed, 2 * frame->capacity)};
+        INVARIANT((larger.data = aligned_alloc(LOG_BLOCK_BYTES, larger.capacity)) != NULL);
+        write_bytes(&larger, writer_bytes(frame));
+        writer_free(frame);
+        *frame = larger;
+    }
+    frame->len = MAX(frame->len, LOG_FRAME_HEADER_SIZE);
+}
+
 struct log_position log_append(struct log *log, const struct log_record *record)
 {
-    if (log->open.len == 0)
-        writer_extend(&log->open, LOG_FRAME_HEADER_SIZE);
+    grow_frame(&log->open, LOG_RECORD_HEADER_SIZE + record->payload.len);
     struct log_position position = {log->open_frame, log->open_seed,
                                     arrlast(log->segments).size + log->open.len};
     log_record_write(&log->open, log->open_seed, record);
@@ -151,7 +164,7 @@ void log_seal(struct log *log)
 {
     if (log->sealed || log->writing || log->open.len > 0)
         return;
-    writer_extend(&log->open, LOG_FRAME_HEADER_SIZE);
+    grow_frame(&log->open, 0);
     log_flush(log);
 }
 

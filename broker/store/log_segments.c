@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-enum { NAME_DIGITS = 16, MAX_SPARES = 10 };
+enum { NAME_DIGITS = 16, MAX_SPARES = 24 };
 
 struct segment_name segment_name(uint64_t first_frame)
 {
@@ -52,6 +52,8 @@ int segment_create(const struct log *log, uint64_t first_frame, uint64_t recycle
                    "recycle a segment in", log->path);
     int fd = openat(log->dir_fd, name.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     disk_check(fd >= 0 && fsync(log->dir_fd) == 0, "create a segment in", log->path);
+    /* The page cache would only add a copy. Where direct writes are refused, it stays in use. */
+    fcntl(fd, F_SETFL, O_DIRECT);
     return fd;
 }
 
