@@ -138,7 +138,12 @@ struct message death_end_delay(const struct message *message, uint64_t delay_ms,
     for (struct bytes rest = properties.headers; table_next(&rest, &field);)
         if (!bytes_is(field.name, "x-delay"))
             table_write_field(&buffers->headers, &field);
-    table_write_int64(&buffers->headers, "x-delay", -(int64_t)delay_ms);
+    /* In 32 bits where it fits, because pika reads a 64-bit integer as unsigned. */
+    uint8_t negated[8];
+    store_be64(negated, -delay_ms);
+    bool narrow = delay_ms <= INT32_MAX;
+    table_write_value(&buffers->headers, "x-delay", narrow ? FIELD_INT32 : FIELD_INT64,
+                      bytes_from((struct bytes){negated, sizeof negated}, narrow ? 4 : 0));
     struct message released = *message;
     released.properties = with_headers(properties, buffers);
     return released;
