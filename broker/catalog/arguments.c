@@ -183,7 +183,8 @@ enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct 
     pb__queue_settings__init(s);
     int type = CLASSIC, overflow = PB__OVERFLOW__DROP_HEAD, retry = PB__RETRY__NEVER;
     protobuf_c_boolean deduplicates;
-    bool dead_letters;
+    bool dead_letters, has_key;
+    struct bytes exchange = {0}, key = {0};
     if (parse_numbers(owner, arguments, s, err) ||
         argument_choice(owner, arguments, "x-queue-type", NULL, "classic, quorum", &type, err) ||
         argument_choice(owner, arguments, "x-overflow", "invalid_overflow",
@@ -193,12 +194,11 @@ enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct 
         argument_bool(owner, arguments, "x-single-active-consumer", &s->single_active_consumer,
                       err) ||
         argument_bool(owner, arguments, "x-message-deduplication", &deduplicates, err) ||
-        argument_string(owner, arguments, "x-dead-letter-exchange", &out->dead_letter_exchange,
-                        &dead_letters, err) ||
-        argument_string(owner, arguments, "x-dead-letter-routing-key", &out->dead_letter_key,
-                        &out->has_dead_letter_key, err))
+        argument_string(owner, arguments, "x-dead-letter-exchange", &exchange, &dead_letters,
+                        err) ||
+        argument_string(owner, arguments, "x-dead-letter-routing-key", &key, &has_key, err))
         return ST_REFUSED;
-    if (out->has_dead_letter_key && !dead_letters)
+    if (has_key && !dead_letters)
         return refuse_argument(err, owner, "x-dead-letter-routing-key", "%s",
                                "routing_key_but_no_dlx_defined; set x-dead-letter-exchange too");
     if (retry != PB__RETRY__NEVER && s->retry_min_ms == 0)
@@ -209,6 +209,10 @@ enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct 
     s->overflow = (Pb__Overflow)overflow;
     s->retry = (Pb__Retry)retry;
     s->dead_letters = dead_letters;
+    s->name = definition->name;
+    s->dead_letter_exchange = pb_of_bytes(exchange);
+    s->dead_letter_key = pb_of_bytes(key);
+    s->has_dead_letter_key = has_key;
     s->dedup_size = deduplicates ? s->dedup_size : 0;
     out->counts_deliveries = type == QUORUM || s->delivery_limit >= 0 || retry != PB__RETRY__NEVER;
     return ST_OK;

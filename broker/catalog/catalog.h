@@ -29,8 +29,6 @@ struct queue_info {
     struct destination destination;
     uint32_t shard;
     Pb__QueueSettings settings;
-    struct bytes dead_letter_exchange, dead_letter_key;
-    bool has_dead_letter_key;
     bool counts_deliveries;
     /* Set on the nameless queue in which a delayed exchange keeps its messages. */
     struct exchange *delays_for;

@@ -59,44 +59,44 @@ void courier_restart(struct courier *courier)
     courier->must_restart = true;
 }
 
-/* Puts the letter, as it will arrive, in courier->dispatch. ST_REFUSED if it has nowhere to go. */
+/* Puts the letter, as it will arrive, in courier->dispatch, and finds the exchange that routes it,
+ * if there is one. ST_REFUSED if it was delayed by an exchange that has been deleted. */
 static enum status open_letter(struct courier *courier, const struct letter *letter,
-                               const struct queue_info **source)
+                               struct exchange **exchange)
 {
     struct dispatch *d = &courier->dispatch;
     struct bytes stored;
     struct amqp_error err;
-    enum status status = shard_letter_message(courier->group->shard, letter, &stored);
-    if (status != ST_OK)
-        return status;
-    if (!(*source = catalog_queue_by_id(courier->cluster->catalog, letter_queue_id(letter))))
+    const struct catalog *catalog = courier->cluster->catalog;
+    const Pb__QueueSettings *source = shard_letter_source(courier->group->shard, letter);
+    bool delayed = source->name.len == 0;
+    const struct queue_info *holder = delayed ? catalog_queue_by_id(catalog, source->id) : NULL;
+    if (delayed && !holder)
         return ST_REFUSED;
+    if (!shard_letter_message(courier->group->shard, letter, &stored))
+        return ST_AGAIN;
+    *exchange = delayed ? holder->delays_for
+                        : catalog_exchange(catalog, bytes_of_pb(source->dead_letter_exchange));
 
     struct message original = d->message = message_load(stored);
-    if ((*source)->delays_for) {
+    if (delayed) {
         INVARIANT(dispatch_read(d, false, &err) == ST_OK);
         d->message = death_end_delay(&original, d->delay_ms, &courier->buffers);
     } else {
-        d->message = death_rewrite(&original, *source, letter, &courier->buffers);
+        d->message = death_rewrite(&original, source, letter, &courier->buffers);
     }
     INVARIANT(dispatch_read(d, d->message.has_copies, &err) == ST_OK);
     /* A retry loop brings the same message back on purpose. */
-    if (!(*source)->delays_for)
+    if (!delayed)
         d->traits.flags &= ~PUBLISH_DEDUP;
     d->delay_ms = 0;
     return ST_OK;
 }
 
-static void find_targets(struct courier *courier, const struct queue_info *source)
+static void find_targets(struct courier *courier, struct exchange *exchange)
 {
     struct dispatch *d = &courier->dispatch;
-    struct catalog *catalog = courier->cluster->catalog;
-    struct exchange *exchange = source->delays_for
-                                    ? source->delays_for
-                                    : catalog_exchange(catalog, source->dead_letter_exchange);
-    if (!exchange)
-        return;
-    dispatch_route(d, catalog, exchange);
+    dispatch_route(d, courier->cluster->catalog, exchange);
     ARRAY_FOREACH (queue, d->routing.queues)
         if (!death_is_cycle(&d->message, d->properties.headers, (*queue)->destination.name))
             write_u64(&courier->targets, (*queue)->settings.id);
@@ -109,13 +109,13 @@ static void route_letters(struct courier *courier)
          courier->next_to_route++) {
         if (letter->routed)
             continue;
-        const struct queue_info *source;
-        enum status status = open_letter(courier, letter, &source);
+        struct exchange *exchange;
+        enum status status = open_letter(courier, letter, &exchange);
         if (status == ST_AGAIN)
             return;
         courier->targets.len = 0;
-        if (status == ST_OK)
-            find_targets(courier, source);
+        if (status == ST_OK && exchange)
+            find_targets(courier, exchange);
         link_send(courier->group->link, &(struct op){.type = OP_ROUTE_LETTER,
                                                      .first = courier->next_to_route,
                                                      .targets = writer_bytes(&courier->targets)});
@@ -127,8 +127,8 @@ static bool send_letter(struct courier *courier, const struct letter *letter, ui
 {
     struct dispatch *d = &courier->dispatch;
     const struct catalog *catalog = courier->cluster->catalog;
-    const struct queue_info *source;
-    enum status status = letter->targets ? open_letter(courier, letter, &source) : ST_REFUSED;
+    struct exchange *exchange;
+    enum status status = letter->targets ? open_letter(courier, letter, &exchange) : ST_REFUSED;
     courier->unconfirmed[number % MAX_LETTERS] = 0;
     if (status != ST_OK)
         return status == ST_REFUSED;

@@ -92,11 +92,11 @@ static uint8_t write_history(struct writer *w, const struct message *message,
     return repeated < message->deaths ? message->deaths : MIN(message->deaths + 1, UINT8_MAX);
 }
 
-struct message death_rewrite(const struct message *message, const struct queue_info *queue,
+struct message death_rewrite(const struct message *message, const Pb__QueueSettings *queue,
                              const struct letter *letter, struct death_buffers *buffers)
 {
     struct properties properties = properties_of(message);
-    struct bytes name = queue->destination.name, reason = bytes_of_string(REASONS[letter->reason]);
+    struct bytes name = bytes_of_pb(queue->name), reason = bytes_of_string(REASONS[letter->reason]);
     struct writer *w = &buffers->headers;
     struct field field;
     w->len = 0;
@@ -121,9 +121,9 @@ struct message death_rewrite(const struct message *message, const struct queue_i
 
     properties.flags &= ~PROPERTY_EXPIRATION;
     dead.properties = with_headers(properties, buffers);
-    dead.exchange = queue->dead_letter_exchange;
+    dead.exchange = bytes_of_pb(queue->dead_letter_exchange);
     if (queue->has_dead_letter_key) {
-        dead.routing_key = queue->dead_letter_key;
+        dead.routing_key = bytes_of_pb(queue->dead_letter_key);
         dead.has_copies = false;
     }
     return dead;

@@ -9,7 +9,7 @@ struct death_buffers {
 };
 
 /* Adds RabbitMQ's x-death headers and readdresses the message as `queue` says. */
-struct message death_rewrite(const struct message *message, const struct queue_info *queue,
+struct message death_rewrite(const struct message *message, const Pb__QueueSettings *queue,
                              const struct letter *letter, struct death_buffers *buffers);
 /* Negates x-delay, so that the message is not held again. */
 struct message death_end_delay(const struct message *message, uint64_t delay_ms,

@@ -91,6 +91,13 @@ static void return_unseen(struct consumer *c, struct ledger_item *item)
         queue_make_ready(c->queue, take_held(c, item));
 }
 
+void consumer_drop(struct consumer *c)
+{
+    LEDGER_FOREACH (item, &c->held, 0)
+        place_set_state(take_held(c, item), SLOT_GONE);
+    consumer_free(c);
+}
+
 /* A consumer that takes no more lives only as long as it holds something. */
 static void finish_change(struct consumer *c)
 {
@@ -160,7 +167,7 @@ bool consumer_release(struct consumer *c, uint64_t seen_before)
 {
     struct queue *q = c->queue;
     if (unsubscribe(c)) {
-        consumer_free(c);
+        consumer_drop(c);
         queue_delete(q);
         return true;
     }

@@ -38,9 +38,14 @@ const struct letter *shard_letter(const struct shard *shard, uint64_t number)
     return find_letter(shard, number);
 }
 
-uint64_t letter_queue_id(const struct letter *letter)
+static struct queue *letter_queue(struct shard *shard, const struct letter *letter)
 {
-    return lane_queue_id(letter->lane);
+    return queue_find(shard, lane_queue_id(letter->lane));
+}
+
+const Pb__QueueSettings *shard_letter_source(struct shard *shard, const struct letter *letter)
+{
+    return &letter_queue(shard, letter)->settings;
 }
 
 static struct place letter_place(struct queue *q, const struct letter *letter)
@@ -48,13 +53,9 @@ static struct place letter_place(struct queue *q, const struct letter *letter)
     return lane_find(q->lanes[lane_priority(letter->lane)], letter->offset);
 }
 
-enum status shard_letter_message(struct shard *shard, const struct letter *letter,
-                                 struct bytes *out)
+bool shard_letter_message(struct shard *shard, const struct letter *letter, struct bytes *out)
 {
-    struct queue *q = queue_find(shard, letter_queue_id(letter));
-    if (!q)
-        return ST_REFUSED;
-    return feed_message(shard, letter_place(q, letter), out) ? ST_OK : ST_AGAIN;
+    return feed_message(shard, letter_place(letter_queue(shard, letter), letter), out);
 }
 
 void letters_route(struct shard *shard, uint64_t number, struct bytes targets)
@@ -74,11 +75,10 @@ void letters_finish(struct shard *shard, uint64_t before)
     size_t count = before - shard->first_letter;
     INVARIANT(count <= arrlenu(shard->letters));
     for (struct letter *letter = shard->letters; letter < shard->letters + count; letter++) {
-        struct queue *q = queue_find(shard, letter_queue_id(letter));
-        if (q) {
-            queue_touch(q);
-            place_set_state(letter_place(q, letter), SLOT_GONE);
-        }
+        struct queue *q = letter_queue(shard, letter);
+        queue_touch(q);
+        place_set_state(letter_place(q, letter), SLOT_GONE);
+        queue_reap(q);
         arrfree(letter->targets);
     }
     arrdeln(shard->letters, 0, count);

@@ -1,11 +1,19 @@
 /* A queue's messages: taking them in, handing them out, and its limits. */
 #include "broker/queue/queue.h"
 
+static ProtobufCBinaryData copy_text(ProtobufCBinaryData text)
+{
+    return text.len ? pb_of_bytes(bytes_copy(bytes_of_pb(text))) : (ProtobufCBinaryData){0};
+}
+
 struct queue *queue_new(struct shard *shard, const Pb__QueueSettings *settings)
 {
     struct queue *q = NEW(struct queue);
     q->settings = *settings;
     q->settings.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&pb__queue_settings__descriptor);
+    q->settings.name = copy_text(settings->name);
+    q->settings.dead_letter_exchange = copy_text(settings->dead_letter_exchange);
+    q->settings.dead_letter_key = copy_text(settings->dead_letter_key);
     q->shard = shard;
     q->lanes = must_calloc(settings->max_priority + 1, sizeof(struct lane *));
     q->timer = (struct timer){.node.key = {0, settings->id, UINT64_MAX}, .kind = TIMER_QUEUE};
@@ -20,6 +28,12 @@ struct queue *queue_find(struct shard *shard, uint64_t id)
     if (!shard->recent || shard->recent->settings.id != id)
         HASH_FIND(hh, shard->queues, &id, sizeof id, shard->recent);
     return shard->recent;
+}
+
+struct queue *queue_find_live(struct shard *shard, uint64_t id)
+{
+    struct queue *q = queue_find(shard, id);
+    return q && !q->deleted ? q : NULL;
 }
 
 void queue_free(struct queue *q)
@@ -38,6 +52,9 @@ void queue_free(struct queue *q)
     shard->recent = NULL;
     dedup_free(&q->dedup);
     arrfree(q->takers.nodes);
+    free(q->settings.name.data);
+    free(q->settings.dead_letter_exchange.data);
+    free(q->settings.dead_letter_key.data);
     free(q->lanes);
     free(q);
 }
@@ -45,14 +62,26 @@ void queue_free(struct queue *q)
 void queue_delete(struct queue *q)
 {
     struct shard *shard = q->shard;
-    uint64_t id = q->settings.id;
-    struct consumer *c;
-    TAILQ_FOREACH (c, &q->consumers, queue_entry)
+    for (struct consumer *c; (c = TAILQ_FIRST(&q->consumers));) {
         machine_emit(&shard->machine, c->node, PB__EVENT_KIND__GONE, c->id, 0, 0);
+        consumer_drop(c);
+    }
+    q->deleted = true;
+    timer_set(&shard->timers, &q->timer, 0);
+    arrput(shard->deleted, q->settings.id);
+    queue_purge(q);
+    queue_reap(q);
+}
+
+void queue_reap(struct queue *q)
+{
+    struct shard *shard = q->shard;
+    uint64_t id = q->settings.id;
+    if (!q->deleted || q->totals.counts[SLOT_DYING] + q->totals.counts[SLOT_HELD] > 0)
+        return;
     if (q->saved)
         arrput(shard->stale_records, ((struct record_key){RECORD_QUEUE, id, 0}));
     dedup_list_records(&q->dedup, (struct record_key){RECORD_DEDUP, id, 0}, &shard->stale_records);
-    arrput(shard->deleted, id);
     queue_free(q);
 }
 

@@ -46,6 +46,7 @@ struct queue {
 
     struct timer timer; /* x-expires. */
     struct heap_node dying;
+    bool deleted; /* It remains only until its dead letters have left. */
     bool dirty, saved;
     TAILQ_ENTRY(queue) dirty_entry;
     UT_hash_handle hh;
@@ -99,8 +100,12 @@ static inline void queue_touch(struct queue *q)
 /* queue.c */
 struct queue *queue_new(struct shard *shard, const Pb__QueueSettings *settings);
 struct queue *queue_find(struct shard *shard, uint64_t id);
-/* Tells its consumers, and frees it. */
+/* As queue_find, but overlooks a deleted queue. */
+struct queue *queue_find_live(struct shard *shard, uint64_t id);
+/* Tells its consumers, and drops all but its dead letters. May free it. */
 void queue_delete(struct queue *q);
+/* Frees it if it is deleted and has no dead letters left. */
+void queue_reap(struct queue *q);
 void queue_free(struct queue *q);
 struct lane *queue_lane(struct queue *q, uint32_t priority);
 /* False if the queue refuses it. */
@@ -121,6 +126,8 @@ void queue_mark_used(struct queue *q);
 struct consumer *consumer_new(struct queue *q, uint64_t id, uint32_t node);
 struct consumer *consumer_find(struct shard *shard, uint64_t id);
 void consumer_free(struct consumer *c);
+/* Frees it, and drops the messages that it holds. */
+void consumer_drop(struct consumer *c);
 void consumer_subscribe(struct consumer *c, int32_t priority, uint64_t turn);
 void consumer_set_credit(struct consumer *c, uint64_t credit);
 void consumer_give(struct consumer *c, struct place p);

@@ -18,7 +18,7 @@ static bool apply_publish(struct shard *shard, const struct publish *publish, st
         return true;
     bool accepted = true;
     for (size_t at = 0; at < publish->targets.len; at += 8) {
-        struct queue *q = queue_find(shard, load_be64(publish->targets.ptr + at));
+        struct queue *q = queue_find_live(shard, load_be64(publish->targets.ptr + at));
         if (q && !queue_publish(q, publish, buffer))
             accepted = false;
     }
@@ -75,7 +75,7 @@ static void apply_delete(struct queue *q, uint32_t node, const struct op *op)
 
 static void apply_queue_op(struct shard *shard, uint32_t node, const struct op *op)
 {
-    struct queue *q = queue_find(shard, op->first);
+    struct queue *q = queue_find_live(shard, op->first);
     if (!q) {
         answer(shard, node, op, PB__EVENT_KIND__GONE, 0, 0);
         return;
@@ -169,7 +169,7 @@ static void apply_command(struct machine *m, struct bytes command)
     }
     shard->newest_queue = MAX(shard->newest_queue, reconcile->newest_queue);
     for (size_t i = 0; i < reconcile->n_drop; i++) {
-        struct queue *q = queue_find(shard, reconcile->drop[i]);
+        struct queue *q = queue_find_live(shard, reconcile->drop[i]);
         if (q)
             queue_delete(q);
     }
@@ -258,7 +258,7 @@ bool shard_has_queue(const struct shard *shard, uint64_t id)
 {
     const struct queue *q;
     HASH_FIND(hh, shard->queues, &id, sizeof id, q);
-    return q != NULL;
+    return q && !q->deleted;
 }
 
 void shard_list_queues(const struct shard *shard, uint64_t **ids)

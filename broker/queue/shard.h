@@ -39,10 +39,9 @@ uint64_t shard_deadline_ms(const struct shard *shard);
 uint64_t shard_first_letter(const struct shard *shard);
 /* NULL past the last one. */
 const struct letter *shard_letter(const struct shard *shard, uint64_t number);
-uint64_t letter_queue_id(const struct letter *letter);
-/* ST_AGAIN while it is being read from the store, ST_REFUSED if its queue has been deleted. */
-enum status shard_letter_message(struct shard *shard, const struct letter *letter,
-                                 struct bytes *out);
+const Pb__QueueSettings *shard_letter_source(struct shard *shard, const struct letter *letter);
+/* False while it is being read from the store. */
+bool shard_letter_message(struct shard *shard, const struct letter *letter, struct bytes *out);
 
 /* Call now and then: lets a page that was not found be looked for again. */
 void shard_retry_reads(struct shard *shard);

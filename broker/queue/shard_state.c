@@ -106,6 +106,7 @@ static void save_queue(struct queue *q, struct checkpoint *cp)
     record.ready_bytes = q->totals.ready_bytes;
     record.expires_at_ms = timer_due_ms(&q->timer);
     record.next_turn = q->next_turn;
+    record.deleted = q->deleted;
     record.dedup_first = q->dedup.first;
     PB_SET_ARRAY(record, lanes, lanes);
     PB_SET_ARRAY(record, consumers, consumers);
@@ -128,6 +129,7 @@ static void load_queue(void *context, struct record_key key, struct bytes value)
     Pb__Queue *record = protobuf_unpack(&pb__queue__descriptor, value);
     struct queue *q = queue_new(shard, record->settings);
     q->saved = true;
+    q->deleted = record->deleted;
     q->top_ready = q->settings.max_priority;
     q->totals.ready_bytes = record->ready_bytes;
     q->next_turn = record->next_turn;
