@@ -9,6 +9,7 @@ from pika.adapters.blocking_connection import BlockingChannel
 
 from harness.clients import channel_to, declare_queue
 from harness.cluster import Cluster
+from harness.stage import Stage
 from harness.wire import Wire
 
 LOG_TAIL_LINES = 40
@@ -81,3 +82,8 @@ def wire(cluster: Cluster) -> Iterator[Wire]:
     """A socket to the third node, on which nothing has been said yet."""
     with Wire(cluster[2]) as connected:
         yield connected
+
+
+@pytest.fixture
+def stage(new_cluster: Callable[..., Cluster], connect: Callable[..., BlockingChannel]) -> Stage:
+    return Stage(new_cluster, connect)

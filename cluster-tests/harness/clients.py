@@ -13,9 +13,9 @@ from harness.cluster import HOST, PATIENCE_S, Node, wait_until
 CLOSE_PATIENCE_S = 10
 PERSISTENT = pika.BasicProperties(delivery_mode=2)
 REPLY_NAMES = {
-    320: "CONNECTION_FORCED", 403: "ACCESS_REFUSED", 404: "NOT_FOUND", 406: "PRECONDITION_FAILED",
-    501: "FRAME_ERROR", 503: "COMMAND_INVALID", 504: "CHANNEL_ERROR", 505: "UNEXPECTED_FRAME",
-    530: "NOT_ALLOWED", 540: "NOT_IMPLEMENTED",
+    320: "CONNECTION_FORCED", 403: "ACCESS_REFUSED", 404: "NOT_FOUND", 405: "RESOURCE_LOCKED",
+    406: "PRECONDITION_FAILED", 501: "FRAME_ERROR", 503: "COMMAND_INVALID", 504: "CHANNEL_ERROR",
+    505: "UNEXPECTED_FRAME", 530: "NOT_ALLOWED", 540: "NOT_IMPLEMENTED",
 }
 
 
@@ -54,9 +54,22 @@ def declare_queue(channel: BlockingChannel, **arguments: Any) -> str:
     return name
 
 
-def declare_exchange(channel: BlockingChannel, kind: str) -> str:
+def queue_with(channel: BlockingChannel, **arguments: Any) -> str:
+    """Declares a queue, where max_length=1 stands for the argument x-max-length."""
+    return declare_queue(
+        channel, **{"x-" + name.replace("_", "-"): value for name, value in arguments.items()})
+
+
+def dead_letter_pair(channel: BlockingChannel, **arguments: Any) -> tuple[str, str]:
+    """A queue with these arguments, and the queue that its dead letters go to."""
+    dead = declare_queue(channel)
+    return queue_with(
+        channel, dead_letter_exchange="", dead_letter_routing_key=dead, **arguments), dead
+
+
+def declare_exchange(channel: BlockingChannel, kind: str, **options: Any) -> str:
     name = unique(kind)
-    channel.exchange_declare(name, kind, durable=True)
+    channel.exchange_declare(name, kind, durable=True, **options)
     return name
 
 
@@ -75,6 +88,23 @@ def publish(channel: BlockingChannel, queue: str, count: int) -> list[bytes]:
     return bodies
 
 
+def send(channel: BlockingChannel, key: str, body: bytes, exchange: str = "",
+         **properties: Any) -> None:
+    channel.basic_publish(exchange, key, body, pika.BasicProperties(delivery_mode=2, **properties))
+
+
+def exists(channel: BlockingChannel, name: str, kind: str = "queue") -> bool:
+    """Asks on another channel, as the answer "no" closes it."""
+    probe = channel.connection.channel()
+    try:
+        getattr(probe, f"{kind}_declare")(name, passive=True)
+    except pika.exceptions.ChannelClosedByBroker as closed:
+        assert closed.reply_code in (404, 405), closed
+        return bool(closed.reply_code == 405)
+    probe.close()
+    return True
+
+
 def ready_count(channel: BlockingChannel, queue: str) -> int:
     return int(channel.queue_declare(queue, passive=True).method.message_count)
 
@@ -89,6 +119,11 @@ def get(channel: BlockingChannel, queue: str, auto_ack: bool = False) -> Deliver
     delivery = Delivery(*channel.basic_get(queue, auto_ack))
     assert delivery.method, f"{queue} is empty"
     return delivery
+
+
+def get_when_ready(channel: BlockingChannel, queue: str) -> Delivery:
+    wait_until(f"{queue} has a message", lambda: ready_count(channel, queue))
+    return get(channel, queue)
 
 
 def get_all(channel: BlockingChannel, queue: str) -> list[bytes]:
@@ -114,6 +149,13 @@ class Inbox:
     def wait_for(self, count: int) -> list[bytes]:
         wait_until(f"{count} messages arrive", lambda: len(self.bodies()) >= count)
         return self.bodies()
+
+    def wait_for_cancel(self) -> None:
+        def cancelled() -> bool:
+            self.channel.connection.process_data_events()
+            return self.tag not in self.channel.consumer_tags
+        wait_until("the broker cancels the consumer", cancelled)
+        assert self.channel.is_open
 
 
 def assert_reply(reply: Any, code: int, words: str) -> None:
