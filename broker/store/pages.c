@@ -128,6 +128,8 @@ static void end_tidying(struct job *job)
 
 void store_tidy(struct keyspace space)
 {
+    if (space.store->closing)
+        return; /* The writer has stopped, and every start tidies. */
     struct tidying *t = NEW(struct tidying);
     *t = (struct tidying){{.run = run_tidying, .done = end_tidying}, space};
     worker_submit(space.store->writer, &t->job);
