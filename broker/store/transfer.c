@@ -2,6 +2,7 @@
 #include "broker/store/transfer.h"
 
 #include "broker/store/store_internal.h"
+#include "proto/page.h"
 
 enum { CHUNK_BYTES = 2 * MIB };
 
@@ -65,6 +66,17 @@ static void write_item(struct writer *chunk, enum key_space kind, struct bytes k
     write_long_string(chunk, value);
 }
 
+/* A checkpoint under way has written pages that its state does not name yet. A receiver that
+ * resumed from another node would count on those, and store_tidy would then take them away. */
+static bool is_in_state(const struct snapshot_source *e, struct marker marker)
+{
+    struct key key = key_in_lane(KEY_BLOCK, e->space, marker.lane, marker.last / BLOCK_SLOTS);
+    Pb__Block *block = db_get_message(e->space.store, e->view, key, &pb__block__descriptor);
+    bool named = block && marker.last % BLOCK_SLOTS < block->states.len;
+    protobuf_free(block);
+    return named;
+}
+
 static void export_page(struct snapshot_source *e, const struct cursor *c)
 {
     struct marker marker = marker_at(c);
@@ -73,6 +85,8 @@ static void export_page(struct snapshot_source *e, const struct cursor *c)
         e->have_at += 2;
     if (e->have_at + 1 < end && e->have[e->have_at] == marker.lane &&
         marker.last < e->have[e->have_at + 1])
+        return;
+    if (!is_in_state(e, marker))
         return;
     struct buffer *page =
         db_get(e->space.store, e->view, key_append(key_prefix(KEY_PAGE, e->space), c->suffix));
