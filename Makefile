@@ -4,8 +4,9 @@
 # make sanitize      runs the same tests under AddressSanitizer and UBSan
 # make lint          checks format and runs the linters; `make format` fixes the format
 # make soak-backlog  fills a queue with 5 GB and drains it (SOAK_ARGS=--help lists the options)
+# make bench-features  times each queue feature (BENCH_ARGS=--help lists the options)
 #
-# run, test, sanitize, lint and soak-backlog first install any Debian packages that they miss.
+# All but plain make first install any Debian packages that they miss.
 
 ifeq ($(MAKELEVEL),0)
 MAKEFLAGS += --jobs=$(shell nproc)
@@ -78,7 +79,7 @@ clean:
 
 # Running and testing. Packages come first and in a step of their own, as the build needs them.
 
-.PHONY: run test sanitize soak-backlog unit-tests cluster-tests
+.PHONY: run test sanitize soak-backlog bench-features unit-tests cluster-tests
 export TERCETD = $(abspath $(BUILD)/tercetd)
 
 run:
@@ -98,6 +99,11 @@ soak-backlog:
 	@deploy/install-packages build test
 	@$(MAKE) all
 	$(PYTHON) cluster-tests/soak_backlog.py $(SOAK_ARGS)
+
+bench-features:
+	@deploy/install-packages build test
+	@$(MAKE) all
+	$(PYTHON) cluster-tests/bench_features.py $(BENCH_ARGS)
 
 cluster-tests: all
 	$(PYTHON) -m pytest cluster-tests $(PYTEST_ARGS)

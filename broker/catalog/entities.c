@@ -107,6 +107,8 @@ static struct entity *add_exchange(struct catalog *catalog, uint64_t id,
         waiting.shard = whole->delay_shard;
         exchange->delay_queue = new_queue(catalog, id, &waiting);
         exchange->delay_queue->settings.dead_letters = true;
+        exchange->delay_queue->settings.delays = true;
+        exchange->delay_queue->settings.max_priority = UINT8_MAX;
         exchange->delay_queue->delays_for = exchange;
     }
     HASH_ADD_KEYPTR(hh, catalog->exchanges, hashable(name), name.len, exchange);

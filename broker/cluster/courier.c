@@ -69,7 +69,7 @@ static enum status open_letter(struct courier *courier, const struct letter *let
     struct amqp_error err;
     const struct catalog *catalog = courier->cluster->catalog;
     const Pb__QueueSettings *source = shard_letter_source(courier->group->shard, letter);
-    bool delayed = source->name.len == 0;
+    bool delayed = source->delays;
     const struct queue_info *holder = delayed ? catalog_queue_by_id(catalog, source->id) : NULL;
     if (delayed && !holder)
         return ST_REFUSED;

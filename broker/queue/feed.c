@@ -88,23 +88,23 @@ void shard_retry_reads(struct shard *shard)
             arrdelswap(shard->reads, i);
 }
 
-static void request_page(struct shard *shard, uint64_t lane, uint64_t offset)
+static void request_page(struct shard *shard, uint64_t lane, uint64_t offset, bool read_ahead)
 {
     size_t resident_bytes = *shard->paging.resident_bytes, reads = arrlenu(shard->reads);
     if (reads == MAX_READS || resident_bytes > RESIDENT_MAX_BYTES || find_read(shard, lane, offset))
         return;
     /* When many queues compete, what is read ahead is evicted before its turn comes. */
-    bool roomy = reads < 2 && resident_bytes < RESIDENT_CHECKPOINT_BYTES;
+    bool roomy = read_ahead && reads < 2 && resident_bytes < RESIDENT_CHECKPOINT_BYTES;
     arrput(shard->reads, ((struct page_request){lane, offset, false}));
     store_read_pages(shard->paging.space, lane, offset, roomy ? READ_AHEAD_BYTES : 0, on_pages,
                      shard);
 }
 
-bool feed_message(struct shard *shard, struct place p, struct bytes *out)
+bool feed_message(struct shard *shard, struct place p, bool read_ahead, struct bytes *out)
 {
     struct body body = p.block->bodies[p.index];
     if (!body.buffer) {
-        request_page(shard, p.block->lane->id, place_offset(p));
+        request_page(shard, p.block->lane->id, place_offset(p), read_ahead);
         return false;
     }
     *out = (struct bytes){body.buffer->data + body.at, body.len};
@@ -117,7 +117,7 @@ static bool feed_consumer(struct shard *shard, struct consumer *c, struct sink *
     LEDGER_FOREACH (item, &c->held, c->fed) {
         struct place p = lane_find(item->owner, item->value);
         struct delivery delivery = {c->id, item->key, place_slot(p)->returns, {0}};
-        if (!feed_message(shard, p, &delivery.message))
+        if (!feed_message(shard, p, true, &delivery.message))
             return true;
         enum sink_result result = sink->deliver(sink, &delivery);
         if (result == SINK_PAUSED)

@@ -55,7 +55,7 @@ static struct place letter_place(struct queue *q, const struct letter *letter)
 
 bool shard_letter_message(struct shard *shard, const struct letter *letter, struct bytes *out)
 {
-    return feed_message(shard, letter_place(letter_queue(shard, letter), letter), out);
+    return feed_message(shard, letter_place(letter_queue(shard, letter), letter), false, out);
 }
 
 void letters_route(struct shard *shard, uint64_t number, struct bytes targets)

@@ -197,6 +197,16 @@ static uint64_t expiry_ms(const struct queue *q, const struct publish_traits *tr
     return ttl_ms == UINT64_MAX ? 0 : shard_now_ms(q->shard) + ttl_ms;
 }
 
+/* Delayed messages have no order but their deadlines, so their lanes serve as a timing wheel: those
+ * that fall due together share blocks and pages, and few of these are needed at any one time. */
+static uint32_t lane_for_delay(const struct queue *q, uint64_t delay_ms)
+{
+    enum { SPOKE_BITS = 6, WHEELS = 4 };
+    uint32_t scale = 63 - (uint32_t)__builtin_clzll(delay_ms | 1 << SPOKE_BITS) - SPOKE_BITS;
+    uint64_t spoke = (shard_now_ms(q->shard) + delay_ms) >> scale;
+    return (scale % WHEELS) << SPOKE_BITS | (uint32_t)(spoke % (1 << SPOKE_BITS));
+}
+
 /* The state in which a message enters, or SLOT_GONE if it does not. */
 static enum slot_state admission(const struct queue *q, const struct publish *publish)
 {
@@ -220,7 +230,8 @@ bool queue_publish(struct queue *q, const struct publish *publish, struct buffer
     if (state == SLOT_GONE)
         return false;
 
-    uint32_t priority = MIN(traits->priority, q->settings.max_priority);
+    uint32_t priority = q->settings.delays ? lane_for_delay(q, traits->ttl_ms)
+                                           : MIN(traits->priority, q->settings.max_priority);
     struct slot slot = {.expires_ms = expiry_ms(q, traits),
                         .size = publish->body_size,
                         .state = state,

@@ -154,7 +154,7 @@ void feed_deliveries(struct machine *m, uint32_t node, uint64_t next_event, stru
 void feed_want(struct machine *m, uint64_t consumer, uint64_t from);
 void feed_pause(struct machine *m, uint64_t consumer);
 /* False if the message is not in memory; it is then on its way. */
-bool feed_message(struct shard *shard, struct place p, struct bytes *out);
+bool feed_message(struct shard *shard, struct place p, bool read_ahead, struct bytes *out);
 
 /* shard_state.c */
 void shard_save(struct machine *m, struct checkpoint *cp);

@@ -1,7 +1,12 @@
 /* What falls due: expiring and delayed messages, ack timeouts, and unused queues. */
 #include "broker/queue/queue.h"
 
-enum { TIMER_COST = 32, POSTPONE_MS = 100 };
+enum {
+    TIMER_COST = 32,
+    /* Dead letters leave a lane of up to this many blocks strictly by deadline. A longer one is not
+     * in memory, so when it is behind, each block gives up all that is due in one visit. */
+    MAX_ORDERED_BLOCKS = 128,
+};
 
 /* Acts on the messages whose deadline is at most `until_ms`, and returns how many there were. */
 static uint32_t fire_block(struct shard *shard, struct block *block, uint64_t until_ms)
@@ -55,19 +60,6 @@ static void fire_consumer(struct shard *shard, struct consumer *c)
     q->settings.auto_delete = auto_delete;
 }
 
-static void fire_queue(struct shard *shard, struct queue *q)
-{
-    /* With no consumer at all, what is held is a dead letter on its way. */
-    bool letters_leaving = q->totals.counts[SLOT_DYING] > 0 ||
-                           (TAILQ_EMPTY(&q->consumers) && q->totals.counts[SLOT_HELD] > 0);
-    if (!letters_leaving) {
-        queue_delete(q);
-        return;
-    }
-    queue_touch(q);
-    timer_set(&shard->timers, &q->timer, shard_now_ms(shard) + POSTPONE_MS);
-}
-
 static struct timer *next_timer(const struct shard *shard)
 {
     struct heap_node *first = heap_first(&shard->timers);
@@ -92,12 +84,13 @@ void timers_run(struct shard *shard)
         uint32_t cost = TIMER_COST;
         if (timer->kind == TIMER_BLOCK) {
             struct block *block = CONTAINER_OF(timer, struct block, timer);
-            bool ordered = block->lane->timers == &shard->letter_timers;
+            bool ordered = block->lane->timers == &shard->letter_timers &&
+                           (arrlenu(block->lane->blocks) <= MAX_ORDERED_BLOCKS);
             cost += fire_block(shard, block, ordered ? timer_due_ms(timer) : now_ms);
         } else if (timer->kind == TIMER_CONSUMER) {
             fire_consumer(shard, CONTAINER_OF(timer, struct consumer, timer));
         } else {
-            fire_queue(shard, CONTAINER_OF(timer, struct queue, timer));
+            queue_delete(CONTAINER_OF(timer, struct queue, timer));
         }
         shard->timer_budget -= MIN(cost, shard->timer_budget);
     }
