@@ -25,6 +25,10 @@ void handshake_begin(struct connection *c)
         table_write_bool(w, CAPABILITIES[i], true);
     table_end(w, capabilities);
     table_write_string(w, "cluster_name", bytes_of_string(cluster_name));
+    table_write_string(
+        w, "information",
+        BYTES_LITERAL("A clustered AMQP broker in which every queue is replicated, and a confirm "
+                      "means that the message is synced to disk on a majority."));
     table_write_string(w, "platform", BYTES_LITERAL("C"));
     table_write_string(w, "product", BYTES_LITERAL("Tercet"));
     table_write_string(w, "version", BYTES_LITERAL(TERCET_VERSION));

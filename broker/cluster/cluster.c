@@ -295,9 +295,21 @@ void cluster_leave(struct cluster *c)
         log_info("handing over the leadership of %u groups", led);
 }
 
+/* Whether a majority would be left without us. */
+static bool others_carry_on(const struct cluster *c)
+{
+    uint32_t staying = 0;
+    for (uint32_t node = 1; node <= c->member_count; node++)
+        staying += member_is_alive(c, node) && !c->members[node].leaving;
+    return 2 * staying > c->member_count;
+}
+
 bool cluster_has_left(const struct cluster *c)
 {
     ARRAY_FOREACH (g, c->groups) {
+        /* The catalog's next leader has to hear that we are leaving, or it waits out our lease. */
+        if (g->leader == RAFT_NOBODY && others_carry_on(c))
+            return false;
         if (group_is_ours(c, g) && leadership_successor(c, g) != RAFT_NOBODY)
             return false;
         if (link_is_open(g->link) && !link_has_applied(g->link, link_mark(g->link)))

@@ -65,8 +65,9 @@ static void advance_visible(struct cluster *c, uint64_t version)
 {
     for (uint32_t node = 1; node <= c->member_count; node++) {
         const struct member *m = &c->members[node];
-        /* One that is leaving has closed its clients. */
-        if (node != c->ctx->node && !m->leaving && c->ctx->now_ms < m->may_route_until_ms)
+        /* It has closed its clients; but if it said so before our term, it may be back since. */
+        bool has_left = m->leaving && m->heard_ms >= c->groups[CATALOG_GROUP].since_ms;
+        if (node != c->ctx->node && !has_left && c->ctx->now_ms < m->may_route_until_ms)
             version = MIN(version, m->catalog_version);
     }
     if (version > c->lease.visible_version) {

@@ -154,10 +154,8 @@ uint64_t steward_deadline_ms(const struct steward *s)
     if (due_ms == 0 || !replica_is_serving(g->replica) ||
         replica_applied(g->replica) < s->tick_index)
         return UINT64_MAX;
-    /* The shard's clock is ahead of ours if an earlier leader's was. */
-    if (due_ms <= MAX(ctx->wall_ms, replica_machine(g->replica)->time_ms))
-        return 0;
-    return ctx->now_ms + (due_ms - ctx->wall_ms);
+    uint64_t clock_ms = replica_clock_ms(g->replica);
+    return due_ms <= clock_ms ? 0 : ctx->now_ms + (due_ms - clock_ms);
 }
 
 void steward_poll(struct steward *s)

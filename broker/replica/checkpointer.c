@@ -10,7 +10,7 @@ enum {
 };
 
 /* Entries that cannot commit would pin the log for every group, so they move to its head. */
-static void relog_if_stuck(struct replica *r)
+static void relog_if_stuck(struct checkpointer *c, struct replica *r)
 {
     struct log *log = r->ctx->log;
     uint64_t first = r->applied + 1, last = raft_last_index(r->raft);
@@ -21,9 +21,10 @@ static void relog_if_stuck(struct replica *r)
         return;
     for (uint64_t index = first; index <= last; index++)
         replica_log_entry(r, index);
+    c->relogged_frame = log_open_frame(log);
 }
 
-static void save_replica(struct replica *r, struct checkpoint *cp)
+static void save_replica(struct checkpointer *c, struct replica *r, struct checkpoint *cp)
 {
     Pb__GroupState state = PB__GROUP_STATE__INIT;
     Pb__Applied applied = PB__APPLIED__INIT;
@@ -49,8 +50,7 @@ static void save_replica(struct replica *r, struct checkpoint *cp)
         state.applied = &applied;
         if (r->applied != r->stored_index)
             machine_save(r->machine, cp);
-        /* Only the next checkpoint may count on the copies, once they are durable. */
-        relog_if_stuck(r);
+        relog_if_stuck(c, r);
     }
     r->saving_index = state.applied->index;
     r->saving_replay_from = state.replay_from;
@@ -93,14 +93,15 @@ static bool is_due(const struct checkpointer *c)
 void checkpointer_poll(struct checkpointer *c)
 {
     /* A checkpoint names log frames, so all that it may name must be durable but the open one. */
-    if (c->running || !log_is_settled(c->ctx->log) || !is_due(c))
+    if (c->running || !log_is_settled(c->ctx->log) ||
+        log_synced_frame(c->ctx->log) < c->relogged_frame || !is_due(c))
         return;
     c->running = true;
     c->started_ms = c->ctx->now_ms;
     c->log_bytes = log_bytes_written(c->ctx->log);
     struct checkpoint *cp = checkpoint_new(c->ctx->store);
     ARRAY_FOREACH (r, c->replicas)
-        save_replica(*r, cp);
+        save_replica(c, *r, cp);
     checkpoint_write(cp, on_stored, c);
 }
 

@@ -7,6 +7,7 @@ struct checkpointer {
     struct context *ctx;
     struct replica **replicas; /* An stb_ds array, borrowed. */
     bool running;
+    uint64_t relogged_frame; /* The next checkpoint counts on it, so it must be durable. */
     uint64_t started_ms;
     uint64_t log_bytes; /* Written when the last one started. */
 };

@@ -5,6 +5,7 @@ enum {
     MAX_APPEND_BYTES = MIB,
     MAX_INFLIGHT_BYTES = 8 * MIB,
     MAX_KEPT_BYTES = 8 * MIB,
+    MAX_UNSYNCED_BYTES = 32 * MIB,
     MAX_APPLY_BYTES = 4 * MIB, /* Per turn. */
     OFFER_IDLE_MS = 5000,
 };
@@ -49,20 +50,18 @@ struct replica *replica_new(struct context *ctx, uint32_t group, struct machine 
     return r;
 }
 
-static void drop_inbox(struct replica *r, size_t count)
+static void drop_inbox(struct replica *r)
 {
-    for (size_t i = 0; i < count; i++)
-        buffer_unref(r->inbox[i].buffer);
-    if (count > 0)
-        arrdeln(r->inbox, 0, count);
+    ARRAY_FOREACH (batch, r->inbox)
+        buffer_unref(batch->buffer);
+    arrfree(r->inbox);
 }
 
 void replica_free(struct replica *r)
 {
-    drop_inbox(r, arrlenu(r->inbox));
+    drop_inbox(r);
     protobuf_free(r->fetch.staged);
     raft_free(r->raft);
-    arrfree(r->inbox);
     arrfree(r->writes);
     arrfree(r->subscribers);
     free(r);
@@ -183,16 +182,40 @@ static bool leads(const struct replica *r)
     return raft_leader(r->raft) == r->ctx->node;
 }
 
+/* The state machine would drop it anyway; this spares a slow disk the link's retries. */
+static bool note_submitted(struct replica *r, const struct command_header *header)
+{
+    struct submitted *run = &r->submitted[header->node];
+    bool same_link = run->term == raft_term(r->raft) && run->epoch == header->epoch;
+    if (same_link && header->number >= run->first && header->number <= run->last)
+        return false;
+    if (!same_link || header->number != run->last + 1)
+        *run = (struct submitted){raft_term(r->raft), header->epoch, header->number, 0};
+    run->last = header->number;
+    return true;
+}
+
 void replica_submit(struct replica *r, struct span batch)
 {
-    if (leads(r) && batch.bytes.len >= COMMAND_HEADER_SIZE)
+    struct reader reader = {.rest = batch.bytes};
+    struct command_header header = command_header_read(&reader);
+    if (leads(r) && !reader.failed && header.node <= MAX_NODES && note_submitted(r, &header))
         arrput(r->inbox, span_ref(batch));
+}
+
+uint64_t replica_clock_ms(struct replica *r)
+{
+    const struct context *ctx = r->ctx;
+    uint64_t time_ms =
+        MAX(MAX(ctx->wall_ms, r->machine->time_ms), ctx->now_ms + r->clock_offset_ms);
+    r->clock_offset_ms = time_ms - ctx->now_ms;
+    return time_ms;
 }
 
 static uint64_t propose(struct replica *r, struct span command)
 {
     struct entry *entry = NEW(struct entry);
-    *entry = (struct entry){.payload = command, .time_ms = r->ctx->wall_ms};
+    *entry = (struct entry){.payload = command, .time_ms = replica_clock_ms(r)};
     return raft_propose(r->raft, entry, (uint32_t)command.bytes.len);
 }
 
@@ -218,31 +241,26 @@ uint64_t replica_propose_close(struct replica *r, uint32_t node)
     return propose_own(r, &header, NULL);
 }
 
-/* The state machine would drop it anyway; this spares a slow disk the link's retries. */
-static bool note_proposed(struct replica *r, const struct command_header *header)
-{
-    struct proposed *run = &r->proposed[header->node];
-    bool same_link = run->term == raft_term(r->raft) && run->epoch == header->epoch;
-    if (same_link && header->number >= run->first && header->number <= run->last)
-        return false;
-    if (!same_link || header->number != run->last + 1)
-        *run = (struct proposed){raft_term(r->raft), header->epoch, header->number, 0};
-    run->last = header->number;
-    return true;
-}
-
+/* One link that has to wait does not hold up the others. */
 static void propose_inbox(struct replica *r)
 {
-    size_t taken = leads(r) ? 0 : arrlenu(r->inbox);
-    for (; taken < arrlenu(r->inbox) && replica_is_serving(r); taken++) {
-        struct span batch = r->inbox[taken];
-        struct command_header header = command_header_read(&(struct reader){.rest = batch.bytes});
-        if (r->gate && !r->gate->admit(r->gate, header.newest_queue))
-            break;
-        if (header.node <= MAX_NODES && note_proposed(r, &header))
-            propose(r, span_ref(batch));
+    if (!leads(r))
+        drop_inbox(r);
+    /* Followers can commit without us, so nothing else would stop a slow disk filling memory. */
+    if (arrlenu(r->inbox) == 0 || !replica_is_serving(r) ||
+        log_unsynced_bytes(r->ctx->log) > MAX_UNSYNCED_BYTES)
+        return;
+    bool waits[MAX_NODES + 1] = {false};
+    size_t kept = 0;
+    ARRAY_FOREACH (batch, r->inbox) {
+        struct command_header header = command_header_read(&(struct reader){.rest = batch->bytes});
+        waits[header.node] |= r->gate && !r->gate->admit(r->gate, header.newest_queue);
+        if (waits[header.node])
+            r->inbox[kept++] = *batch;
+        else
+            propose(r, *batch);
     }
-    drop_inbox(r, taken);
+    arrsetlen(r->inbox, kept);
 }
 
 void replica_flush(struct replica *r)

@@ -38,6 +38,10 @@ void replica_submit(struct replica *r, struct span batch);
 uint64_t replica_propose_command(struct replica *r, const ProtobufCMessage *command);
 uint64_t replica_propose_close(struct replica *r, uint32_t node);
 
+/* What an entry proposed now is stamped with: the wall clock, but if that is behind an earlier
+ * stamp, a time that runs on from there, so that deadlines still come. */
+uint64_t replica_clock_ms(struct replica *r);
+
 /* The two halves of a turn: applies what has committed; proposes, sends and logs what is new. */
 void replica_apply(struct replica *r);
 void replica_flush(struct replica *r);

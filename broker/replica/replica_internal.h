@@ -14,8 +14,8 @@ struct pending_write {
     uint64_t frame, write_id;
 };
 
-/* The batches of one link that this leader has already proposed. */
-struct proposed {
+/* The batches of one link that this leader has already taken. */
+struct submitted {
     uint64_t term, epoch, first, last;
 };
 
@@ -32,7 +32,7 @@ enum fetch_state {
 struct fetch {
     enum fetch_state state;
     uint32_t from;
-    uint64_t needed_ms; /* When Raft last asked for it. */
+    uint64_t commit; /* When Raft last asked for it. */
     uint64_t asked_ms;
     uint64_t transfer, next_chunk;
     bool last;
@@ -53,7 +53,8 @@ struct replica {
 
     struct gate *gate;
     struct span *inbox;
-    struct proposed proposed[MAX_NODES + 1];
+    struct submitted submitted[MAX_NODES + 1];
+    uint64_t clock_offset_ms; /* From the monotonic clock to replica_clock_ms. */
 
     /* As of the last finished checkpoint, and of the one under way. */
     uint64_t stored_index, stored_replay_from;

@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-enum { CHUNK_TIMEOUT_MS = 2000, NOT_NEEDED_AFTER_MS = 2 * ELECTION_MS };
+enum { CHUNK_TIMEOUT_MS = 2000 };
 
 /* The sender's side of one transfer. */
 struct offer {
@@ -141,7 +141,7 @@ void fetch_receive(struct replica *r, uint32_t from, const Pb__SnapshotChunk *ch
 void fetch_needed(struct replica *r, uint32_t from)
 {
     r->fetch.from = from;
-    r->fetch.needed_ms = r->ctx->now_ms;
+    r->fetch.commit = raft_commit_index(r->raft);
     if (r->fetch.state != FETCH_IDLE)
         return;
     r->fetch.state = FETCH_SETTLING;
@@ -162,7 +162,8 @@ void fetch_advance(struct replica *r)
     uint64_t now_ms = r->ctx->now_ms;
     if (fetch->state != FETCH_SETTLING && fetch->state != FETCH_WAITING)
         return;
-    if (now_ms > fetch->needed_ms + NOT_NEEDED_AFTER_MS)
+    /* A new leader's log has what the old one's had lost. */
+    if (raft_commit_index(r->raft) > fetch->commit)
         end_fetch(r);
     else if (fetch->state == FETCH_SETTLING ? r->stored_index == r->applied
                                             : now_ms > fetch->asked_ms + CHUNK_TIMEOUT_MS)

@@ -189,6 +189,11 @@ bool log_is_settled(const struct log *log)
     return !log->writing;
 }
 
+size_t log_unsynced_bytes(const struct log *log)
+{
+    return log->open.len + (log->writing ? log->write.bytes.len : 0);
+}
+
 uint64_t log_bytes_written(const struct log *log)
 {
     return log->bytes_written;

@@ -46,6 +46,7 @@ uint64_t log_synced_frame(const struct log *log);
 bool log_is_settled(const struct log *log);
 /* Whether log_flush would write. */
 bool log_wants_flush(const struct log *log);
+size_t log_unsynced_bytes(const struct log *log);
 uint64_t log_bytes_written(const struct log *log); /* Since it was opened. */
 
 /* Reads back the payload, of `size` bytes, of a record in a durable frame. */
