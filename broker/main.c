@@ -14,7 +14,7 @@ static void tune_process(void)
     /* Batches come and go by the thousand a second. By default each large one would be mapped
      * afresh and faulted in, and each thread would keep an arena of its own. */
     mallopt(M_MMAP_THRESHOLD, 16 * MIB);
-    mallopt(M_TRIM_THRESHOLD, 64 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 32 * MIB);
     mallopt(M_ARENA_MAX, 2);
 }
 

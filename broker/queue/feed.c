@@ -69,11 +69,16 @@ static void on_pages(void *context, uint64_t lane_id, uint64_t offset, struct bu
     struct page_request *read = find_read(shard, lane_id, offset);
     struct queue *q = queue_find(shard, lane_queue_id(lane_id));
     struct lane *lane = q ? q->lanes[lane_priority(lane_id)] : NULL;
-    for (size_t i = 0; lane && i < arrlenu(pages); i++)
-        lane_attach_page(lane, pages[i]);
+    for (size_t i = 0; lane && i < arrlenu(pages); i++) {
+        lane->read_ahead_at = offset;
+        lane->read_ahead_from = lane_attach_page(lane, pages[i]);
+    }
+    /* A single page means that it was the last, or that there was no room for more. */
+    if (lane && arrlenu(pages) < 2)
+        lane->read_ahead_from = 0;
 
     /* It can be that the store is ahead of us, and we have yet to apply the message's end. */
-    read->missed = lane && lacks_body(lane, offset);
+    read->missed = lane && !read->in_advance && lacks_body(lane, offset);
     if (read->missed)
         log_warn("message %" PRIu64 " of queue %" PRIu64 " is not in the database; trying again",
                  offset, lane_queue_id(lane_id));
@@ -88,24 +93,32 @@ void shard_retry_reads(struct shard *shard)
             arrdelswap(shard->reads, i);
 }
 
-static void request_page(struct shard *shard, uint64_t lane, uint64_t offset, bool read_ahead)
+static void request_page(struct shard *shard, struct page_request request, bool read_ahead)
 {
     size_t resident_bytes = *shard->paging.resident_bytes, reads = arrlenu(shard->reads);
-    if (reads == MAX_READS || resident_bytes > RESIDENT_MAX_BYTES || find_read(shard, lane, offset))
-        return;
     /* When many queues compete, what is read ahead is evicted before its turn comes. */
     bool roomy = read_ahead && reads < 2 && resident_bytes < RESIDENT_CHECKPOINT_BYTES;
-    arrput(shard->reads, ((struct page_request){lane, offset, false}));
-    store_read_pages(shard->paging.space, lane, offset, roomy ? READ_AHEAD_BYTES : 0, on_pages,
-                     shard);
+    if (reads == MAX_READS || resident_bytes > RESIDENT_MAX_BYTES ||
+        (request.in_advance && !roomy) || find_read(shard, request.lane, request.offset))
+        return;
+    arrput(shard->reads, request);
+    store_read_pages(shard->paging.space, request.lane, request.offset,
+                     roomy ? READ_AHEAD_BYTES : 0, on_pages, shard);
 }
 
 bool feed_message(struct shard *shard, struct place p, bool read_ahead, struct bytes *out)
 {
+    struct lane *lane = p.block->lane;
     struct body body = p.block->bodies[p.index];
     if (!body.buffer) {
-        request_page(shard, p.block->lane->id, place_offset(p), read_ahead);
+        request_page(shard, (struct page_request){lane->id, place_offset(p), false, false},
+                     read_ahead);
         return false;
+    }
+    if (read_ahead && lane->read_ahead_from && place_offset(p) >= lane->read_ahead_at) {
+        request_page(shard, (struct page_request){lane->id, lane->read_ahead_from, true, false},
+                     true);
+        lane->read_ahead_from = 0;
     }
     *out = (struct bytes){body.buffer->data + body.at, body.len};
     return true;

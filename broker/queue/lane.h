@@ -85,6 +85,8 @@ struct lane {
     uint64_t counts[SLOT_STATES];
     uint64_t cursors[SLOT_STATES]; /* No message below this offset is in that state. */
     struct block *recent;
+    /* Feeding the first of these offsets starts a read at the second, unless that is 0. */
+    uint64_t read_ahead_at, read_ahead_from;
 };
 
 /* A live message, in a resident block. Good until the message goes or a checkpoint ends. */
@@ -148,7 +150,8 @@ void block_free(struct block *block);
 void block_reserve(struct block *block, size_t len);
 void block_attach_body(struct block *block, uint32_t index, struct span message);
 void block_release_body(struct block *block, uint32_t index);
-void lane_attach_page(struct lane *lane, struct buffer *page);
+/* Returns the offset after the page's last. */
+uint64_t lane_attach_page(struct lane *lane, struct buffer *page);
 void paging_save(struct paging *paging, struct checkpoint *cp);
 /* Drops from memory what is stored. No checkpoint may be under way. */
 void paging_evict(struct paging *paging);

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-enum { BYTES_PER_SLOT = sizeof(struct slot) + sizeof(struct body), MIN_CAPACITY = 4 };
+enum { BYTES_PER_SLOT = sizeof(struct slot) + sizeof(struct body), SPARE_SLOTS = 7 };
 
 struct block *block_new(struct lane *lane, uint64_t number)
 {
@@ -96,7 +96,8 @@ void block_reserve(struct block *block, size_t len)
 {
     struct paging *paging = block->lane->paging;
     bool was_resident = block->slots != NULL;
-    size_t capacity = MIN(MAX(4 * len, MIN_CAPACITY), BLOCK_SLOTS);
+    /* One that is read back belongs to a queue that gets little between two checkpoints. */
+    size_t capacity = MIN(was_resident ? 2 * len : len + SPARE_SLOTS, BLOCK_SLOTS);
     *paging->resident_bytes += (capacity - block->capacity) * BYTES_PER_SLOT;
     block->capacity = (uint16_t)capacity;
     block->slots = must_realloc(block->slots, capacity * sizeof *block->slots);
@@ -108,20 +109,23 @@ void block_reserve(struct block *block, size_t len)
         read_slots(block);
 }
 
-void lane_attach_page(struct lane *lane, struct buffer *page)
+uint64_t lane_attach_page(struct lane *lane, struct buffer *page)
 {
     struct block *block = lane_block(lane, load_be64(page->data) / BLOCK_SLOTS);
+    uint64_t end = 0;
     if (!block)
-        return;
+        return end;
     if (!block->slots)
         block_reserve(block, block->len);
     struct page_item item;
     for (struct reader r = {.rest = span_of_buffer(page).bytes}; page_next(&r, &item);) {
         uint32_t index = item.offset % BLOCK_SLOTS;
+        end = item.offset + 1;
         if (index < block->len && block->slots[index].state != SLOT_GONE &&
             !block->bodies[index].buffer)
             block_attach_body(block, index, (struct span){page, item.message});
     }
+    return end;
 }
 
 static void save_slots(const struct block *block, struct checkpoint *cp)

@@ -54,6 +54,7 @@ struct queue {
 
 struct page_request {
     uint64_t lane, offset;
+    bool in_advance; /* Nobody waits for it yet. */
     bool missed;
 };
 

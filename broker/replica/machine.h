@@ -11,8 +11,8 @@ enum { MAX_NODES = 64 }; /* Their ids start at 1. */
 enum {
     RESIDENT_EVICT_BYTES = 8 * MIB,       /* A finished checkpoint drops what it has stored. */
     RESIDENT_CHECKPOINT_BYTES = 24 * MIB, /* A checkpoint starts. */
-    RESIDENT_CONGESTED_BYTES = 56 * MIB,  /* Publishers pause. */
-    RESIDENT_MAX_BYTES = 80 * MIB,        /* Applying and paging in wait. */
+    RESIDENT_CONGESTED_BYTES = 44 * MIB,  /* Publishers slow down. */
+    RESIDENT_MAX_BYTES = 60 * MIB,        /* Applying and paging in wait. */
 };
 
 /* The replicated side of one node's link: it makes each batch count once, and keeps the answers

@@ -89,6 +89,14 @@ int data_dir_open(const char *path)
     return dir_fd;
 }
 
+bool data_dir_allows_direct_io(const char *path)
+{
+    char file[PATH_MAX + sizeof FORMAT_FILE];
+    snprintf(file, sizeof file, "%s/" FORMAT_FILE, path);
+    int fd = open(file, O_RDONLY | O_DIRECT | O_CLOEXEC);
+    return fd >= 0 && close(fd) == 0;
+}
+
 uint64_t data_dir_free_bytes(int dir_fd)
 {
     struct statvfs disk;

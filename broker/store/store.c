@@ -1,11 +1,12 @@
 /* Opening RocksDB, reading records, and giving disk space back. */
+#include "broker/store/data_dir.h"
 #include "broker/store/store_internal.h"
 
 #include <limits.h>
 
 enum {
-    MEMTABLE_BYTES = 16 * MIB,
-    MIN_BLOB_BYTES = 16 * KIB,
+    MEMTABLE_BYTES = 12 * MIB,
+    MIN_BLOB_BYTES = 2 * KIB,
     LEVEL_BYTES = 32 * MIB,
     MAX_OPEN_FILES = 128,
     MIN_RECLAIM_BYTES = 64 * MIB,
@@ -16,9 +17,11 @@ static const struct key NODE_KEY = {{KEY_NODE}, 1};
  * stops here, and neither reads a page nor wades through deleted ones. */
 static const struct key FENCE_KEY = {{KEY_PAGE}, 1};
 
-static rocksdb_options_t *make_options(void)
+static rocksdb_options_t *make_options(bool direct)
 {
     rocksdb_options_t *options = rocksdb_options_create();
+    /* Most replicas never read what they write, so caching it costs more than it saves. */
+    rocksdb_options_set_use_direct_io_for_flush_and_compaction(options, direct);
     rocksdb_options_set_create_if_missing(options, 1);
     rocksdb_options_set_write_buffer_size(options, MEMTABLE_BYTES);
     rocksdb_options_set_compression(options, rocksdb_no_compression);
@@ -43,7 +46,7 @@ struct store *store_open(const char *data_dir, int wake_fd)
     char path[PATH_MAX + 8], *error = NULL;
     snprintf(path, sizeof path, "%s/db", data_dir);
     struct store *store = NEW(struct store);
-    rocksdb_options_t *options = make_options();
+    rocksdb_options_t *options = make_options(data_dir_allows_direct_io(data_dir));
     store->db = rocksdb_open(options, path, &error);
     rocksdb_options_destroy(options);
     db_check(error, "open");
