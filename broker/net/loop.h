@@ -5,7 +5,7 @@
 #include <event2/event.h>
 #include <sys/socket.h>
 
-enum { LOOP_SCRATCH_BYTES = 256 * KIB };
+enum { LOOP_SCRATCH_BYTES = 512 * KIB };
 
 struct loop {
     struct event_base *base;
