@@ -25,6 +25,7 @@ from harness.wire import BODY, METHOD, Wire, body_frames, frame, header_frame, m
 
 BODY_FRAME = body_frames(1, bytes(100))
 CHUNK, PREFETCH, SPREAD_MS, PATIENCE_S = 1000, 1000, 2000, 300
+HOUR_MS = 3_600_000
 REPLY_TO = "amq.rabbitmq.reply-to"
 Table = dict[str, Any]
 
@@ -39,8 +40,8 @@ def shuffled(variants: list[bytes], count: int) -> list[bytes]:
     return random.Random(count).choices(variants, k=count)
 
 
-def settle(method: int, tag: int, bits: int, channel: int = 1) -> bytes:
-    return frame(METHOD, channel, struct.pack(">IQB", method, tag, bits))
+def settle(method: int, tag: int, bits: int) -> bytes:
+    return frame(METHOD, 1, struct.pack(">IQB", method, tag, bits))
 
 
 class Run:
@@ -151,6 +152,25 @@ def delays(run: Run, count: int) -> None:
     run.start_clock()
     run.publish(messages)
     run.drain(queue, count)
+
+
+def waiting_delays(run: Run, count: int) -> None:
+    """Only stores them, to show what that costs in memory."""
+    exchange = run.exchange("x-delayed-message", {"x-delayed-type": "fanout"})
+    variants = [message("", exchange, headers={"x-delay": HOUR_MS + 1000 * i}) for i in range(3600)]
+    messages = shuffled(variants, count)
+    run.start_clock()
+    run.publish(messages)
+
+
+def waiting_retries(run: Run, count: int) -> None:
+    queue = run.queue({"x-delayed-retry-type": "all", "x-delayed-retry-min": HOUR_MS})
+    run.start_clock()
+    run.publish([message(queue)] * count)
+    for tag in run.deliveries(queue, count):
+        if tag % (PREFETCH // 4) == 0:
+            run.away.send(settle(spec.Basic.Nack.INDEX, tag, 3))
+    run.away.close_channel()
 
 
 def deduplication(run: Run, count: int) -> None:
@@ -269,6 +289,8 @@ FEATURES = {
     "priorities": Feature(priorities, in_quorum_queues=False),
     "delays": Feature(delays, in_quorum_queues=False),
     "retries": Feature(partial(requeues, arguments=RETRY), in_quorum_queues=False),
+    "waiting-delays": Feature(waiting_delays, (100_000, 10_000_000), in_quorum_queues=False),
+    "waiting-retries": Feature(waiting_retries, (100_000, 10_000_000), in_quorum_queues=False),
     "deduplication": Feature(deduplication, in_quorum_queues=False),
     "global-prefetch": Feature(partial(through, shared=True), in_quorum_queues=False),
     "consistent-hash": Feature(partial(bindings, kind="x-consistent-hash", pattern="1{}"),

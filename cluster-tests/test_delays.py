@@ -5,8 +5,8 @@ import pytest
 from pika import BasicProperties
 from pika.exceptions import UnroutableError
 
-from harness.clients import (Inbox, bound_queue, declare_exchange, get_all, get_when_ready, refused,
-                             send)
+from harness.clients import (Inbox, bound_queue, declare_exchange, get_all, get_when_ready,
+                             queue_with, refused, send)
 from harness.stage import under_every_upset
 
 HOUR_MS = 3_600_000
@@ -102,3 +102,13 @@ def test_a_new_leader_releases_only_what_is_due(stage, upset):
     upset(stage)
     delay(stage.channel, exchange, b"after", 1000)
     assert Inbox(stage.other, queue).wait_for(2) == [b"before", b"after"]
+
+
+def test_a_dead_letter_is_delayed_by_a_delayed_exchange(channel, remote):
+    exchange = delayed_exchange(channel)
+    target = bound_queue(channel, exchange)
+    source = queue_with(channel, dead_letter_exchange=exchange, message_ttl=0)
+    for body, delay_ms in [(b"hour", HOUR_MS), (b"short", 50)]:
+        send(remote, source, body, headers={"x-delay": delay_ms})
+    assert get_when_ready(remote, target).body == b"short"
+    assert get_all(remote, target) == []

@@ -56,6 +56,8 @@ uint8_t *publish_write(struct writer *w, const struct publish_traits *traits,
     to = store_be8(store_be8(to, traits->flags), traits->priority);
     if (traits->flags & PUBLISH_TTL)
         to = store_be64(to, traits->ttl_ms);
+    if (traits->flags & PUBLISH_DELAY)
+        to = store_be64(to, traits->delay_ms);
     if (traits->flags & PUBLISH_DEDUP)
         to = store_be64(store_be64(to, traits->dedup_digest[0]), traits->dedup_digest[1]);
     if (traits->flags & PUBLISH_LETTER)
@@ -76,6 +78,7 @@ void publish_read(struct reader *r, struct publish *out)
     traits->priority = read_u8(r);
     if (traits->flags & PUBLISH_TTL)
         traits->ttl_ms = read_u64(r);
+    traits->delay_ms = traits->flags & PUBLISH_DELAY ? read_u64(r) : 0;
     if (traits->flags & PUBLISH_DEDUP) {
         traits->dedup_digest[0] = read_u64(r);
         traits->dedup_digest[1] = read_u64(r);

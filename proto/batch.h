@@ -73,12 +73,13 @@ void op_store(uint8_t *to, const struct op *op);
 void op_write(struct writer *w, const struct op *op);
 struct op op_read(struct reader *r);
 
-enum { PUBLISH_TTL = 1, PUBLISH_DEDUP = 2, PUBLISH_LETTER = 4 };
+enum { PUBLISH_TTL = 1, PUBLISH_DEDUP = 2, PUBLISH_LETTER = 4, PUBLISH_DELAY = 8 };
 
 /* What a queue needs to know about a message. `flags` says which optional parts are there. */
 struct publish_traits {
     uint8_t flags, priority;
     uint64_t ttl_ms;
+    uint64_t delay_ms; /* Counts only in the queue of a delayed exchange. */
     uint64_t dedup_digest[2];
     uint32_t letter_shard;
     uint64_t letter_number;

@@ -117,6 +117,10 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
                          err))
         return ST_REFUSED;
 
+    /* What it holds only waits for its socket, however slowly that is read. */
+    if (m->no_ack)
+        timeout_ms = MAX_DURATION_MS;
+
     struct subscription *s = subscription_new(ch, queue, SUBSCRIPTION_STARTING, m->no_ack);
     s->tag = bytes_copy(tag);
     s->prefetch = ch->prefetch;
@@ -161,7 +165,7 @@ static enum status get_answered(struct channel *ch, struct amqp_error *err)
     (void)err;
     if (ch->answer.kind == PB__EVENT_KIND__GONE)
         return channel_retry_without_queue(ch);
-    if (!ch->answer.first)
+    if (ch->answer.kind != PB__EVENT_KIND__DONE || !ch->answer.first)
         store_be8(method_extend(channel_writer(ch), ch->number, BASIC_GET_EMPTY, 1), 0);
     return ST_OK;
 }

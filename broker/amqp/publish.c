@@ -73,7 +73,7 @@ void publish_send(struct channel *ch, struct exchange *exchange, bool mandatory)
         direct_reply_send(ch, d->message.routing_key, &d->message);
         mandatory = false;
     } else if (exchange &&
-               (!mandatory || !d->delay_ms || would_reach_a_queue(d, catalog, exchange))) {
+               (!mandatory || !d->traits.delay_ms || would_reach_a_queue(d, catalog, exchange))) {
         dispatch_route(d, catalog, exchange);
         shards = dispatch_send(d, channel_cluster(ch), receipt, note_link, ch);
         ch->throttle = d->full;

@@ -7,7 +7,6 @@ void routing_free(struct routing *routing)
 {
     arrfree(routing->keys);
     arrfree(routing->queues);
-    arrfree(routing->delay_queues);
     arrfree(routing->matches);
     arrfree(routing->pending);
 }
@@ -43,13 +42,12 @@ void catalog_route(struct catalog *catalog, struct exchange *exchange,
                    const struct properties *properties, bool delayed, struct routing *routing)
 {
     ARRAY_CLEAR(routing->queues);
-    ARRAY_CLEAR(routing->delay_queues);
     catalog->routings++;
     reach(catalog, &exchange->destination, routing);
     while (arrlenu(routing->pending) > 0) {
         exchange = arrpop(routing->pending);
         if (delayed && exchange->delay_queue) {
-            arrput(routing->delay_queues, exchange->delay_queue);
+            arrput(routing->queues, exchange->delay_queue);
             continue;
         }
         /* A hash picks one queue, by the routing key alone. */

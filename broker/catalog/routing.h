@@ -7,8 +7,8 @@
 struct routing {
     /* In: the routing key, and any from CC and BCC. */
     struct bytes *keys;
-    /* Out: each queue once. Those of delayed exchanges that hold the message are kept apart. */
-    struct queue_info **queues, **delay_queues;
+    /* Out: each queue once. A delayed exchange that holds the message yields its own. */
+    struct queue_info **queues;
 
     void **matches;
     struct exchange **pending;

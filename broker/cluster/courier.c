@@ -81,7 +81,7 @@ static enum status open_letter(struct courier *courier, const struct letter *let
     struct message original = d->message = message_load(stored);
     if (delayed) {
         INVARIANT(dispatch_read(d, false, &err) == ST_OK);
-        d->message = death_end_delay(&original, d->delay_ms, &courier->buffers);
+        d->message = death_end_delay(&original, d->traits.delay_ms, &courier->buffers);
     } else {
         d->message = death_rewrite(&original, source, letter, &courier->buffers);
     }
@@ -89,7 +89,6 @@ static enum status open_letter(struct courier *courier, const struct letter *let
     /* A retry loop brings the same message back on purpose. */
     if (!delayed)
         d->traits.flags &= ~PUBLISH_DEDUP;
-    d->delay_ms = 0;
     return ST_OK;
 }
 
@@ -134,7 +133,6 @@ static bool send_letter(struct courier *courier, const struct letter *letter, ui
         return status == ST_REFUSED;
 
     ARRAY_CLEAR(d->routing.queues);
-    ARRAY_CLEAR(d->routing.delay_queues);
     ARRAY_FOREACH (id, letter->targets) {
         if (*id > catalog_version(catalog))
             return false;

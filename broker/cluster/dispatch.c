@@ -91,7 +91,7 @@ enum status dispatch_read(struct dispatch *d, bool follow_copies, struct amqp_er
         return ST_REFUSED;
     d->traits.flags = 0;
     d->traits.priority = d->properties.priority;
-    d->delay_ms = 0;
+    d->traits.delay_ms = 0;
     ARRAY_CLEAR(d->routing.keys);
     arrput(d->routing.keys, d->message.routing_key);
     if (d->properties.flags & PROPERTY_EXPIRATION) {
@@ -106,7 +106,8 @@ enum status dispatch_read(struct dispatch *d, bool follow_copies, struct amqp_er
             if (read_copies(d, &field, err) != ST_OK)
                 return ST_REFUSED;
         } else if (bytes_is(field.name, "x-delay")) {
-            d->delay_ms = read_delay(&field);
+            d->traits.delay_ms = read_delay(&field);
+            d->traits.flags |= PUBLISH_DELAY;
         } else if (bytes_is(field.name, "x-deduplication-header") && field.type != FIELD_VOID) {
             read_dedup_header(&field, &d->traits);
         }
@@ -116,14 +117,14 @@ enum status dispatch_read(struct dispatch *d, bool follow_copies, struct amqp_er
 
 void dispatch_route(struct dispatch *d, struct catalog *catalog, struct exchange *exchange)
 {
-    catalog_route(catalog, exchange, &d->properties, d->delay_ms > 0, &d->routing);
+    catalog_route(catalog, exchange, &d->properties, d->traits.delay_ms > 0, &d->routing);
 }
 
-/* Uses up the array. */
-static uint32_t send_to(struct dispatch *d, const struct cluster *c, struct queue_info **queues,
-                        const struct publish_traits *traits, struct receipt receipt,
-                        link_used_fn *used, void *context)
+uint32_t dispatch_send(struct dispatch *d, const struct cluster *c, struct receipt receipt,
+                       link_used_fn *used, void *context)
 {
+    struct queue_info **queues = d->routing.queues;
+    d->full = NULL;
     uint32_t sent = 0;
     for (size_t count = arrlenu(queues); count > 0; sent++) {
         uint32_t shard = queues[0]->shard;
@@ -137,22 +138,11 @@ static uint32_t send_to(struct dispatch *d, const struct cluster *c, struct queu
         }
         count = others;
         struct link *link = cluster_link(c, shard);
-        link_publish(link, traits, &d->message, d->ids, arrlenu(d->ids), receipt);
+        link_publish(link, &d->traits, &d->message, d->ids, arrlenu(d->ids), receipt);
         if (!link_has_room(link))
             d->full = link;
         if (used)
             used(context, link);
     }
     return sent;
-}
-
-uint32_t dispatch_send(struct dispatch *d, const struct cluster *c, struct receipt receipt,
-                       link_used_fn *used, void *context)
-{
-    d->full = NULL;
-    uint32_t sent = send_to(d, c, d->routing.queues, &d->traits, receipt, used, context);
-    if (arrlenu(d->routing.delay_queues) == 0)
-        return sent;
-    struct publish_traits waiting = {.flags = PUBLISH_TTL, .ttl_ms = d->delay_ms};
-    return sent + send_to(d, c, d->routing.delay_queues, &waiting, receipt, used, context);
 }

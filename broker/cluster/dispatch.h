@@ -9,7 +9,6 @@ struct dispatch {
     struct message message;
     struct properties properties;
     struct publish_traits traits;
-    uint64_t delay_ms; /* From x-delay. */
     struct routing routing;
 
     uint64_t *ids;
@@ -18,14 +17,14 @@ struct dispatch {
 
 void dispatch_free(struct dispatch *d);
 
-/* Fills in the properties, traits, delay and routing keys of d->message. CC and BCC count only
+/* Fills in the properties, traits and routing keys of d->message. CC and BCC count only
  * with `follow_copies`. Refuses bad properties with 501 or 406. */
 enum status dispatch_read(struct dispatch *d, bool follow_copies, struct amqp_error *err);
 /* Finds the queues. The message must not have moved since dispatch_read. */
 void dispatch_route(struct dispatch *d, struct catalog *catalog, struct exchange *exchange);
 
 typedef void link_used_fn(void *context, struct link *link);
-/* Publishes to d->routing's queues, once per shard, and returns how many times the receipt will
- * come back. `used` may be NULL. */
+/* Publishes to d->routing's queues, which it uses up, once per shard. Returns how many times the
+ * receipt will come back. `used` may be NULL. */
 uint32_t dispatch_send(struct dispatch *d, const struct cluster *c, struct receipt receipt,
                        link_used_fn *used, void *context);

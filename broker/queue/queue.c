@@ -191,6 +191,8 @@ static bool is_duplicate(struct queue *q, const struct publish_traits *traits)
 
 static uint64_t expiry_ms(const struct queue *q, const struct publish_traits *traits)
 {
+    if (q->settings.delays)
+        return shard_now_ms(q->shard) + traits->delay_ms;
     uint64_t ttl_ms = (uint64_t)q->settings.message_ttl_ms;
     if (traits->flags & PUBLISH_TTL)
         ttl_ms = MIN(ttl_ms, traits->ttl_ms);
@@ -230,7 +232,7 @@ bool queue_publish(struct queue *q, const struct publish *publish, struct buffer
     if (state == SLOT_GONE)
         return false;
 
-    uint32_t priority = q->settings.delays ? lane_for_delay(q, traits->ttl_ms)
+    uint32_t priority = q->settings.delays ? lane_for_delay(q, traits->delay_ms)
                                            : MIN(traits->priority, q->settings.max_priority);
     struct slot slot = {.expires_ms = expiry_ms(q, traits),
                         .size = publish->body_size,
