@@ -9,6 +9,7 @@ from harness.clients import (Inbox, bound_queue, declare_exchange, declare_queue
                              get_all, publish, queue_with, ready_count, refused, send, unique)
 from harness.cluster import wait_until
 from harness.stage import under_every_upset, under_leader_changes
+from harness.wire import Wire
 
 LOCKED = "cannot obtain exclusive access to locked queue"
 
@@ -59,6 +60,16 @@ def test_an_exclusive_queue_outlives_its_channel_but_not_its_connection(wire, re
     assert exists(remote, queue)
     wire.call(0, spec.Connection.Close(200, "", 0, 0))
     assert not exists(remote, queue)
+
+
+def test_a_close_that_cannot_drop_its_exclusive_queue_is_still_answered(new_cluster):
+    cluster = new_cluster(link_timeout="2s").start()
+    with Wire(cluster[0]) as wire:
+        wire.open().call(1, spec.Queue.Declare(exclusive=True))
+        for node in cluster[1:]:
+            node.kill()
+        wire.send_method(0, spec.Connection.Close(200, "", 0, 0))
+        wire.expect_connection_close(320, "this node has lost touch")
 
 
 def test_a_disconnect_frees_the_name_of_an_exclusive_queue(wire, remote):

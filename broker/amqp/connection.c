@@ -57,7 +57,9 @@ static void release_all(struct connection *c, struct channel *waiter)
     command.connection = c->control->endpoint.id;
     command.requester = waiter ? waiter->endpoint.id : 0;
     c->control->awaited += waiter != NULL;
-    link_send_command(cluster_link(c->server->cluster, CATALOG_GROUP), &command.base);
+    struct link *link = cluster_link(c->server->cluster, CATALOG_GROUP);
+    link_send_command(link, &command.base);
+    channel_used(c->control, link);
 }
 
 static void set_closed(struct connection *c, enum connection_state state)
