@@ -3,8 +3,10 @@ import pytest
 from pika import spec
 
 from harness.backlog import Backlog
-from harness.clients import Inbox, get, get_all, publish, ready_count, refused, unique
+from harness.clients import (Inbox, get, get_all, get_when_ready, publish, ready_count, refused,
+                             unique)
 from harness.cluster import wait_until
+from harness.wire import method_frame, publish_frames
 
 
 def test_a_consumer_gets_old_and_new_messages_with_rising_tags(channel, remote, queue):
@@ -154,6 +156,23 @@ def test_what_a_consumer_held_goes_to_another_when_it_leaves(wire, channel, remo
     leave(wire)
     assert heir.wait_for(3) == bodies
     assert all(delivery.method.redelivered for delivery in heir.deliveries)
+
+
+@pytest.mark.parametrize("reads", [True, False])
+def test_gets_wait_while_their_answers_go_unread(cluster, wire, channel, queue, reads):
+    count = 64
+    backlog = Backlog(cluster[0], message_size=1 << 20, queue=unique("large"))
+    backlog.fill(cluster[0], count)
+    wire.open().send(method_frame(1, spec.Basic.Get(queue=backlog.queue, no_ack=True)) * count
+                     + publish_frames(1, queue, b"last"))
+    wait_until("the gets are under way", lambda: ready_count(channel, backlog.queue) <= count // 2)
+    # Each of these takes a commit, in which time one more get could have been answered.
+    assert all(ready_count(channel, backlog.queue) > 0 for _ in range(4 * count))
+    if reads:
+        for tag in range(1, count + 1):
+            assert wire.expect(spec.Basic.GetOk).delivery_tag == tag
+    wire.disconnect()
+    assert get_when_ready(channel, queue).body == b"last"
 
 
 def test_a_consumer_that_stops_reading_holds_up_no_other_client(cluster, wire):

@@ -179,6 +179,9 @@ enum status channel_run_method(struct channel *ch, struct amqp_error *err)
     enum method_id id = ch->method.id;
     if (ch->number == 0)
         return connection_method(ch, err);
+    /* One read can hold thousands of gets, and each adds a whole message to the output. */
+    if (id == BASIC_GET && connection_unsent(ch->connection) >= OUTPUT_MAX_BYTES)
+        return ST_AGAIN;
     for (const struct handler *h = HANDLERS; h < HANDLERS + ARRAY_LEN(HANDLERS); h++)
         if (h->id == id)
             return h->reads_catalog && !cluster_can_route(channel_cluster(ch)) ? ST_AGAIN

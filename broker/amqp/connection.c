@@ -6,8 +6,6 @@ enum {
     HANDSHAKE_TIMEOUT_MS = 10 * 1000,
     CLOSE_TIMEOUT_MS = 2 * 1000,
     MAX_STASHED_BYTES = 256 * KIB,
-    /* A client that leaves this much unread, besides one message, is not read from either. */
-    MAX_UNSENT_BYTES = 32 * MIB,
     IDLE_BUFFER_BYTES = 4 * KIB,
     IDLE_MS = 1000,
 };
@@ -272,7 +270,7 @@ void connection_receive(struct connection *c, struct bytes input)
 
 bool connection_wants_input(const struct connection *c)
 {
-    uint64_t max_unsent = MAX_UNSENT_BYTES + connection_context(c)->settings->max_message_bytes;
+    uint64_t max_unsent = OUTPUT_MAX_BYTES + connection_context(c)->settings->max_message_bytes;
     return c->stashed_bytes < MAX_STASHED_BYTES && connection_unsent(c) < max_unsent;
 }
 
@@ -316,6 +314,7 @@ void connection_hang_up(struct connection *c)
 {
     struct context *ctx = connection_context(c);
     c->socket = NULL;
+    connection_mark_changed(c);
     context_stay_awake(ctx);
     if (c->state == CONNECTION_RUNNING)
         begin_draining(c);

@@ -10,6 +10,8 @@ enum {
     HEARTBEAT_S = 60,
     /* With this much unsent, consumers pause. */
     OUTPUT_FULL_BYTES = 512 * KIB,
+    /* With this much, gets wait. With one message more, the client is not read from either. */
+    OUTPUT_MAX_BYTES = 32 * MIB,
 };
 
 struct server {

@@ -64,6 +64,7 @@ void *server_next_changed(struct server *s)
         c->is_changed = false;
         if (c->socket)
             return c->socket;
+        c->out.len = c->out_sent = 0; /* Nobody will read it, and gets would wait for that. */
     }
     return NULL;
 }
