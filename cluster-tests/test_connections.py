@@ -1,6 +1,7 @@
 """The handshake, heartbeats, channels, and frames that break the rules."""
 import random
 import struct
+import time
 from contextlib import suppress
 
 import pytest
@@ -99,6 +100,16 @@ def test_a_silent_client_is_closed_and_loses_what_it_held(wire, channel, queue):
     wire.open(heartbeat=1).call(1, spec.Basic.Get(queue=queue))
     assert "heartbeat" in wire.expect(spec.Connection.Close).reply_text
     wait_until("the message is back", lambda: ready_count(channel, queue) == 1)
+
+
+def test_a_slow_reader_gets_all_that_comes_before_its_close_ok(wire, channel, queue):
+    for _ in range(2):
+        channel.basic_publish("", queue, bytes(15 << 20))
+    wire.open().send(method_frame(1, spec.Basic.Get(queue=queue, no_ack=True)) * 2
+                     + method_frame(0, spec.Connection.Close(200, "", 0, 0)))
+    # Reading at this pace outlasts the time that a closed connection may stay silent.
+    while wire.read_frame() != (METHOD, 0, struct.pack(">I", spec.Connection.CloseOk.INDEX)):
+        time.sleep(0.02)
 
 
 def test_a_channel_beyond_channel_max_is_refused(wire):

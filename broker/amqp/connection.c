@@ -287,6 +287,9 @@ void connection_mark_writable(struct connection *c)
 void connection_sent(struct connection *c, size_t len)
 {
     c->sent_ms = connection_context(c)->now_ms;
+    /* What is left may hold no-ack deliveries, which exist nowhere else. */
+    if (c->state >= AWAITING_CLOSE_OK)
+        c->deadline_ms = c->sent_ms + CLOSE_TIMEOUT_MS;
     c->out_sent += len;
     size_t unsent = connection_unsent(c);
     if (unsent <= c->out_sent) {
