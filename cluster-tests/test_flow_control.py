@@ -46,6 +46,13 @@ def test_both_kinds_of_prefetch_apply_together(channel, remote):
     assert sorted(len(inbox.bodies()) for inbox in inboxes) == [1, 2]
 
 
+def test_a_prefetch_per_consumer_lifts_an_earlier_global_one(remote, queue):
+    publish(remote, queue, 10)
+    remote.basic_qos(prefetch_count=1, global_qos=True)
+    remote.basic_qos(prefetch_count=5)
+    assert_settles_at(5, [Inbox(remote, queue)], [queue], 10)
+
+
 @pytest.mark.parametrize("product, count", [("py-amqp", 5), ("another", 2)])
 def test_a_new_prefetch_reaches_only_celerys_running_consumers(
         cluster, connect, queue, product, count):

@@ -24,9 +24,10 @@ enum status on_qos(struct channel *ch, struct amqp_error *err)
     if (m->prefetch_size != 0)
         return amqp_refuse(err, AMQP_NOT_IMPLEMENTED, "prefetch_size!=0 (%" PRIu32 ")",
                            m->prefetch_size);
-    if (m->global || ch->connection->qos_is_channel_wide)
-        ch->shared_prefetch = m->prefetch_count;
-    else
+    bool shared = m->global || ch->connection->qos_is_channel_wide;
+    /* As in RabbitMQ, a limit for each consumer lifts an earlier one for the channel. */
+    ch->shared_prefetch = shared ? m->prefetch_count : 0;
+    if (!shared)
         ch->prefetch = m->prefetch_count;
     ch->room_grew = true;
     channel_attend(ch);
