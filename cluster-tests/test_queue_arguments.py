@@ -15,7 +15,6 @@ from harness.clients import declare_queue, queue_with, refused, unique
     ("x-max-priority", 256, "{max_value_exceeded,256}"),
     ("x-dead-letter-routing-key", "k", "routing_key_but_no_dlx_defined"),
     ("x-single-active-consumer", "yes", '"expected boolean'),
-    ("x-delivery-limit", -2, "{value_negative,-2}"),
     ("x-consumer-timeout", 0, "{value_zero,0}"),
     ("x-delayed-retry-type", "foo", "invalid_delayed_retry_type"),
     ("x-delayed-retry-type", "all", "it needs x-delayed-retry-min"),

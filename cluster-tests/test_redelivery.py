@@ -44,6 +44,7 @@ def test_recover_without_requeue_is_refused(wire):
 
 @pytest.mark.parametrize("arguments, counted", [
     ({}, False), ({"queue_type": "quorum"}, True), ({"delivery_limit": 100}, True),
+    ({"delivery_limit": 2**31 - 1}, True), ({"delivery_limit": -5}, False),
     ({"delayed_retry_type": "failed", "delayed_retry_min": 1}, True)])
 def test_requeues_are_unlimited_and_counted_on_request(channel, remote, arguments, counted):
     queue = queue_with(channel, **arguments)

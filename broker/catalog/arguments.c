@@ -4,7 +4,6 @@
 
 enum {
     MAX_PRIORITY = 255,
-    MAX_DELIVERY_LIMIT = 10 * 1000 * 1000,
     DEFAULT_DEDUP_SIZE = 100 * 1000,
     MAX_DEDUP_SIZE = 10 * 1000 * 1000,
 };
@@ -155,7 +154,7 @@ static enum status parse_numbers(struct argument_owner owner, struct bytes argum
         {"x-max-length", 0, INT64_MAX, -1, &s->max_length},
         {"x-max-length-bytes", 0, INT64_MAX, -1, &s->max_bytes},
         {"x-max-priority", 0, MAX_PRIORITY, 0, &max_priority},
-        {"x-delivery-limit", -1, MAX_DELIVERY_LIMIT, -1, &s->delivery_limit},
+        {"x-delivery-limit", INT64_MIN, INT64_MAX, -1, &s->delivery_limit},
         {"x-consumer-timeout", 1, MAX_DURATION_MS, DEFAULT_CONSUMER_TIMEOUT_MS,
          &s->consumer_timeout_ms},
         {"x-delayed-retry-min", 1, MAX_DURATION_MS, 0, &s->retry_min_ms},
