@@ -14,6 +14,7 @@ struct context {
     uint32_t node; /* 0 until the cluster is founded. */
     uint64_t boot;
     uint64_t uids[MAX_NODES + 1];
+    uint32_t relays[MAX_NODES + 1]; /* The node that each is reached through, or 0. */
 
     uint64_t now_ms;  /* Monotonic. */
     uint64_t wall_ms; /* Since 1970. */
@@ -40,5 +41,15 @@ static inline void context_send(struct context *ctx, uint32_t node, enum peer_la
                                 const Pb__Envelope *envelope, const struct span *payload,
                                 size_t payload_count)
 {
-    peers_send(ctx->peers, ctx->uids[node], lane, envelope, payload, payload_count);
+    uint32_t relay = ctx->relays[node];
+    Pb__Envelope addressed = *envelope;
+    addressed.relay_to = relay ? node : 0;
+    peers_send(ctx->peers, ctx->uids[relay ? relay : node], lane, &addressed, payload,
+               payload_count);
+}
+
+/* Bytes queued on the first leg of the way to the node, or SIZE_MAX if there is no way. */
+static inline size_t context_backlog(const struct context *ctx, uint32_t node)
+{
+    return peers_backlog(ctx->peers, ctx->uids[ctx->relays[node] ? ctx->relays[node] : node]);
 }

@@ -3,7 +3,7 @@ import pytest
 from pika import spec
 
 from harness.backlog import NUMBER_SIZE, Backlog
-from harness.clients import get_all, ready_count, unique
+from harness.clients import Inbox, get_all, ready_count, unique
 from harness.cluster import wait_until
 
 PREFETCH, TOTAL, ACKED = 50, 12_000, 10_000
@@ -47,3 +47,8 @@ def test_a_purge_takes_what_it_was_given_in_advance(stalled, wire, remote):
     wire.close_channel()
     held = [int.from_bytes(body, "big") for body in get_all(remote, stalled)]
     assert held == list(range(ACKED, ACKED + PREFETCH))
+
+
+def test_a_consumer_that_joins_gets_the_rest_in_order(remote, stalled):
+    bodies = Inbox(remote, stalled).wait_for(TOTAL - ACKED - PREFETCH)
+    assert [int.from_bytes(body, "big") for body in bodies] == list(range(ACKED + PREFETCH, TOTAL))

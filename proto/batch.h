@@ -29,7 +29,7 @@ struct command_header command_header_read(struct reader *r);
 enum op_type {
     OP_PUBLISH = 1,
     OP_SETTLE = 2,  /* Deliveries `first` to `second` end as `flags`, an enum settlement. */
-    OP_CREDIT = 3,  /* Deliveries numbered below `first` may be made. */
+    OP_CREDIT = 3,  /* Deliveries below `first` may be made; to a sole consumer, `second` more. */
     OP_CONSUME = 4, /* Queue `first`, priority `second`, ack timeout `third` (0: the queue's). */
     OP_GET = 5,     /* One message of queue `first`, for a consumer that takes no more. */
     OP_CANCEL = 6,  /* No more deliveries; those made stay held. `second` is the channel. */

@@ -22,8 +22,6 @@ enum property_flag {
     PROPERTY_CLUSTER_ID = 1 << 2,
 };
 
-enum { DELIVERY_MODE_TRANSIENT = 1, DELIVERY_MODE_PERSISTENT = 2 };
-
 /* `flags` says which are present. The others parse as empty or zero, and are not written. */
 struct properties {
     uint16_t flags;

@@ -243,12 +243,6 @@ void table_write_int64(struct writer *w, const char *name, int64_t value)
     write_u64(w, (uint64_t)value);
 }
 
-void table_write_double(struct writer *w, const char *name, double value)
-{
-    write_tag(w, name, FIELD_DOUBLE);
-    write_u64(w, (union double_bits){.value = value}.bits);
-}
-
 void table_write_timestamp(struct writer *w, const char *name, uint64_t seconds)
 {
     write_tag(w, name, FIELD_TIMESTAMP);

@@ -83,7 +83,6 @@ struct field_text field_describe(const struct field *field);
 void table_write_string(struct writer *w, const char *name, struct bytes value);
 void table_write_bool(struct writer *w, const char *name, bool value);
 void table_write_int64(struct writer *w, const char *name, int64_t value);
-void table_write_double(struct writer *w, const char *name, double value);
 void table_write_timestamp(struct writer *w, const char *name, uint64_t seconds);
 void table_write_value(struct writer *w, const char *name, enum field_type type,
                        struct bytes value);

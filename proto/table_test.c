@@ -180,7 +180,7 @@ static void test_writers_build_nested_tables(void **state)
     struct writer w = {0};
     table_write_string(&w, "s", WIRE("hi"));
     table_write_timestamp(&w, "t", 5);
-    table_write_double(&w, "d", 1.5);
+    table_write_value(&w, "d", FIELD_DOUBLE, WIRE("\x3f\xf8\0\0\0\0\0\0"));
     size_t array = table_begin_array(&w, "a");
     table_write_int64(&w, NULL, 7);
     size_t table = table_begin_table(&w, NULL);

@@ -281,5 +281,5 @@ enum status direct_reply_consume(struct channel *ch, struct bytes tag, struct am
 void direct_reply_cancel(struct channel *ch, struct bytes tag);
 /* Turns a reply-to of REPLY_QUEUE into the address of the channel's reply consumer. */
 enum status direct_reply_address(struct channel *ch, struct dispatch *d, struct amqp_error *err);
-void direct_reply_send(struct channel *ch, struct bytes address, const struct message *message);
+void direct_reply_send(struct channel *ch, struct bytes name, const struct message *message);
 bool direct_reply_take(struct endpoint *e, uint64_t token, const struct bytes *stored);

@@ -138,14 +138,16 @@ static void grant_credit(struct subscription *s)
     if (s->state > SUBSCRIPTION_ACTIVE || s->recalling)
         return;
     uint32_t room = prefetch_room(s);
-    uint32_t spare = room == UINT32_MAX ? UNLIMITED_WINDOW : advance(s);
-    uint64_t credit = s->received + spare + (room == UINT32_MAX ? 0 : room);
-    /* With some to spare it need not be topped up for every message. */
-    if (credit == s->received || credit <= s->credit + spare / 8)
+    bool unlimited = room == UINT32_MAX;
+    uint64_t credit = s->received + (unlimited ? UNLIMITED_WINDOW : room);
+    /* A wide window need not be topped up for every message. */
+    if (credit <= s->credit + (unlimited ? UNLIMITED_WINDOW / 8 : 0))
         return;
+    uint32_t extra = unlimited ? 0 : advance(s);
     s->credit = credit;
-    s->has_advance = spare > 0 && room != UINT32_MAX;
-    link_send(s->link, &(struct op){.type = OP_CREDIT, .subject = s->endpoint.id, .first = credit});
+    s->has_advance |= extra > 0;
+    link_send(s->link,
+              &(struct op){OP_CREDIT, 0, s->endpoint.id, .first = credit, .second = extra});
 }
 
 /* Gives the excess back if it has waited long, or if the consumer has slowed down. */
@@ -153,7 +155,8 @@ static void hold_back(struct subscription *s)
 {
     struct context *ctx = channel_context(s->channel);
     uint64_t until_ms = s->paused_ms + HOLD_BACK_MS;
-    if (ctx->now_ms >= until_ms || (s->has_advance && advance(s) == 0)) {
+    if (ctx->now_ms >= until_ms ||
+        (s->has_advance && s->channel->shared_prefetch == 0 && advance(s) == 0)) {
         subscription_recall(s);
     } else {
         channel_attend(s->channel);

@@ -42,6 +42,7 @@ void cluster_start_groups(struct cluster *c)
     for (uint32_t node = 1; node <= c->member_count; node++)
         ctx->uids[node] = founding->members[node - 1]->uid;
     ctx->node = cluster_node_of(c, c->state->uid);
+    cluster_self(c)->losses = ctx->wall_ms; /* A restart loses what was on its way too. */
 
     arrsetlen(c->groups, 1 + SHARDS_PER_NODE * c->member_count);
     for (uint32_t id = 0; id < arrlenu(c->groups); id++) {
@@ -99,86 +100,6 @@ void cluster_free(struct cluster *c)
     arrfree(c->checkpointer.replicas);
     arrfree(c->empty_uids);
     free(c);
-}
-
-uint32_t cluster_node_of(const struct cluster *c, uint64_t uid)
-{
-    for (uint32_t node = 1; node <= c->member_count; node++)
-        if (c->ctx->uids[node] == uid)
-            return node;
-    return 0;
-}
-
-/* What either side sent before now may have been dropped. */
-static void resume_with(struct cluster *c, uint32_t node, enum peer_lane lane)
-{
-    c->members[node].owed_status = true;
-    ARRAY_FOREACH (g, c->groups) {
-        if (lane == PEER_BULK)
-            link_peer_connected(g->link, node);
-        if (!g->replica)
-            continue;
-        replica_peer_connected(g->replica, node, lane);
-        /* Spares a cluster that is starting the wait for an election timeout. */
-        if (g->home == c->ctx->node && !cluster_self(c)->has_served)
-            replica_campaign(g->replica);
-    }
-}
-
-static void on_peer_connected(void *context, uint64_t uid, enum peer_lane lane)
-{
-    struct cluster *c = context;
-    uint32_t node = cluster_node_of(c, uid);
-    founding_announce(c, uid, lane);
-    if (c->members[node].trusted)
-        resume_with(c, node, lane);
-}
-
-static void on_peer_lost(void *context, uint64_t uid, enum peer_lane lane)
-{
-    struct cluster *c = context;
-    uint32_t node = cluster_node_of(c, uid);
-    founding_forget(c, uid);
-    if (!c->members[node].trusted)
-        return;
-    if (lane == PEER_CONTROL)
-        c->members[node].sent_ms = 0;
-    ARRAY_FOREACH (r, c->checkpointer.replicas)
-        replica_peer_lost(*r, node);
-}
-
-static void on_peer_message(void *context, uint64_t uid, const Pb__Envelope *envelope,
-                            struct span payload)
-{
-    struct cluster *c = context;
-    uint32_t node = cluster_node_of(c, uid);
-    bool trusted = c->members[node].trusted;
-    if (envelope->body_case == PB__ENVELOPE__BODY_FOUNDING) {
-        founding_receive(c, uid, envelope->founding);
-        node = cluster_node_of(c, uid);
-        for (enum peer_lane lane = 0; lane < PEER_LANES; lane++)
-            if (!trusted && c->members[node].trusted)
-                resume_with(c, node, lane);
-        return;
-    }
-    if (!trusted || envelope->group >= arrlenu(c->groups))
-        return;
-
-    struct group *g = &c->groups[envelope->group];
-    if (envelope->body_case == PB__ENVELOPE__BODY_STATUS)
-        status_receive(c, node, envelope->status);
-    else if (envelope->body_case == PB__ENVELOPE__BODY_FEED)
-        link_receive_feed(g->link, envelope->feed, payload.bytes);
-    else if (envelope->body_case == PB__ENVELOPE__BODY_DIRECT_REPLY ||
-             envelope->body_case == PB__ENVELOPE__BODY_ANSWER)
-        replies_receive(c, node, envelope, payload.bytes);
-    else if (g->replica)
-        replica_receive(g->replica, node, envelope, payload);
-}
-
-struct peer_handlers cluster_peer_handlers(struct cluster *c)
-{
-    return (struct peer_handlers){c, on_peer_connected, on_peer_lost, on_peer_message};
 }
 
 void cluster_apply(struct cluster *c)
@@ -243,6 +164,7 @@ void cluster_tick(struct cluster *c, uint64_t free_disk_bytes)
         return;
     }
     watch_disk(c, free_disk_bytes);
+    relay_tick(c);
     status_update(c);
     status_tick(c);
     review_removed_queues(c);

@@ -14,6 +14,9 @@ struct member {
     uint64_t sent_ms; /* Of its last status, to echo. */
     uint64_t catalog_version;
     uint64_t may_route_until_ms; /* Kept by the catalog's leader. */
+    uint64_t direct_heard_ms;
+    uint64_t reaches, losses; /* As in its status. */
+    uint64_t relay_losses;    /* Those of its relay, when we last sent it everything again. */
     bool congested, leaving, has_served, disk_alarm;
 };
 
@@ -80,6 +83,10 @@ static inline bool group_is_ours(const struct cluster *c, const struct group *g)
 /* cluster.c */
 /* Makes the groups of the founding in c->state. */
 void cluster_start_groups(struct cluster *c);
+
+/* peer_events.c */
+/* What either side sent the other before now may have been lost. */
+void cluster_resume_with(struct cluster *c, uint32_t node, enum peer_lane lane);
 /* 0 if it is no member. */
 uint32_t cluster_node_of(const struct cluster *c, uint64_t uid);
 
@@ -112,6 +119,13 @@ void lease_receive(struct cluster *c, const Pb__Status *status);
 void leadership_tick(struct cluster *c, struct group *g);
 /* RAFT_NOBODY if no other voter could take over. */
 uint32_t leadership_successor(const struct cluster *c, const struct group *g);
+
+/* relay.c */
+void relay_tick(struct cluster *c);
+/* A bit for each node that we hear directly. */
+uint64_t relay_reachable(const struct cluster *c);
+void relay_forward(struct cluster *c, uint32_t from, enum peer_lane lane,
+                   const Pb__Envelope *envelope, struct span payload);
 
 /* replies.c */
 void replies_receive(struct cluster *c, uint32_t from, const Pb__Envelope *envelope,

@@ -121,6 +121,8 @@ void status_receive(struct cluster *c, uint32_t from, const Pb__Status *status)
     m->leaving = status->leaving;
     m->has_served = status->has_served;
     m->disk_alarm = status->disk_alarm;
+    m->reaches = status->reaches;
+    m->losses = status->losses;
     if (status->echo_ms > c->ctx->now_ms)
         return;
     status_update(c);
@@ -180,6 +182,8 @@ static void send_status(struct cluster *c, uint32_t node, Pb__Leadership **group
     status.leaving = self->leaving;
     status.has_served = self->has_served;
     status.disk_alarm = self->disk_alarm;
+    status.reaches = relay_reachable(c);
+    status.losses = self->losses;
     PB_SET_ARRAY(status, groups, groups);
     context_send(c->ctx, node, PEER_CONTROL, ENVELOPE(0, STATUS, status, &status), NULL, 0);
 }

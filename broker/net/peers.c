@@ -190,7 +190,7 @@ static void on_frame(struct wire *wire, const Pb__Envelope *envelope, struct spa
     struct peer_connection *c = CONTAINER_OF(wire, struct peer_connection, wire);
     const struct peer_handlers *handlers = &c->peers->handlers;
     if (c->stage == ESTABLISHED)
-        handlers->received(handlers->context, c->member->uid, envelope, payload);
+        handlers->received(handlers->context, c->member->uid, c->lane, envelope, payload);
     else if (c->stage == AWAITING_HELLO && envelope->body_case == PB__ENVELOPE__BODY_HELLO)
         take_hello(c, envelope->hello);
     else if (c->stage == AWAITING_PROOF && envelope->body_case == PB__ENVELOPE__BODY_PROOF)

@@ -13,7 +13,7 @@ struct peer_handlers {
     void (*connected)(void *context, uint64_t uid, enum peer_lane lane);
     void (*lost)(void *context, uint64_t uid, enum peer_lane lane);
     /* Take a reference to keep the payload. */
-    void (*received)(void *context, uint64_t uid, const Pb__Envelope *envelope,
+    void (*received)(void *context, uint64_t uid, enum peer_lane lane, const Pb__Envelope *envelope,
                      struct span payload);
 };
 

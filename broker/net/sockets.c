@@ -91,7 +91,7 @@ struct listener *listener_new(struct loop *loop, const struct address *address, 
 {
     struct listener *listener = NEW(struct listener);
     *listener = (struct listener){.loop = loop, .on_accept = on_accept, .context = context};
-    struct socket_address resolved;
+    struct socket_address resolved = {0};
     const char *problem = address_resolve(address, &resolved);
     if (!problem)
         listener->socket = evconnlistener_new_bind(

@@ -35,7 +35,8 @@ void consumer_free(struct consumer *c)
 static void update_turn(struct consumer *c)
 {
     struct queue *q = c->queue;
-    if (c->subscribed && c->next_number < c->credit &&
+    uint64_t limit = c->credit + (q->subscriber_count == 1 ? c->advance : 0);
+    if (c->subscribed && c->next_number < limit && !c->yields &&
         (!q->settings.single_active_consumer || q->first_subscriber == c))
         heap_update(&q->takers, &c->turn);
     else
@@ -51,11 +52,19 @@ void consumer_subscribe(struct consumer *c, int32_t priority, uint64_t turn)
     c->turn.key[1] = turn;
     if (q->subscriber_count++ == 0)
         q->first_subscriber = c;
+    update_turn(q->first_subscriber);
     update_turn(c);
 }
 
-void consumer_set_credit(struct consumer *c, uint64_t credit)
+void consumer_suspend(struct consumer *c)
 {
+    c->credit = c->advance = 0;
+    update_turn(c);
+}
+
+void consumer_set_credit(struct consumer *c, uint64_t credit, uint64_t advance)
+{
+    c->advance = advance;
     c->credit = credit;
     update_turn(c);
     queue_advance(c->queue);
@@ -125,8 +134,7 @@ void consumer_settle(struct consumer *c, uint64_t first, uint64_t last, enum set
 
 void consumer_recall(struct consumer *c, uint64_t from)
 {
-    c->credit = 0;
-    update_turn(c);
+    consumer_suspend(c);
     LEDGER_FOREACH (item, &c->held, from)
         return_unseen(c, item);
     finish_change(c);
@@ -146,9 +154,9 @@ static bool unsubscribe(struct consumer *c)
         while (next && !next->subscribed)
             next = TAILQ_NEXT(next, queue_entry);
         q->first_subscriber = next;
-        if (next)
-            update_turn(next);
     }
+    if (q->first_subscriber)
+        update_turn(q->first_subscriber);
     queue_mark_used(q);
     return q->subscriber_count == 0 && q->settings.auto_delete;
 }

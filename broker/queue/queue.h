@@ -16,6 +16,10 @@ struct consumer {
     bool subscribed; /* Otherwise cancelled, or a get: it lives while it holds something. */
     uint64_t timeout_ms;
     uint64_t credit, next_number;
+    /* What is given in advance may come back, and would then reach another consumer out of order.
+     * So it counts only for a sole consumer, and one that joins yields until that is settled. */
+    uint64_t advance;
+    bool yields;
     uint64_t purged_before; /* Earlier deliveries that come back unseen were purged meanwhile. */
     uint64_t announced_by;  /* Its link must have this event before any delivery. */
     struct ledger held;     /* By delivery number: the lane, the offset, and when. */
@@ -130,7 +134,9 @@ void consumer_free(struct consumer *c);
 /* Frees it, and drops the messages that it holds. */
 void consumer_drop(struct consumer *c);
 void consumer_subscribe(struct consumer *c, int32_t priority, uint64_t turn);
-void consumer_set_credit(struct consumer *c, uint64_t credit);
+void consumer_set_credit(struct consumer *c, uint64_t credit, uint64_t advance);
+/* Takes all its credit away, and delivers nothing to others yet. */
+void consumer_suspend(struct consumer *c);
 void consumer_give(struct consumer *c, struct place p);
 void consumer_settle(struct consumer *c, uint64_t first, uint64_t last, enum settlement how);
 void consumer_recall(struct consumer *c, uint64_t from);

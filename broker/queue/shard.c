@@ -3,6 +3,8 @@
 
 /* Bounds the work that timers add to one entry. What is left makes the leader append another. */
 enum { TIMER_BUDGET = 16384 };
+/* Long enough for a channel to use or give back what it was given in advance. */
+enum { YIELD_MS = 50 };
 
 static void answer(struct shard *shard, uint32_t node, const struct op *op, Pb__EventKind kind,
                    uint64_t first, uint64_t second)
@@ -42,7 +44,11 @@ static void apply_consume(struct queue *q, uint32_t node, const struct op *op)
         return;
     }
     struct consumer *c = add_consumer(q, node, op);
+    const struct consumer *first = q->first_subscriber;
     c->exclusive = exclusive;
+    c->yields = first && first->advance > 0 && first->next_number > first->credit;
+    if (c->yields)
+        timer_set(&q->shard->timers, &c->timer, shard_now_ms(q->shard) + YIELD_MS);
     consumer_subscribe(c, (int32_t)op->second, q->next_turn++);
     queue_mark_used(q);
     answer(q->shard, node, op, PB__EVENT_KIND__DONE, 0, 0);
@@ -105,7 +111,7 @@ static void apply_consumer_op(struct shard *shard, uint32_t node, const struct o
     if (c && op->type == OP_SETTLE)
         consumer_settle(c, op->first, op->second, op->flags);
     else if (c && op->type == OP_CREDIT)
-        consumer_set_credit(c, op->first);
+        consumer_set_credit(c, op->first, op->second);
     else if (c && op->type == OP_RECALL)
         consumer_recall(c, op->first);
     else if (c && (op->type == OP_CANCEL ? consumer_cancel(c) : consumer_release(c, op->first)))
@@ -194,8 +200,7 @@ static void close_session(struct machine *m, uint32_t node)
         if (c->node != node)
             continue;
         arrput(ids, c->id);
-        c->credit = 0;
-        heap_remove(&c->queue->takers, &c->turn);
+        consumer_suspend(c);
     }
     if (ids)
         qsort(ids, arrlenu(ids), sizeof *ids, compare_ids);

@@ -57,6 +57,8 @@ static Pb__Consumer *consumer_record(const struct consumer *c)
     record->timeout_ms = c->timeout_ms;
     record->deadline_ms = timer_due_ms(&c->timer);
     record->credit = c->credit;
+    record->advance = c->advance;
+    record->yields = c->yields;
     record->next_number = c->next_number;
     record->turn = c->turn.key[1];
     record->announced_by = c->announced_by;
@@ -77,6 +79,8 @@ static void load_consumer(struct queue *q, const Pb__Consumer *record)
     c->exclusive = record->exclusive;
     c->timeout_ms = record->timeout_ms;
     c->credit = record->credit;
+    c->advance = record->advance;
+    c->yields = record->yields;
     c->next_number = record->next_number;
     c->announced_by = record->announced_by;
     c->purged_before = record->purged_before;

@@ -41,7 +41,8 @@ static uint32_t fire_block(struct shard *shard, struct block *block, uint64_t un
     return count;
 }
 
-/* The timer is not moved by acks, so it has to look at what is held by now. */
+/* The timer is not moved by acks, so it has to look at what is held by now. It also ends yielding.
+ */
 static void fire_consumer(struct shard *shard, struct consumer *c)
 {
     const struct ledger_item *oldest = ledger_seek(&c->held, 0);
@@ -49,6 +50,8 @@ static void fire_consumer(struct shard *shard, struct consumer *c)
     queue_touch(c->queue);
     if (!oldest || due_ms > shard_now_ms(shard)) {
         timer_set(&shard->timers, &c->timer, due_ms);
+        c->yields = false;
+        consumer_set_credit(c, c->credit, c->advance);
         return;
     }
     machine_emit(&shard->machine, c->node, PB__EVENT_KIND__TIMED_OUT, c->id, c->timeout_ms, 0);

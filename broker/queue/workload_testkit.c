@@ -302,6 +302,7 @@ static void add_consumer_op(struct workload *w, struct client *c)
     } else if (choice < 16) {
         op.type = OP_CREDIT;
         op.first = c->next + workload_random(w, one_in(w, 5) ? 600 : 20);
+        op.second = c->queue > PLAIN_QUEUES && one_in(w, 3) ? workload_random(w, 20) : 0;
     } else {
         op.type = choice == 16 ? OP_RECALL : choice == 17 ? OP_CANCEL : OP_RELEASE;
     }

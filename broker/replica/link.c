@@ -422,7 +422,7 @@ void link_flush(struct link *link)
         link->progress_ms = ctx->now_ms;
     } else if (ctx->now_ms > link->progress_ms + RESEND_MS && link->leader != RAFT_NOBODY) {
         /* What is still queued for the leader has not been lost. */
-        if (link->leader == ctx->node || peers_backlog(ctx->peers, ctx->uids[link->leader]) == 0)
+        if (link->leader == ctx->node || context_backlog(ctx, link->leader) == 0)
             resend(link);
     }
     if (link->next_event - link->acknowledged_event > MAX_UNACKNOWLEDGED_EVENTS)

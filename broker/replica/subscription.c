@@ -96,7 +96,7 @@ static void send_feed(struct feed_target *target, const Pb__Feed *feed)
 void subscribers_feed(struct subscriber *all, struct context *ctx, struct machine *m)
 {
     ARRAY_FOREACH (s, all) {
-        size_t backlog = peers_backlog(ctx->peers, ctx->uids[s->node]);
+        size_t backlog = context_backlog(ctx, s->node);
         if (backlog == SIZE_MAX)
             continue; /* The link subscribes afresh when it is connected again. */
         struct remote_target t = {.target = {{gather_delivery}, send_feed},
