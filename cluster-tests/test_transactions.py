@@ -4,8 +4,9 @@ import time
 import pytest
 from pika import spec
 
-from harness.clients import (Inbox, dead_letter_pair, declare_queue, get, get_all, get_when_ready,
-                             publish, queue_with, ready_count, refused)
+from harness.clients import (Inbox, bound_queue, dead_letter_pair, declare_exchange, declare_queue,
+                             get, get_all, get_when_ready, publish, queue_with, ready_count,
+                             refused)
 from harness.crowd import count_at, crowd_frames, take_crowd
 from harness.stage import under_leader_changes
 from harness.wire import Wire, header_frame
@@ -145,3 +146,14 @@ def test_a_crash_leaves_all_of_a_commit_or_none(stage):
         assert count in (0, 4000)
         if count:
             assert take_crowd(stage.cluster[2], queue, count) == list(range(count))
+
+
+def test_a_message_is_routed_when_it_is_published(channel, remote):
+    exchange = declare_exchange(channel, "fanout")
+    kept, deleted = bound_queue(channel, exchange), bound_queue(channel, exchange)
+    tx = transactional(remote)
+    tx.basic_publish(exchange, "", b"routed")
+    tx.exchange_delete(exchange)
+    tx.queue_delete(deleted)
+    tx.tx_commit()
+    assert get_all(channel, kept) == [b"routed"]

@@ -44,6 +44,7 @@ void channel_free(struct channel *ch)
     writer_free(&ch->stash);
     writer_free(&ch->incoming.bytes);
     writer_free(&ch->transaction.publishes);
+    arrfree(ch->transaction.links);
     arrfree(ch->transaction.settled);
     arrfree(ch->confirms.waiting);
     arrfree(ch->marks);

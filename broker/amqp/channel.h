@@ -39,7 +39,8 @@ struct confirms {
 
 struct transaction {
     struct writer publishes;
-    uint64_t *settled; /* Delivery tags. How is in their ledger items. */
+    struct link **links; /* That they will go down. */
+    uint64_t *settled;   /* Delivery tags. How is in their ledger items. */
     uint64_t settled_up_to;
     bool refused;
 };
@@ -220,9 +221,8 @@ enum status channel_find_queue(struct channel *ch, struct bytes *name, struct qu
 enum status publish_begin(struct channel *ch, const struct method_publish *m,
                           struct amqp_error *err);
 enum status publish_content(struct channel *ch, const struct frame *frame, struct amqp_error *err);
-/* Routes and sends the message in the server's dispatch, which has been read. `exchange` is NULL
- * if it has been deleted since the message was accepted. */
-void publish_send(struct channel *ch, struct exchange *exchange, bool mandatory);
+/* Sends the message in the server's dispatch, which has been read and routed. */
+void publish_send(struct channel *ch, bool mandatory);
 
 /* confirms.c */
 channel_step on_confirm_select;
@@ -235,7 +235,7 @@ void confirms_flush(struct channel *ch);
 
 /* transaction.c */
 channel_step on_tx_select, on_tx_commit, on_tx_rollback;
-enum status transaction_add(struct channel *ch, const struct message *message, bool mandatory,
+enum status transaction_add(struct channel *ch, const struct dispatch *d, bool mandatory,
                             struct amqp_error *err);
 
 /* consume.c */

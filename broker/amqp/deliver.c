@@ -50,8 +50,8 @@ bool subscription_deliver(struct endpoint *e, const struct delivery *delivery)
     struct channel *ch = s->channel;
     if (s->state == SUBSCRIPTION_OVER || s->recalling)
         return false;
-    /* A repeat, or one sent before its feed heard where to go on from. */
-    if (delivery->number != s->received)
+    /* A repeat, or one that follows something lost on the way. The link asks for those again. */
+    if (delivery->number != s->received || s->state == SUBSCRIPTION_STARTING)
         return !s->paused_ms;
     if (!s->is_get && !credit_admit(s))
         return false;

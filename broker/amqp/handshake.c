@@ -25,6 +25,7 @@ void handshake_begin(struct connection *c)
         table_write_bool(w, CAPABILITIES[i], true);
     table_end(w, capabilities);
     table_write_string(w, "cluster_name", bytes_of_string(cluster_name));
+    table_write_string(w, "copyright", BYTES_LITERAL("Copyright (c) the Tercet project"));
     table_write_string(
         w, "information",
         BYTES_LITERAL("A clustered AMQP broker in which every queue is replicated, and a confirm "

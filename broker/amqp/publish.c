@@ -54,31 +54,29 @@ static void note_link(void *channel, struct link *link)
     channel_used(channel, link);
 }
 
-/* A delayed message is routed when its time comes. For `mandatory`, the bindings of now decide. */
-static bool would_reach_a_queue(struct dispatch *d, struct catalog *catalog,
-                                struct exchange *exchange)
+static void route(struct dispatch *d, struct catalog *catalog, struct exchange *exchange,
+                  bool mandatory)
 {
-    catalog_route(catalog, exchange, &d->properties, false, &d->routing);
-    return arrlenu(d->routing.queues) > 0;
+    /* A delayed message is routed when it is due. For `mandatory`, the bindings of now decide. */
+    if (mandatory && d->traits.delay_ms) {
+        catalog_route(catalog, exchange, &d->properties, false, &d->routing);
+        if (arrlenu(d->routing.queues) == 0)
+            return;
+    }
+    dispatch_route(d, catalog, exchange);
 }
 
-void publish_send(struct channel *ch, struct exchange *exchange, bool mandatory)
+void publish_send(struct channel *ch, bool mandatory)
 {
     struct dispatch *d = &channel_server(ch)->dispatch;
-    struct catalog *catalog = channel_catalog(ch);
     struct receipt receipt = {ch->mode == MODE_PLAIN ? 0 : ch->endpoint.id,
                               confirms_next_tag(&ch->confirms)};
-    uint32_t shards = 0;
-    if (d->message.exchange.len == 0 && direct_reply_is_address(d->message.routing_key)) {
+    uint32_t shards = dispatch_send(d, channel_cluster(ch), receipt, note_link, ch);
+    ch->throttle = d->full;
+    if (shards == 0 && d->message.exchange.len == 0 &&
+        direct_reply_is_address(d->message.routing_key))
         direct_reply_send(ch, d->message.routing_key, &d->message);
-        mandatory = false;
-    } else if (exchange &&
-               (!mandatory || !d->traits.delay_ms || would_reach_a_queue(d, catalog, exchange))) {
-        dispatch_route(d, catalog, exchange);
-        shards = dispatch_send(d, channel_cluster(ch), receipt, note_link, ch);
-        ch->throttle = d->full;
-    }
-    if (shards == 0 && mandatory)
+    else if (shards == 0 && mandatory)
         send_back(ch, &d->message);
     if (ch->mode == MODE_CONFIRM)
         confirms_add(ch, shards);
@@ -108,9 +106,10 @@ static enum status accept_message(struct channel *ch, struct bytes body, struct 
                            BYTES_FORMAT(d->properties.user_id), user);
     if (bytes_is(d->properties.reply_to, REPLY_QUEUE) && direct_reply_address(ch, d, err) != ST_OK)
         return ST_REFUSED;
+    route(d, channel_catalog(ch), exchange, in->mandatory);
     if (ch->mode == MODE_TRANSACTION)
-        return transaction_add(ch, &d->message, in->mandatory, err);
-    publish_send(ch, exchange, in->mandatory);
+        return transaction_add(ch, d, in->mandatory, err);
+    publish_send(ch, in->mandatory);
     return ST_OK;
 }
 

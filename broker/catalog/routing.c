@@ -50,14 +50,18 @@ void catalog_route(struct catalog *catalog, struct exchange *exchange,
             arrput(routing->queues, exchange->delay_queue);
             continue;
         }
-        /* A hash picks one queue, by the routing key alone. */
-        size_t key_count = exchange->ring ? 1 : arrlenu(routing->keys);
-        ARRAY_CLEAR(routing->matches);
-        for (size_t i = 0; i < key_count; i++)
+        /* CC and BCC add nothing where keys do not count, and a hash picks by the first alone. */
+        bool by_key = exchange->type == EXCHANGE_DIRECT || exchange->type == EXCHANGE_TOPIC;
+        size_t key_count = by_key && !exchange->ring ? arrlenu(routing->keys) : 1;
+        bool matched = false;
+        for (size_t i = 0; i < key_count; i++) {
+            ARRAY_CLEAR(routing->matches);
             match(catalog, exchange, routing->keys[i], properties, &routing->matches);
-        ARRAY_FOREACH (found, routing->matches)
-            reach(catalog, *found, routing);
-        if (arrlenu(routing->matches) > 0 || !exchange->has_alternate)
+            ARRAY_FOREACH (found, routing->matches)
+                reach(catalog, *found, routing);
+            matched |= arrlenu(routing->matches) > 0;
+        }
+        if (matched || !exchange->has_alternate)
             continue;
         struct exchange *alternate = catalog_exchange(catalog, exchange->alternate);
         if (alternate)
