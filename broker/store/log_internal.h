@@ -50,5 +50,7 @@ uint64_t *segments_list(const struct log *log);
 size_t segment_of(const struct log *log, uint64_t frame);
 /* Makes or recycles the file of a new segment, durably, and returns its descriptor. */
 int segment_create(const struct log *log, uint64_t first_frame, uint64_t recycle);
+/* Makes one that is full of zeros. A sync takes twice as long in a file that it has to grow. */
+void segment_prepare(const struct log *log, uint64_t first_frame);
 int segment_open(const struct log *log, uint64_t first_frame);
 void log_begin_frame(struct log *log, uint64_t frame);

@@ -117,6 +117,8 @@ void log_recover(struct log *log, uint64_t from, uint64_t must_reach, log_replay
     /* A fresh segment leaves the remains of a torn frame behind. */
     if (count == 0 || arrlast(log->segments).first_frame != r.next_frame)
         arrput(log->segments, ((struct segment){.first_frame = r.next_frame}));
+    if (count == 0)
+        segment_prepare(log, r.next_frame); /* Until there is one to recycle. */
     log->synced_frame = r.next_frame - 1;
     log_begin_frame(log, r.next_frame);
 }

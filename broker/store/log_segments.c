@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum { NAME_DIGITS = 16, MAX_SPARES = 24 };
@@ -55,6 +56,17 @@ int segment_create(const struct log *log, uint64_t first_frame, uint64_t recycle
     /* The page cache would only add a copy. Where direct writes are refused, it stays in use. */
     fcntl(fd, F_SETFL, O_DIRECT);
     return fd;
+}
+
+void segment_prepare(const struct log *log, uint64_t first_frame)
+{
+    size_t size = roundup(log->options.segment_bytes, LOG_BLOCK_BYTES);
+    void *zeros = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    INVARIANT(zeros != MAP_FAILED);
+    int fd = segment_create(log, first_frame, 0);
+    disk_check(write(fd, zeros, size) >= 0 && fdatasync(fd) == 0, "write to", log->path);
+    close(fd);
+    munmap(zeros, size);
 }
 
 int segment_open(const struct log *log, uint64_t first_frame)
