@@ -111,13 +111,14 @@ bool feed_message(struct shard *shard, struct place p, bool read_ahead, struct b
     struct lane *lane = p.block->lane;
     struct body body = p.block->bodies[p.index];
     if (!body.buffer) {
-        request_page(shard, (struct page_request){lane->id, place_offset(p), false, false},
+        request_page(shard, (struct page_request){.lane = lane->id, .offset = place_offset(p)},
                      read_ahead);
         return false;
     }
     if (read_ahead && lane->read_ahead_from && place_offset(p) >= lane->read_ahead_at) {
-        request_page(shard, (struct page_request){lane->id, lane->read_ahead_from, true, false},
-                     true);
+        struct page_request request = {lane->id, lane->read_ahead_from, .in_advance = true};
+        if (lacks_body(lane, request.offset))
+            request_page(shard, request, true);
         lane->read_ahead_from = 0;
     }
     *out = (struct bytes){body.buffer->data + body.at, body.len};
