@@ -11,6 +11,7 @@ enum {
     RESEND_MS = 1000,
     MAX_UNACKNOWLEDGED_EVENTS = 256,
     EPOCHS_PER_BOOT = 1 << 24,
+    SERIAL_BITS_PER_BOOT = 44,
 };
 
 /* Consecutive tags of one endpoint, for consecutive publishes of one batch. */
@@ -50,6 +51,7 @@ struct link {
     uint32_t feeder; /* The node whose replica feeds us. */
     uint64_t feeder_incarnation;
     bool must_subscribe;
+    uint64_t subscribe_serial;
     uint64_t *wanted, *paused;
     struct subscriber subscriber; /* When that is this node. */
     struct feed_target target;
@@ -179,6 +181,7 @@ void link_receive_feed(struct link *link, const Pb__Feed *feed, struct bytes del
 {
     if (feed->epoch != link->epoch)
         return;
+    link->must_subscribe |= feed->interrupted;
     for (struct reader r = {.rest = deliveries}; r.rest.len > 0;) {
         struct delivery delivery = delivery_read(&r);
         if (!r.failed && take_delivery(&link->target.sink, &delivery) == SINK_PAUSED &&
@@ -196,6 +199,7 @@ struct link *link_new(struct context *ctx, uint32_t group, struct replica *local
     link->local = local;
     link->local_is_current = local != NULL;
     link->subscriber.node = ctx->node;
+    link->subscribe_serial = ctx->boot << SERIAL_BITS_PER_BOOT;
     link->target = (struct feed_target){{take_delivery}, take_answer};
     begin_epoch(link, ctx->boot * EPOCHS_PER_BOOT);
     return link;
@@ -361,6 +365,7 @@ void link_check_lease(struct link *link)
 
 static void send_subscribe(struct link *link, Pb__Subscribe *request)
 {
+    request->serial = ++link->subscribe_serial;
     if (link_is_fed_locally(link))
         subscriber_update(&link->subscriber, replica_machine(link->local), request);
     else if (link->feeder != RAFT_NOBODY)

@@ -167,7 +167,10 @@ void replica_receive(struct replica *r, uint32_t from, const Pb__Envelope *envel
 
 void replica_peer_connected(struct replica *r, uint32_t node, enum peer_lane lane)
 {
-    if (lane == PEER_BULK && !is_frozen(r))
+    if (lane != PEER_BULK)
+        return;
+    subscribers_interrupt(r->subscribers, r->ctx, r->group, node);
+    if (!is_frozen(r))
         raft_peer_connected(r->raft, node);
 }
 

@@ -4,8 +4,11 @@ enum { MAX_FEED_BACKLOG_BYTES = 2 * MIB };
 
 void subscriber_update(struct subscriber *s, struct machine *m, const Pb__Subscribe *request)
 {
+    if (request->serial < s->serial)
+        return;
     if (request->restart)
-        *s = (struct subscriber){s->node, request->epoch, request->next_event, 0, false};
+        *s = (struct subscriber){s->node, request->epoch, .next_event = request->next_event};
+    s->serial = request->serial;
     if (!m->ops->feed)
         return;
     /* A consumer can be in both lists. Feeding one that is paused only makes it say so again. */
@@ -24,7 +27,7 @@ static void feed_deliveries(const struct subscriber *s, struct machine *m, struc
 void subscriber_feed(struct subscriber *s, struct machine *m, struct feed_target *target)
 {
     const struct session *session = &m->sessions[s->node];
-    if (session->epoch != s->epoch)
+    if (s->epoch == 0 || session->epoch != s->epoch)
         return;
     /* Deliveries go before the answers that followed them, and after those that start them. */
     feed_deliveries(s, m, &target->sink);
@@ -58,8 +61,18 @@ void subscribers_update(struct subscriber **all, struct machine *m, uint32_t nod
     if (at == arrlenu(*all))
         arrput(*all, (struct subscriber){.node = node});
     subscriber_update(&(*all)[at], m, request);
-    if ((*all)[at].epoch == 0)
-        arrdelswap(*all, at);
+}
+
+void subscribers_interrupt(const struct subscriber *all, struct context *ctx, uint32_t group,
+                           uint32_t node)
+{
+    ARRAY_FOREACH (s, all) {
+        Pb__Feed feed = PB__FEED__INIT;
+        feed.epoch = s->epoch;
+        feed.interrupted = true;
+        if (s->node == node && s->epoch != 0)
+            context_send(ctx, node, PEER_BULK, ENVELOPE(group, FEED, feed, &feed), NULL, 0);
+    }
 }
 
 struct remote_target {

@@ -6,9 +6,10 @@
 
 struct subscriber {
     uint32_t node;
-    uint64_t epoch;
+    uint64_t epoch;               /* 0 once it has left. */
     uint64_t next_event, applied; /* What it has been sent. */
     bool closed;
+    uint64_t serial;
 };
 
 struct feed_target {
@@ -22,4 +23,7 @@ void subscriber_feed(struct subscriber *s, struct machine *m, struct feed_target
 /* The same for an stb_ds array of subscribers on other nodes. */
 void subscribers_update(struct subscriber **all, struct machine *m, uint32_t node,
                         const Pb__Subscribe *request);
+/* The way to a node has changed, so what it was sent may not have arrived. */
+void subscribers_interrupt(const struct subscriber *all, struct context *ctx, uint32_t group,
+                           uint32_t node);
 void subscribers_feed(struct subscriber *all, struct context *ctx, struct machine *m);
