@@ -127,8 +127,8 @@ def message_ttls(run: Run, count: int) -> None:
     run.wait_until_empty(queue)
 
 
-def max_length(run: Run, count: int) -> None:
-    queue = run.queue({"x-max-length": count // 10})
+def limited(run: Run, count: int, argument: str, per_message: int) -> None:
+    queue = run.queue({argument: count // 10 * per_message})
     run.start_clock()
     run.publish([message(queue)] * count)
     run.drain(queue, count // 10)
@@ -141,6 +141,50 @@ def dead_letters(run: Run, count: int) -> None:
     run.start_clock()
     run.publish([message(queue)] * count)
     run.drain(target, count)
+
+
+def delivery_limit(run: Run, count: int) -> None:
+    """Each message is requeued until the limit drops it."""
+    queue = run.queue({"x-delivery-limit": 1})
+    run.publish([message(queue)] * count)
+    run.start_clock()
+    for tag in run.deliveries(queue, 2 * count):
+        run.away.send(settle(spec.Basic.Reject.INDEX, tag, 1))
+    run.away.close_channel()
+
+
+def ack_timeout(run: Run, count: int) -> None:
+    queue = run.queue({"x-consumer-timeout": 1000})
+    run.publish([message(queue)] * count)
+    holder = run.connect(2)
+    holder.call(1, spec.Basic.Qos(prefetch_count=count))
+    run.start_clock()
+    holder.call(1, spec.Basic.Consume(queue=queue))
+    run.drain(queue, count)
+
+
+def exchange_chain(run: Run, count: int) -> None:
+    """Through an alternate exchange, and then an exchange-to-exchange binding."""
+    queue, last, alternate = run.queue(), run.exchange("fanout"), run.exchange("fanout")
+    first = run.exchange("direct", {"alternate-exchange": alternate})
+    run.home.call(1, spec.Exchange.Bind(destination=last, source=alternate))
+    run.home.call(1, spec.Queue.Bind(queue=queue, exchange=last))
+    run.start_clock()
+    run.publish([message("", first)] * count)
+    run.drain(queue, count)
+
+
+def queue_expiry(run: Run, count: int) -> None:
+    """Until a mandatory message finds that the last queue has gone."""
+    last = [run.queue({"x-expires": 500}) for _ in range(count)][-1]
+    run.away.call(1, spec.Confirm.Select())
+    probe = method_frame(1, spec.Basic.Publish(routing_key=last, mandatory=True))
+    while time.monotonic() < run.began + PATIENCE_S:
+        run.away.send(probe + header_frame(1, 0))
+        if isinstance(run.away.read_method(), spec.Basic.Return):
+            return
+        time.sleep(0.01)
+    raise AssertionError("the queue did not expire")
 
 
 def delays(run: Run, count: int) -> None:
@@ -275,7 +319,12 @@ FEATURES = {
     "plain": Feature(through),
     "queue-ttl": Feature(partial(through, arguments={"x-message-ttl": 3_600_000})),
     "message-ttls": Feature(message_ttls),
-    "max-length": Feature(max_length),
+    "max-length": Feature(partial(limited, argument="x-max-length", per_message=1)),
+    "max-bytes": Feature(partial(limited, argument="x-max-length-bytes", per_message=100),
+                         (10_000, 100_000)),
+    "delivery-limit": Feature(delivery_limit, (10_000, 100_000)),
+    "exchange-chain": Feature(exchange_chain, (10_000, 100_000)),
+    "queue-expiry": Feature(queue_expiry, (30, 300)),
     "dead-letters": Feature(dead_letters),
     "single-active": Feature(partial(through, arguments={"x-single-active-consumer": True}),
                              (10_000, 100_000)),
@@ -291,6 +340,7 @@ FEATURES = {
     "retries": Feature(partial(requeues, arguments=RETRY), in_quorum_queues=False),
     "waiting-delays": Feature(waiting_delays, (100_000, 10_000_000), in_quorum_queues=False),
     "waiting-retries": Feature(waiting_retries, (100_000, 10_000_000), in_quorum_queues=False),
+    "ack-timeout": Feature(ack_timeout, (5000, 50_000), in_quorum_queues=False),
     "deduplication": Feature(deduplication, in_quorum_queues=False),
     "global-prefetch": Feature(partial(through, shared=True), in_quorum_queues=False),
     "consistent-hash": Feature(partial(bindings, kind="x-consistent-hash", pattern="1{}"),
