@@ -71,3 +71,20 @@ void properties_write(struct writer *w, const struct properties *properties)
     write_text_if(w, flags & PROPERTY_APP_ID, properties->app_id);
     write_text_if(w, flags & PROPERTY_CLUSTER_ID, properties->cluster_id);
 }
+
+struct properties properties_load(struct bytes raw)
+{
+    struct properties properties;
+    INVARIANT(properties_parse(raw, &properties, &(struct amqp_error){0}) == ST_OK);
+    return properties;
+}
+
+struct bytes properties_with_headers(struct writer *w, struct properties properties,
+                                     struct bytes headers)
+{
+    properties.flags |= PROPERTY_HEADERS;
+    properties.headers = headers;
+    w->len = 0;
+    properties_write(w, &properties);
+    return writer_bytes(w);
+}

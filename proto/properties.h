@@ -38,3 +38,9 @@ enum status properties_parse(struct bytes raw, struct properties *out, struct am
 
 /* Appends the flags and the list. The properties must not borrow from `w`. */
 void properties_write(struct writer *w, const struct properties *properties);
+
+/* Parses properties that were checked when their message was published. */
+struct properties properties_load(struct bytes raw);
+/* Replaces the contents of `w` with the properties under these headers, and returns them. */
+struct bytes properties_with_headers(struct writer *w, struct properties properties,
+                                     struct bytes headers);

@@ -188,8 +188,7 @@ enum status channel_run_method(struct channel *ch, struct amqp_error *err)
             return h->reads_catalog && !cluster_can_route(channel_cluster(ch)) ? ST_AGAIN
                                                                                : h->step(ch, err);
     if (method_class_of(id) == CLASS_CONNECTION)
-        return amqp_refuse(err, AMQP_COMMAND_INVALID,
-                           "unimplemented method: '%s' belongs on channel 0", method_name(id));
+        return connection_refuse_misplaced(id, err);
     return amqp_refuse(err, AMQP_COMMAND_INVALID, "unexpected '%s'", method_name(id));
 }
 

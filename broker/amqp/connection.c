@@ -129,6 +129,12 @@ enum status connection_method(struct channel *control, struct amqp_error *err)
                        method_name(id));
 }
 
+enum status connection_refuse_misplaced(enum method_id id, struct amqp_error *err)
+{
+    return amqp_refuse(err, AMQP_COMMAND_INVALID, "unimplemented method: '%s' belongs on channel 0",
+                       method_name(id));
+}
+
 static struct channel *find_channel(struct connection *c, uint16_t number)
 {
     if (!c->recent || c->recent->number != number)
@@ -152,9 +158,7 @@ static enum status open_channel(struct connection *c, const struct frame *frame,
         return amqp_refuse(err, AMQP_UNEXPECTED_FRAME,
                            "expected method frame, got non method frame instead");
     if (method_class_of(method.id) == CLASS_CONNECTION)
-        return amqp_refuse(err, AMQP_COMMAND_INVALID,
-                           "unimplemented method: '%s' belongs on channel 0",
-                           method_name(method.id));
+        return connection_refuse_misplaced(method.id, err);
     /* When both sides close a channel at once, its second close-ok comes after its end. */
     if (method.id == CHANNEL_CLOSE_OK && c->crossed_closes > 0) {
         c->crossed_closes--;

@@ -100,6 +100,8 @@ static inline struct writer *connection_writer(struct connection *c)
 void connection_fail(struct connection *c, const struct amqp_error *err, uint32_t method);
 void connection_tick(struct connection *c);
 void connection_free(struct connection *c);
+/* Refuses a method of the connection class that came on another channel than 0. */
+enum status connection_refuse_misplaced(enum method_id id, struct amqp_error *err);
 /* Handles a method on channel 0. */
 enum status connection_method(struct channel *control, struct amqp_error *err);
 

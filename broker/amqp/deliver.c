@@ -5,8 +5,7 @@
 static struct bytes rewrite_headers(struct server *server, const struct message *message,
                                     uint32_t count)
 {
-    struct properties properties;
-    INVARIANT(properties_parse(message->properties, &properties, &(struct amqp_error){0}) == ST_OK);
+    struct properties properties = properties_load(message->properties);
     struct writer *headers = &server->headers;
     struct field field;
     headers->len = 0;
@@ -15,11 +14,7 @@ static struct bytes rewrite_headers(struct server *server, const struct message 
             table_write_field(headers, &field);
     if (count)
         table_write_int64(headers, "x-delivery-count", count);
-    properties.flags |= PROPERTY_HEADERS;
-    properties.headers = writer_bytes(headers);
-    server->properties.len = 0;
-    properties_write(&server->properties, &properties);
-    return writer_bytes(&server->properties);
+    return properties_with_headers(&server->properties, properties, writer_bytes(headers));
 }
 
 void deliver_content(struct channel *ch, const struct message *message, uint32_t count)

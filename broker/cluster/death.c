@@ -10,23 +10,6 @@ static const char *const REASONS[] = {
     [DEATH_DELIVERY_LIMIT] = "delivery_limit",
 };
 
-/* They were checked when the message was published. */
-static struct properties properties_of(const struct message *message)
-{
-    struct properties properties;
-    INVARIANT(properties_parse(message->properties, &properties, &(struct amqp_error){0}) == ST_OK);
-    return properties;
-}
-
-static struct bytes with_headers(struct properties properties, struct death_buffers *buffers)
-{
-    properties.flags |= PROPERTY_HEADERS;
-    properties.headers = writer_bytes(&buffers->headers);
-    buffers->properties.len = 0;
-    properties_write(&buffers->properties, &properties);
-    return writer_bytes(&buffers->properties);
-}
-
 static struct bytes history_of(struct bytes headers)
 {
     struct field field;
@@ -95,7 +78,7 @@ static uint8_t write_history(struct writer *w, const struct message *message,
 struct message death_rewrite(const struct message *message, const Pb__QueueSettings *queue,
                              const struct letter *letter, struct death_buffers *buffers)
 {
-    struct properties properties = properties_of(message);
+    struct properties properties = properties_load(message->properties);
     struct bytes name = bytes_of_pb(queue->name), reason = bytes_of_string(REASONS[letter->reason]);
     struct writer *w = &buffers->headers;
     struct field field;
@@ -120,7 +103,8 @@ struct message death_rewrite(const struct message *message, const Pb__QueueSetti
     table_write_string(w, "x-last-death-reason", reason);
 
     properties.flags &= ~PROPERTY_EXPIRATION;
-    dead.properties = with_headers(properties, buffers);
+    dead.properties =
+        properties_with_headers(&buffers->properties, properties, writer_bytes(&buffers->headers));
     dead.exchange = bytes_of_pb(queue->dead_letter_exchange);
     if (queue->has_dead_letter_key) {
         dead.routing_key = bytes_of_pb(queue->dead_letter_key);
@@ -132,7 +116,7 @@ struct message death_rewrite(const struct message *message, const Pb__QueueSetti
 struct message death_end_delay(const struct message *message, uint64_t delay_ms,
                                struct death_buffers *buffers)
 {
-    struct properties properties = properties_of(message);
+    struct properties properties = properties_load(message->properties);
     struct field field;
     buffers->headers.len = 0;
     for (struct bytes rest = properties.headers; table_next(&rest, &field);)
@@ -145,7 +129,8 @@ struct message death_end_delay(const struct message *message, uint64_t delay_ms,
     table_write_value(&buffers->headers, "x-delay", narrow ? FIELD_INT32 : FIELD_INT64,
                       bytes_from((struct bytes){negated, sizeof negated}, narrow ? 4 : 0));
     struct message released = *message;
-    released.properties = with_headers(properties, buffers);
+    released.properties =
+        properties_with_headers(&buffers->properties, properties, writer_bytes(&buffers->headers));
     return released;
 }
 

@@ -76,6 +76,12 @@ static void advance_visible(struct cluster *c, uint64_t version)
     }
 }
 
+static void take_offer_if_met(struct routing_lease *lease, uint64_t version)
+{
+    if (version >= lease->offered_version)
+        lease->until_ms = MAX(lease->until_ms, lease->offered_until_ms);
+}
+
 void lease_update(struct cluster *c)
 {
     struct routing_lease *lease = &c->lease;
@@ -97,8 +103,7 @@ void lease_update(struct cluster *c)
         lease->until_ms = MAX(lease->until_ms, g->confirmed_ms + LEASE_MS);
         advance_visible(c, version);
     }
-    if (version >= lease->offered_version)
-        lease->until_ms = MAX(lease->until_ms, lease->offered_until_ms);
+    take_offer_if_met(lease, version);
     if (cluster_can_route(c) && !cluster_self(c)->has_served) {
         cluster_self(c)->has_served = true;
         status_owe_all(c);
@@ -122,8 +127,7 @@ void lease_receive(struct cluster *c, const Pb__Status *status)
         return;
     /* An offer is kept until it is met, or a stream of changes would keep it out of reach. */
     uint64_t version = catalog_version(c->catalog);
-    if (version >= lease->offered_version)
-        lease->until_ms = MAX(lease->until_ms, lease->offered_until_ms);
+    take_offer_if_met(lease, version);
     if (version >= lease->offered_version || c->ctx->now_ms >= lease->offered_until_ms) {
         lease->offered_version = status->catalog_version;
         lease->offered_until_ms = status->echo_ms + LEASE_MS;

@@ -7,10 +7,7 @@ void letters_post(struct shard *shard)
 {
     while (arrlenu(shard->letters) < MAX_LETTERS && heap_first(&shard->dying)) {
         struct queue *q = CONTAINER_OF(heap_first(&shard->dying), struct queue, dying);
-        uint32_t priority = q->settings.max_priority;
-        while (!q->lanes[priority] || q->lanes[priority]->counts[SLOT_DYING] == 0)
-            priority--;
-        struct place p = lane_first(q->lanes[priority], SLOT_DYING);
+        struct place p = queue_first(q, SLOT_DYING);
         place_set_state(p, SLOT_HELD);
         queue_touch(q);
         arrput(shard->letters, ((struct letter){.lane = p.block->lane->id,

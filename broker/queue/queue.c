@@ -127,6 +127,14 @@ void queue_make_ready(struct queue *q, struct place p)
     place_set_state(p, SLOT_READY);
 }
 
+struct place queue_first(struct queue *q, enum slot_state state)
+{
+    uint32_t priority = q->settings.max_priority;
+    while (!q->lanes[priority] || q->lanes[priority]->counts[state] == 0)
+        priority--;
+    return lane_first(q->lanes[priority], state);
+}
+
 static inline struct place first_ready(struct queue *q)
 {
     while (!q->lanes[q->top_ready] || q->lanes[q->top_ready]->counts[SLOT_READY] == 0)
@@ -158,10 +166,7 @@ static inline bool exceeds_limits(const struct queue *q, uint64_t more_messages,
 /* One that could never fit is let into the empty queue, as it may not be lost. */
 static bool admit_parked(struct queue *q)
 {
-    uint32_t priority = q->settings.max_priority;
-    while (!q->lanes[priority] || q->lanes[priority]->counts[SLOT_PARKED] == 0)
-        priority--;
-    struct place p = lane_first(q->lanes[priority], SLOT_PARKED);
+    struct place p = queue_first(q, SLOT_PARKED);
     if (q->totals.counts[SLOT_READY] > 0 && exceeds_limits(q, 1, place_slot(p)->size))
         return false;
     queue_make_ready(q, p);

@@ -115,6 +115,8 @@ void queue_free(struct queue *q);
 struct lane *queue_lane(struct queue *q, uint32_t priority);
 /* False if the queue refuses it. */
 bool queue_publish(struct queue *q, const struct publish *publish, struct buffer *buffer);
+/* The lowest message in a state, of the highest priority that has one. There must be one. */
+struct place queue_first(struct queue *q, enum slot_state state);
 /* The next message to deliver, expiring any that are overdue on the way. */
 bool queue_peek(struct queue *q, struct place *out);
 /* Delivers what can be delivered, and restores the length limits. */
