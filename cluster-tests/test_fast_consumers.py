@@ -30,6 +30,8 @@ def stalled(cluster, wire):
 
 def test_the_rest_goes_to_others_unmarked_when_it_stalls(stalled, wire, remote):
     left = TOTAL - ACKED - PREFETCH
+    # Answered behind the last acks, and so behind the credit that they earn.
+    wire.call(1, spec.Queue.Declare(queue=stalled, passive=True))
     wait_until("the excess is back", lambda: ready_count(remote, stalled) == left)
     method, _, body = remote.basic_get(stalled)
     assert (int.from_bytes(body, "big"), method.redelivered) == (ACKED + PREFETCH, False)

@@ -96,6 +96,7 @@ void subscription_recall(struct subscription *s)
     s->recalling = true;
     s->credit = 0;
     s->has_advance = false;
+    s->earlier_acks = s->recent_acks = 0; /* Or its old pace would win it the same again. */
     channel_send(s->channel, s->link,
                  &(struct op){.type = OP_RECALL, .subject = s->endpoint.id, .first = s->received});
 }
