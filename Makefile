@@ -3,6 +3,7 @@
 # make test          runs the unit tests and the cluster tests (PYTEST_ARGS='-k name' picks some)
 # make sanitize      runs the same tests under AddressSanitizer and UBSan
 # make lint          checks format and runs the linters; `make format` fixes the format
+# make fuzz          runs each fuzzer briefly, or for FUZZ_SECONDS; `make fuzz/amqp` runs one
 # make soak-backlog  fills a queue with 5 GB and drains it (SOAK_ARGS=--help lists the options)
 # make bench-features  times each queue feature (BENCH_ARGS=--help lists the options)
 #
@@ -36,7 +37,7 @@ SCRIPTS := .ci/run deploy/install-packages deploy/local-cluster
 GENERATED_SOURCES := $(SCHEMAS:%.proto=$(BUILD)/generated/%.pb-c.c)
 GENERATED_HEADERS := $(GENERATED_SOURCES:.c=.h)
 objects_of = $(patsubst %.c,$(BUILD)/%.o,$(1))
-LIBRARY_OBJECTS := $(call objects_of,$(filter-out broker/main.c %_test.c %_testkit.c,$(SOURCES))) \
+LIBRARY_OBJECTS := $(call objects_of,$(filter-out broker/main.c %_test.c %_testkit.c %_fuzz.c,$(SOURCES))) \
                    $(GENERATED_SOURCES:.c=.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(SOURCES)))
 testkit_beside = $(call objects_of,$(wildcard $(dir $(1))*_testkit.c))
@@ -115,6 +116,28 @@ unit-tests: $(UNIT_TEST_RUNS)
 # `make run/raft/x_test` runs one. Output is shown on failure only, so parallel runs do not mix.
 $(UNIT_TEST_RUNS): run/%: $(BUILD)/%
 	@if $< >$<.log 2>&1; then echo "passed: $*"; else cat $<.log; echo "FAILED: $*"; exit 1; fi
+
+# Fuzzing. Without FUZZ_SECONDS the inputs are the same each time; with it, a corpus builds up.
+
+FUZZ_SOURCES := $(filter %_fuzz.c,$(SOURCES))
+FUZZ_RUNS := $(patsubst %_fuzz.c,fuzz/%,$(notdir $(FUZZ_SOURCES)))
+FUZZ_LENGTH = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-seed=1 -runs=50000)
+.PHONY: fuzz $(FUZZ_RUNS)
+
+fuzz $(FUZZ_RUNS):
+	@deploy/install-packages build fuzz
+	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang OPTIMIZE='$(SANITIZE) -fsanitize=fuzzer-no-link' \
+	    $(addprefix run-,$(if $(filter fuzz,$@),$(FUZZ_RUNS),$@))
+
+$(FUZZ_SOURCES:%.c=$(BUILD)/%): %: %.o $(BUILD)/libtercet.a
+	$(CC) $(ALL_CFLAGS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+
+fuzzer_named = $(BUILD)/$(basename $(filter %/$(1)_fuzz.c,$(FUZZ_SOURCES)))
+$(FUZZ_RUNS:%=run-%): run-fuzz/%: $$(call fuzzer_named,$$*)
+	@$(if $(FUZZ_SECONDS),,rm -rf $<.corpus;) mkdir -p $<.corpus
+	@if $< $(FUZZ_LENGTH) -timeout=20 -artifact_prefix=$<. $<.corpus >$<.log 2>&1; \
+	then echo "passed: fuzz/$*: $$(tail -n 1 $<.log)"; \
+	else tail -n 60 $<.log; echo "FAILED: fuzz/$*; $< INPUT replays it"; exit 1; fi
 
 # Linting
 

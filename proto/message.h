@@ -23,15 +23,20 @@ static inline void message_store(uint8_t *to, const struct message *m)
     bytes_store(to, m->body);
 }
 
+/* Its body is all the rest. */
+static inline struct message message_read(struct reader *r)
+{
+    struct message m;
+    m.has_copies = read_u8(r);
+    m.deaths = read_u8(r);
+    m.exchange = read_short_string(r);
+    m.routing_key = read_short_string(r);
+    m.properties = read_long_string(r);
+    m.body = r->rest;
+    return m;
+}
+
 static inline struct message message_load(struct bytes stored)
 {
-    struct reader r = {.rest = stored};
-    struct message m;
-    m.has_copies = read_u8(&r);
-    m.deaths = read_u8(&r);
-    m.exchange = read_short_string(&r);
-    m.routing_key = read_short_string(&r);
-    m.properties = read_long_string(&r);
-    m.body = r.rest;
-    return m;
+    return message_read(&(struct reader){.rest = stored});
 }

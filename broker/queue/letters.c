@@ -67,10 +67,9 @@ void letters_route(struct shard *shard, uint64_t number, struct bytes targets)
 
 void letters_finish(struct shard *shard, uint64_t before)
 {
-    if (before <= shard->first_letter)
-        return;
     size_t count = before - shard->first_letter;
-    INVARIANT(count <= arrlenu(shard->letters));
+    if (before <= shard->first_letter || count > arrlenu(shard->letters))
+        return;
     for (struct letter *letter = shard->letters; letter < shard->letters + count; letter++) {
         struct queue *q = letter_queue(shard, letter);
         queue_touch(q);

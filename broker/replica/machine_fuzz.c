@@ -1,0 +1,197 @@
+/* Batches from a peer: whatever passes for sound must apply. The input is tried both as operations
+ * for a shard that has a queue of each kind, and as commands for the catalog. */
+#include "broker/catalog/routing.h"
+#include "broker/cluster/death.h"
+#include "proto/fuzz_testkit.h"
+#include "proto/soundness.h"
+
+enum { NODE = 1, QUEUES = 6, START_MS = 1000, LATER_MS = 100 };
+
+/* Empties `body`. */
+static void apply(struct machine *m, enum command_kind kind, struct writer *body)
+{
+    struct writer w = {0};
+    struct command_header header = {
+        .kind = kind, .node = NODE, .epoch = 1, .number = m->sessions[NODE].applied + 1};
+    command_header_store(writer_extend(&w, COMMAND_HEADER_SIZE), &header);
+    write_bytes(&w, writer_bytes(body));
+    writer_free(body);
+    struct span command = span_of_writer(&w);
+    machine_apply(m, MAX(m->time_ms + LATER_MS, START_MS), command);
+    buffer_unref(command.buffer);
+}
+
+static void apply_batch(struct machine *m, struct bytes operations)
+{
+    struct writer w = {0};
+    write_bytes(&w, operations);
+    apply(m, COMMAND_BATCH, &w);
+}
+
+static void create_queues(struct machine *m)
+{
+    Pb__QueueSettings queues[QUEUES], *pointers[QUEUES];
+    for (size_t i = 0; i < QUEUES; i++) {
+        Pb__QueueSettings *q = pointers[i] = &queues[i];
+        pb__queue_settings__init(q);
+        q->id = i + 1;
+        q->message_ttl_ms = q->expires_ms = q->max_length = q->max_bytes = q->delivery_limit = -1;
+        q->dead_letters = i > 0;
+    }
+    queues[0].auto_delete = true;
+    queues[1].max_priority = 3;
+    queues[1].max_length = queues[2].max_length = queues[3].delivery_limit = 2;
+    queues[2].overflow = PB__OVERFLOW__REJECT_PUBLISH;
+    queues[2].single_active_consumer = true;
+    queues[3].retry = PB__RETRY__ALWAYS;
+    queues[3].retry_min_ms = queues[3].retry_max_ms = queues[3].consumer_timeout_ms = LATER_MS;
+    queues[4].dedup_size = 2;
+    queues[4].dedup_ttl_ms = queues[4].expires_ms = queues[4].message_ttl_ms = 2 * LATER_MS;
+    queues[5].delays = true;
+    queues[5].max_priority = UINT8_MAX;
+
+    Pb__Reconcile reconcile = PB__RECONCILE__INIT;
+    reconcile.create = pointers;
+    reconcile.n_create = reconcile.newest_queue = QUEUES;
+    struct writer w = {0};
+    write_protobuf(&w, &reconcile.base);
+    apply(m, COMMAND_MACHINE, &w);
+}
+
+static enum sink_result take_delivery(struct sink *sink, const struct delivery *delivery)
+{
+    (void)sink;
+    INVARIANT(message_is_sound(delivery->message));
+    return SINK_TAKEN;
+}
+
+/* A rewritten message goes into another batch, so it must be sound too. */
+static void check_letters(struct shard *shard)
+{
+    struct death_buffers buffers = {0};
+    const struct letter *letter;
+    for (uint64_t n = shard_first_letter(shard); (letter = shard_letter(shard, n)); n++) {
+        struct bytes stored;
+        INVARIANT(shard_letter_message(shard, letter, &stored));
+        struct message message = message_load(stored);
+        const Pb__QueueSettings *source = shard_letter_source(shard, letter);
+        properties_load((source->delays ? death_end_delay(&message, LATER_MS, &buffers)
+                                        : death_rewrite(&message, source, letter, &buffers))
+                            .properties);
+    }
+    writer_free(&buffers.headers);
+    writer_free(&buffers.properties);
+}
+
+/* Twice, so that the operations also meet what time has made of their own results. */
+static void check_shard(struct bytes operations)
+{
+    size_t resident_bytes = 0;
+    struct shard *shard = shard_new(&resident_bytes);
+    struct machine *m = shard_machine(shard);
+    create_queues(m);
+    for (int round = 0; round < 2; round++) {
+        apply_batch(m, operations);
+        m->ops->feed(m, NODE, UINT64_MAX, &(struct sink){take_delivery});
+        check_letters(shard);
+    }
+    apply(m, COMMAND_CLOSE_LINK, &(struct writer){0});
+    shard_free(shard);
+    INVARIANT(resident_bytes == 0);
+}
+
+static void check_catalog(struct bytes commands)
+{
+    struct catalog *catalog = catalog_new();
+    struct machine *m = catalog_machine(catalog);
+    apply_batch(m, commands);
+
+    struct writer storage = {0};
+    struct message message = sample_message(&storage);
+    struct properties properties = properties_load(message.properties);
+    struct exchange *exchange = catalog_exchange(catalog, message.exchange);
+    struct routing routing = {0};
+    arrput(routing.keys, message.routing_key);
+    if (exchange)
+        catalog_route(catalog, exchange, &properties, false, &routing);
+    ARRAY_FOREACH (queue, routing.queues)
+        INVARIANT(catalog_queue_by_id(catalog, (*queue)->settings.id) == *queue);
+    routing_free(&routing);
+    writer_free(&storage);
+
+    apply(m, COMMAND_CLOSE_LINK, &(struct writer){0});
+    catalog_free(catalog);
+}
+
+static void fuzz(struct bytes input)
+{
+    if (operations_are_sound(input))
+        check_shard(input);
+    if (catalog_commands_are_sound(input, NODE))
+        check_catalog(input);
+}
+
+static void seed_shard(struct seeds *seeds, uint64_t queue)
+{
+    enum { CONSUMER = 9 };
+    struct writer w = {0}, storage = {0};
+    struct message message = sample_message(&storage);
+    for (uint8_t flags = 0; flags < 2 * PUBLISH_DELAY; flags += 5)
+        store_be64(publish_write(&w, &(struct publish_traits){.flags = flags}, &message, 1), queue);
+    op_write(&w, &(struct op){OP_CONSUME, 0, CONSUMER, .first = queue});
+    op_write(&w, &(struct op){OP_CREDIT, 0, CONSUMER, .first = 3});
+    op_write(&w, &(struct op){OP_SETTLE, queue % 4, CONSUMER, .second = 1});
+    op_write(&w, &(struct op){OP_GET, 0, CONSUMER + 1, .first = queue});
+    op_write(&w, &(struct op){OP_CANCEL + queue, 0, CONSUMER, .first = queue});
+    INVARIANT(operations_are_sound(writer_bytes(&w)));
+    seeds_add(seeds, &w);
+    writer_free(&storage);
+}
+
+static void write_declare(struct writer *w, Pb__Definition__KindCase kind, void *definition)
+{
+    Pb__Definition whole = PB__DEFINITION__INIT;
+    Pb__Command command = PB__COMMAND__INIT;
+    whole.kind_case = kind;
+    whole.exchange = definition; /* The kinds share a union. */
+    command.action_case = PB__COMMAND__ACTION_DECLARE;
+    command.declare = &whole;
+    write_u32(w, (uint32_t)pb__command__get_packed_size(&command));
+    write_protobuf(w, &command.base);
+}
+
+static void seed_catalog(struct seeds *seeds, const char *type)
+{
+    struct writer w = {0}, arguments = {0};
+    table_write_string(&arguments, "x-delayed-type", BYTES_LITERAL("topic"));
+    table_write_string(&arguments, "x-dead-letter-exchange", BYTES_LITERAL("e"));
+    table_write_string(&arguments, "x-match", BYTES_LITERAL("any"));
+    table_write_int64(&arguments, "x-max-priority", 3);
+    table_write_bool(&arguments, "flag", true);
+    Pb__ExchangeDefinition exchange = PB__EXCHANGE_DEFINITION__INIT;
+    Pb__QueueDefinition queue = PB__QUEUE_DEFINITION__INIT;
+    Pb__BindingDefinition binding = PB__BINDING_DEFINITION__INIT;
+    exchange.name = binding.source = pb_of_bytes(BYTES_LITERAL("e"));
+    exchange.type = pb_of_bytes(bytes_of_string(type));
+    queue.name = binding.destination = pb_of_bytes(BYTES_LITERAL("q"));
+    queue.owner_node = queue.owner_connection = NODE;
+    binding.key = pb_of_bytes(bytes_of_string(strstr(type, "hash") ? "2" : "*.#"));
+    exchange.arguments = queue.arguments = binding.arguments =
+        pb_of_bytes(writer_bytes(&arguments));
+    write_declare(&w, PB__DEFINITION__KIND_EXCHANGE, &exchange);
+    write_declare(&w, PB__DEFINITION__KIND_QUEUE, &queue);
+    write_declare(&w, PB__DEFINITION__KIND_BINDING, &binding);
+    INVARIANT(catalog_commands_are_sound(writer_bytes(&w), NODE));
+    seeds_add(seeds, &w);
+    writer_free(&arguments);
+}
+
+static void make_seeds(struct seeds *seeds)
+{
+    const char *const types[] = {
+        "direct", "fanout", "topic", "headers", "x-consistent-hash", "x-delayed-message"};
+    for (uint64_t queue = 1; queue <= QUEUES; queue++)
+        seed_shard(seeds, queue);
+    for (size_t i = 0; i < ARRAY_LEN(types); i++)
+        seed_catalog(seeds, types[i]);
+}

@@ -1,0 +1,136 @@
+#include "proto/soundness.h"
+
+#include "proto/batch.h"
+#include "proto/catalog.pb-c.h"
+#include "proto/chunk.h"
+#include "proto/page.h"
+#include "proto/properties.h"
+#include "proto/protobuf.h"
+#include "proto/table.h"
+
+/* A shard keeps a table as long as the highest number of a shard that has sent it a dead letter. */
+enum { MAX_SHARD_NUMBER = UINT16_MAX };
+
+bool message_is_sound(struct bytes stored)
+{
+    struct reader r = {.rest = stored};
+    struct message message = message_read(&r);
+    struct properties properties;
+    struct amqp_error err;
+    return !r.failed && properties_parse(message.properties, &properties, &err) == ST_OK;
+}
+
+static bool next_publish_is_sound(struct reader *r)
+{
+    struct publish publish;
+    publish_read(r, &publish);
+    return !r->failed && publish.targets.len % 8 == 0 && message_is_sound(publish.message) &&
+           (!(publish.traits.flags & PUBLISH_LETTER) ||
+            publish.traits.letter_shard <= MAX_SHARD_NUMBER);
+}
+
+static bool next_op_is_sound(struct reader *r)
+{
+    struct op op = op_read(r);
+    return !r->failed && op.type >= OP_SETTLE && op.type <= OP_LETTERS_DONE &&
+           op.targets.len % 8 == 0 && (op.type != OP_SETTLE || op.flags <= SETTLE_RETURNED);
+}
+
+bool operations_are_sound(struct bytes operations)
+{
+    for (struct reader r = {.rest = operations}; r.rest.len > 0;)
+        if (!(r.rest.ptr[0] == OP_PUBLISH ? next_publish_is_sound(&r) : next_op_is_sound(&r)))
+            return false;
+    return true;
+}
+
+static bool is_name(ProtobufCBinaryData name)
+{
+    return name.len <= UINT8_MAX;
+}
+
+static bool is_table(ProtobufCBinaryData table)
+{
+    struct amqp_error err;
+    return table_validate(bytes_of_pb(table), &err) == ST_OK;
+}
+
+static bool binding_is_sound(const Pb__BindingDefinition *binding)
+{
+    return is_name(binding->key) && is_table(binding->arguments);
+}
+
+static bool definition_is_sound(const Pb__Definition *definition, uint32_t sender)
+{
+    switch (definition->kind_case) {
+    case PB__DEFINITION__KIND_EXCHANGE:
+        return is_name(definition->exchange->name) && is_table(definition->exchange->arguments);
+    case PB__DEFINITION__KIND_QUEUE:
+        return is_name(definition->queue->name) && is_table(definition->queue->arguments) &&
+               definition->queue->owner_node == (definition->queue->owner_connection ? sender : 0);
+    case PB__DEFINITION__KIND_BINDING:
+        return binding_is_sound(definition->binding);
+    default:
+        return false;
+    }
+}
+
+static bool command_is_sound(const Pb__Command *command, uint32_t sender)
+{
+    if (command->action_case == PB__COMMAND__ACTION_DECLARE)
+        return definition_is_sound(command->declare, sender);
+    if (command->action_case == PB__COMMAND__ACTION_UNBIND)
+        return binding_is_sound(command->unbind);
+    return command->action_case != PB__COMMAND__ACTION__NOT_SET;
+}
+
+bool catalog_commands_are_sound(struct bytes commands, uint32_t sender)
+{
+    bool sound = true;
+    for (struct reader r = {.rest = commands}; sound && r.rest.len > 0;) {
+        struct bytes packed = read_long_string(&r);
+        Pb__Command *command = pb__command__unpack(NULL, packed.len, packed.ptr);
+        sound = !r.failed && command && command_is_sound(command, sender);
+        protobuf_free(command);
+    }
+    return sound;
+}
+
+bool deliveries_are_sound(struct bytes deliveries)
+{
+    for (struct reader r = {.rest = deliveries}; r.rest.len > 0;)
+        if (!message_is_sound(delivery_read(&r).message))
+            return false;
+    return true;
+}
+
+bool page_is_sound(struct bytes page, uint64_t last)
+{
+    uint64_t lowest = last - last % BLOCK_SLOTS;
+    struct reader r = {.rest = page};
+    struct page_item item;
+    do {
+        if (!page_next(&r, &item) || item.offset < lowest || item.offset > last ||
+            last == UINT64_MAX || !message_is_sound(item.message))
+            return false;
+        lowest = item.offset + 1;
+    } while (r.rest.len > 0);
+    return true;
+}
+
+static bool item_is_sound(struct chunk_item item)
+{
+    if (item.kind == CHUNK_RECORD)
+        return item.key.len == RECORD_KEY_SIZE;
+    return item.key.len == LANE_KEY_SIZE &&
+           (item.kind == CHUNK_BLOCK ||
+            (item.kind == CHUNK_PAGE && page_is_sound(item.value, load_be64(item.key.ptr + 8))));
+}
+
+bool chunk_is_sound(struct bytes chunk)
+{
+    for (struct reader r = {.rest = chunk}; r.rest.len > 0;)
+        if (!item_is_sound(chunk_read(&r)) || r.failed)
+            return false;
+    return true;
+}
