@@ -136,7 +136,7 @@ static void seed_shard(struct seeds *seeds, uint64_t queue)
     enum { CONSUMER = 9 };
     struct writer w = {0}, storage = {0};
     struct message message = sample_message(&storage);
-    for (uint8_t flags = 0; flags < 2 * PUBLISH_DELAY; flags += 5)
+    for (int flags = 0; flags < 2 * PUBLISH_DELAY; flags += 5)
         store_be64(publish_write(&w, &(struct publish_traits){.flags = flags}, &message, 1), queue);
     op_write(&w, &(struct op){OP_CONSUME, 0, CONSUMER, .first = queue});
     op_write(&w, &(struct op){OP_CREDIT, 0, CONSUMER, .first = 3});
