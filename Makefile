@@ -5,6 +5,7 @@
 # make lint          checks format and runs the linters; `make format` fixes the format
 # make fuzz          runs each fuzzer briefly, or for FUZZ_SECONDS; `make fuzz/amqp` runs one
 # make soak-backlog  fills a queue with 5 GB and drains it (SOAK_ARGS=--help lists the options)
+# make soak-faults   breaks a busy cluster at random, as root (SOAK_ARGS='--seconds 60 --seed 1')
 # make bench-features  times each queue feature (BENCH_ARGS=--help lists the options)
 #
 # All but plain make first install any Debian packages that they miss.
@@ -100,6 +101,12 @@ soak-backlog:
 	@deploy/install-packages build test
 	@$(MAKE) all
 	$(PYTHON) cluster-tests/soak_backlog.py $(SOAK_ARGS)
+
+.PHONY: soak-faults
+soak-faults:
+	@deploy/install-packages build test
+	@$(MAKE) all
+	$(PYTHON) cluster-tests/soak_faults.py $(SOAK_ARGS)
 
 bench-features:
 	@deploy/install-packages build test

@@ -12,6 +12,8 @@ from harness.cluster import Cluster
 from harness.stage import Stage
 from harness.wire import Wire
 
+pytest_plugins = ["faults.fixtures"]
+
 LOG_TAIL_LINES = 40
 
 

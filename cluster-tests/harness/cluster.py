@@ -70,6 +70,7 @@ class Node:
         self.name = folder.name
         self.port = port
         self.settings = settings
+        self.environment: dict[str, str] = {}
         self.data_dir = folder / "tercet-data"
         self.log_path = folder / "log"
         self.log_path.touch()
@@ -93,7 +94,7 @@ class Node:
         self._log_offset = self.log_path.stat().st_size
         with self.log_path.open("ab") as log:
             self._process = subprocess.Popen(
-                [str(TERCETD), *flags], cwd=self.folder, env=clean_environment(),
+                [str(TERCETD), *flags], cwd=self.folder, env=clean_environment() | self.environment,
                 stdin=subprocess.DEVNULL, stdout=log, stderr=log, preexec_fn=_die_with_parent)
 
     def wait_for_log(self, text: str) -> None:

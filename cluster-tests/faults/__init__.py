@@ -1,0 +1,1 @@
+"""Faults on real processes, and a checked history of what their clients saw."""
