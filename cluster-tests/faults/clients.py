@@ -17,6 +17,7 @@ from harness.wire import Wire, body_frames, header_frame, method_frame
 
 MESSAGE = struct.Struct(">II")
 PREFETCH = 40
+CONSUMER_TAG = "consumer"
 CONNECTION_FORCED, ACCESS_REFUSED = 320, 403
 
 _numbers = itertools.count(1)
@@ -152,7 +153,7 @@ class Consumer(Client):
         self._queue = queue
         self.call(spec.Basic.Qos(prefetch_count=PREFETCH))
         self.record(Subscribed, queue, exclusive)
-        self.call(spec.Basic.Consume(queue=queue, exclusive=exclusive))
+        self.call(spec.Basic.Consume(0, queue, CONSUMER_TAG, exclusive=exclusive))
 
     def on_other(self, method: Any, body: bytes) -> None:
         if not isinstance(method, spec.Basic.Deliver):
@@ -177,7 +178,16 @@ class Consumer(Client):
 
     def drain(self, queue: str) -> None:
         """Exclusively, as that is granted only once no other consumer holds anything."""
-        self.subscribe(queue, exclusive=True)
-        while self.sync() or self.held:
-            for tag in list(self.held):
-                self.ack(tag)
+        while True:
+            self.subscribe(queue, exclusive=True)
+            while self.sync():
+                self._ack_all()
+            # Unlike a count, this is answered only after deliveries that are read from disk.
+            self.call(spec.Basic.Cancel(CONSUMER_TAG))
+            self._ack_all()
+            if not self.sync():
+                return
+
+    def _ack_all(self) -> None:
+        for tag in list(self.held):
+            self.ack(tag)

@@ -75,7 +75,8 @@ class Requeued(Event):
 @dataclass(slots=True)
 class Synced(Event):
     """The queue has answered a question. So the client's earlier acks have committed, it still
-    had its other messages when it asked, and later deliveries were made after that."""
+    had its other messages when it asked, and it had those that come later
+    then or afterwards."""
     asked: float
 
 
