@@ -1,4 +1,4 @@
-# make               builds build/tercetd
+# make               builds build/tercetd and build/tercetctl
 # make run           starts three nodes in the foreground
 # make test          runs the unit tests and the cluster tests (PYTEST_ARGS='-k name' picks some)
 # make sanitize      runs the same tests under AddressSanitizer and UBSan
@@ -33,12 +33,12 @@ LIBRARIES = -levent_extra -levent_core -ljansson -lcrypto -lrocksdb -lprotobuf-c
 SOURCES := $(sort $(shell find raft proto broker -name '*.c'))
 HEADERS := $(sort $(shell find raft proto broker -name '*.h'))
 SCHEMAS := $(wildcard proto/*.proto)
-SCRIPTS := .ci/run deploy/install-packages deploy/local-cluster
+SCRIPTS := .ci/run deploy/install-packages deploy/local-cluster deploy/tercetctl.bash
 
 GENERATED_SOURCES := $(SCHEMAS:%.proto=$(BUILD)/generated/%.pb-c.c)
 GENERATED_HEADERS := $(GENERATED_SOURCES:.c=.h)
 objects_of = $(patsubst %.c,$(BUILD)/%.o,$(1))
-LIBRARY_OBJECTS := $(call objects_of,$(filter-out broker/main.c %_test.c %_testkit.c %_fuzz.c,$(SOURCES))) \
+LIBRARY_OBJECTS := $(call objects_of,$(filter-out broker/main.c broker/ctl/% %_test.c %_testkit.c %_fuzz.c,$(SOURCES))) \
                    $(GENERATED_SOURCES:.c=.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(SOURCES)))
 testkit_beside = $(call objects_of,$(wildcard $(dir $(1))*_testkit.c))
@@ -46,10 +46,14 @@ testkit_beside = $(call objects_of,$(wildcard $(dir $(1))*_testkit.c))
 # Building
 
 .PHONY: all clean
-all: $(BUILD)/tercetd
+all: $(BUILD)/tercetd $(BUILD)/tercetctl
 
 $(BUILD)/tercetd: $(BUILD)/broker/main.o $(BUILD)/libtercet.a
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+
+# Without RocksDB, which takes longer to load than tercetctl takes to run.
+$(BUILD)/tercetctl: $(call objects_of,$(wildcard broker/ctl/*.c) broker/settings_values.c)
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ -levent_extra -levent_core -ljansson -lcrypto
 
 .SECONDEXPANSION:
 $(UNIT_TESTS): $(BUILD)/%: $(BUILD)/%.o $$(call testkit_beside,$$*) $(BUILD)/libtercet.a

@@ -1,0 +1,104 @@
+#include "broker/ctl/options.h"
+
+#include "broker/ctl/text.h"
+#include "broker/ctl/url.h"
+#include "broker/settings_values.h"
+
+#include <getopt.h>
+
+enum { GETOPT_WORD = 1, GETOPT_FIRST_OPTION = 256, DASHES = 2, MAX_SLIPS = 2 };
+
+const struct option_info OPTIONS[OPTION_COUNT] = {
+    [OPTION_URL] = {"--url", "URL,...", "the nodes to ask, in turn (TERCET_URL)", true},
+    [OPTION_JSON] = {"--json", NULL, "print JSON, for scripts", true},
+    [OPTION_VHOST] = {"--vhost", "NAME", "the virtual host of the queues", true},
+    [OPTION_TIMEOUT] = {"--timeout", "TIME", "give up after this long, such as 30s or 5min", true},
+    [OPTION_HELP] = {"--help", NULL, "explain tercetctl, or a command", true},
+    [OPTION_VERSION] = {"--version", NULL, "print the version of tercetctl", true},
+    [OPTION_NO_WAIT] = {"--no-wait", NULL, "return once the cluster has recorded the step", false},
+    [OPTION_WAIT] = {"--wait", NULL, "first wait until it is healthy and nothing moves", false},
+    [OPTION_ACCEPT_DATA_LOSS] = {"--accept-data-loss", NULL, "do it; it cannot be undone", false},
+};
+
+/* Leaves out the value, which may be a password. */
+static enum outcome refuse_option(const char *argument, struct failure *failure)
+{
+    char typed[64];
+    snprintf(typed, sizeof typed, "%.*s", argument[1] == '-' ? (int)strcspn(argument, "=") : DASHES,
+             argument);
+    const struct option_info *nearest = NULL;
+    for (const struct option_info *o = OPTIONS; o < OPTIONS + OPTION_COUNT; o++) {
+        if (strcmp(o->name, typed) == 0)
+            return ctl_fail(failure, CTL_USAGE, "%s %s", typed,
+                            o->value ? "needs a value" : "takes no value");
+        if (text_distance(o->name, typed) <= MAX_SLIPS || strstr(o->name, typed))
+            nearest = nearest ? nearest : o;
+    }
+    if (nearest)
+        return ctl_fail(failure, CTL_USAGE, "there is no option %s. Did you mean %s?", typed,
+                        nearest->name);
+    return ctl_fail(failure, CTL_USAGE,
+                    "there is no option %s. Put -- before a name that starts with a dash", typed);
+}
+
+static enum outcome add_word(struct command_line *line, const char *word, struct failure *failure)
+{
+    if (line->word_count == MAX_WORDS)
+        return ctl_fail(failure, CTL_USAGE, "there are too many arguments");
+    line->words[line->word_count++] = word;
+    return CTL_OK;
+}
+
+enum outcome options_parse(int argc, char *argv[], struct command_line *out,
+                           struct failure *failure)
+{
+    struct option known[OPTION_COUNT + 1] = {0};
+    for (int id = 0; id < OPTION_COUNT; id++)
+        known[id] = (struct option){OPTIONS[id].name + DASHES,
+                                    OPTIONS[id].value ? required_argument : no_argument, NULL,
+                                    GETOPT_FIRST_OPTION + id};
+    *out = (struct command_line){0};
+    optind = opterr = 0;
+    enum outcome outcome = CTL_OK;
+    while (outcome == CTL_OK) {
+        const char *argument = argv[MAX(optind, 1)];
+        int found = getopt_long(argc, argv, "-h", known, NULL), id = found - GETOPT_FIRST_OPTION;
+        if (found == -1)
+            break;
+        if (found == GETOPT_WORD)
+            outcome = add_word(out, optarg, failure);
+        else if (found == 'h')
+            out->options[OPTION_HELP] = "";
+        /* getopt takes abbreviations, but "--a" must not accept the loss of data. */
+        else if (id < 0 || strcspn(argument, "=") != strlen(OPTIONS[id].name))
+            outcome = refuse_option(argument, failure);
+        else
+            out->options[id] = optarg ? optarg : "";
+    }
+    while (outcome == CTL_OK && optind < argc)
+        outcome = add_word(out, argv[optind++], failure);
+    return outcome;
+}
+
+enum outcome options_timeout(const struct command_line *line, uint64_t *ms, struct failure *failure)
+{
+    const char *given = line->options[OPTION_TIMEOUT];
+    *ms = 0;
+    if (!given)
+        return CTL_OK;
+    /* A bare number is seconds, as it is for timeout(1) and curl. */
+    char *duration = text_format("%s%s", given, given[strspn(given, "0123456789.")] ? "" : "s");
+    bool is_valid = settings_parse_duration(duration, ms) == NULL && *ms > 0;
+    free(duration);
+    return is_valid ? CTL_OK
+                    : ctl_fail(failure, CTL_USAGE,
+                               "--timeout takes a time such as 30s or 5min, not '%s'", given);
+}
+
+const char *options_urls(const struct command_line *line)
+{
+    const char *variable = getenv("TERCET_URL");
+    if (line->options[OPTION_URL])
+        return line->options[OPTION_URL];
+    return variable && *variable ? variable : URL_DEFAULT;
+}

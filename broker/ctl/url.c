@@ -1,0 +1,110 @@
+#include "broker/ctl/url.h"
+
+#include "broker/ctl/text.h"
+
+#include <event2/http.h>
+#include <openssl/evp.h>
+
+enum { DEFAULT_PORT = 15672 };
+
+static const char MALFORMED[] = "expected the form http://HOST:PORT, with any punctuation in a "
+                                "login before the host percent-encoded";
+
+static char *login_part(const char *in_url, const char *variable)
+{
+    const char *in_environment = getenv(variable);
+    if (in_url)
+        return evhttp_uridecode(in_url, false, NULL);
+    return text_format("%s", in_environment && *in_environment ? in_environment : "guest");
+}
+
+static void set_login(struct url *url, const char *userinfo)
+{
+    char *copy = userinfo ? text_format("%s", userinfo) : NULL, *rest = copy;
+    url->user = login_part(strsep(&rest, ":"), "TERCET_USER");
+    char *password = login_part(rest, "TERCET_PASSWORD");
+    char *login = text_format("%s:%s", url->user, password);
+    unsigned char *encoded = must_calloc(strlen(login) / 3 + 2, 4);
+    EVP_EncodeBlock(encoded, (const unsigned char *)login, (int)strlen(login));
+    url->authorization = text_format("Basic %s", (const char *)encoded);
+    free(encoded);
+    free(login);
+    free(password);
+    free(copy);
+}
+
+static const char *check(const struct evhttp_uri *uri)
+{
+    if (!uri || !evhttp_uri_get_scheme(uri))
+        return MALFORMED;
+    if (strcasecmp(evhttp_uri_get_scheme(uri), "http") != 0)
+        return "only http:// is spoken; the API is at a node's http-listen address";
+    /* A password with an unescaped / ? or # would otherwise be shown as the port. */
+    const char *host = evhttp_uri_get_host(uri);
+    if (!host || !*host || evhttp_uri_get_port(uri) == 0 || evhttp_uri_get_query(uri) ||
+        evhttp_uri_get_fragment(uri) || strchr(evhttp_uri_get_path(uri), '@'))
+        return MALFORMED;
+    return NULL;
+}
+
+static void fill(struct url *url, const struct evhttp_uri *uri)
+{
+    const char *host = evhttp_uri_get_host(uri), *path = evhttp_uri_get_path(uri);
+    int brackets = host[0] == '[', port = evhttp_uri_get_port(uri), path_len = (int)strlen(path);
+    while (path_len > 0 && path[path_len - 1] == '/')
+        path_len--;
+    url->host = text_format("%.*s", (int)strlen(host) - 2 * brackets, host + brackets);
+    url->port = port < 0 ? DEFAULT_PORT : (uint16_t)port;
+    url->authority = text_format("%s:%u", host, url->port);
+    url->prefix = text_format("%.*s", path_len, path);
+    set_login(url, evhttp_uri_get_userinfo(uri));
+}
+
+/* Returns NULL, or what is wrong. */
+static const char *append(struct url_list *list, const char *text)
+{
+    /* A login with no scheme before it is more likely the tail of a password with a comma. */
+    bool is_bare_address = !strstr(text, "://") && !strchr(text, '@');
+    char *whole = text_format("%s%s", is_bare_address ? "http://" : "", text);
+    struct evhttp_uri *uri = evhttp_uri_parse(whole);
+    const char *problem = !is_bare_address && !strstr(text, "://") ? MALFORMED : check(uri);
+    if (!problem) {
+        list->items = must_realloc(list->items, (list->count + 1) * sizeof *list->items);
+        fill(&list->items[list->count++], uri);
+    }
+    if (uri)
+        evhttp_uri_free(uri);
+    free(whole);
+    return problem;
+}
+
+enum outcome url_list_parse(const char *text, struct url_list *out, struct failure *failure)
+{
+    *out = (struct url_list){0};
+    char *copy = text_format("%s", text), *rest = copy;
+    const char *problem = NULL;
+    while (rest && !problem) {
+        const char *item = strsep(&rest, ", \t\r\n");
+        if (*item)
+            problem = append(out, item);
+    }
+    free(copy);
+    /* The URL itself is not repeated: there is no telling where the password is in a bad one. */
+    if (problem)
+        return ctl_fail(failure, CTL_USAGE, "URL number %zu is wrong (%s)", out->count + 1,
+                        problem);
+    return out->count ? CTL_OK : ctl_fail(failure, CTL_USAGE, "the list of URLs is empty");
+}
+
+void url_list_free(struct url_list *list)
+{
+    for (struct url *url = list->items; list->count > 0; list->count--, url++) {
+        free(url->host);
+        free(url->authority);
+        free(url->prefix);
+        free(url->user);
+        free(url->authorization);
+    }
+    free(list->items);
+    list->items = NULL;
+}

@@ -1,0 +1,24 @@
+/* broker/ctl/url.h: where a node's HTTP API is, and how to log in there. */
+#pragma once
+#include "broker/ctl/outcome.h"
+
+#define URL_DEFAULT "http://127.0.0.1:15672"
+
+struct url {
+    char *host; /* Without brackets. */
+    uint16_t port;
+    char *authority;     /* host:port. Safe to show. */
+    char *prefix;        /* What a proxy puts before /api. */
+    char *user;          /* Safe to show. */
+    char *authorization; /* The value of that header. */
+};
+
+struct url_list {
+    struct url *items;
+    size_t count;
+};
+
+/* Reads URLs separated by commas. A login that one lacks comes from TERCET_USER and
+ * TERCET_PASSWORD, or is guest. `out` must be freed even after a failure. */
+enum outcome url_list_parse(const char *text, struct url_list *out, struct failure *failure);
+void url_list_free(struct url_list *list);
