@@ -11,9 +11,10 @@ struct context {
     struct store *store;
     struct peers *peers;
 
-    uint32_t node; /* 0 until the cluster is founded. */
+    uint32_t node;      /* 0 until this is a member. */
+    uint32_t member_id; /* Its seat in the catalog's group. */
     uint64_t boot;
-    uint64_t uids[MAX_NODES + 1];
+    uint64_t uids[MAX_NODES + 1];   /* 0 where there is no member. */
     uint32_t relays[MAX_NODES + 1]; /* The node that each is reached through, or 0. */
 
     uint64_t now_ms;  /* Monotonic. */

@@ -103,3 +103,12 @@ void log_fatal(const char *format, ...)
     LOG_ARGUMENTS("fatal", format);
     _exit(1);
 }
+
+bool log_is_due(uint64_t *last_ms, uint64_t now_ms)
+{
+    enum { INTERVAL_MS = 5000 };
+    if (*last_ms && now_ms < *last_ms + INTERVAL_MS)
+        return false;
+    *last_ms = now_ms;
+    return true;
+}

@@ -1,5 +1,6 @@
 #include "broker/node.h"
 
+#include "broker/admin/admin.h"
 #include "broker/logger.h"
 #include "broker/net/clients.h"
 #include "broker/store/data_dir.h"
@@ -18,10 +19,11 @@ struct node {
     struct cluster *cluster;
     struct server *server;
     struct clients *clients;
+    struct admin *admin;
     int dir_fd, wake_fd, signal_fd;
     uint64_t next_tick_ms;
     uint64_t stop_by_ms; /* 0 until asked to stop. */
-    bool ready;
+    bool ready, signalled, takes_clients;
 };
 
 static void on_wake(evutil_socket_t fd, short events, void *context)
@@ -32,6 +34,22 @@ static void on_wake(evutil_socket_t fd, short events, void *context)
     loop_read_clocks(node->loop);
     log_collect(node->ctx.log);
     store_collect(node->ctx.store);
+    peers_collect(node->ctx.peers);
+}
+
+static void set_taking_clients(struct node *node, bool taking, const char *reason)
+{
+    clients_set_accepting(node->clients, taking);
+    if (node->takes_clients && !taking)
+        server_close_all(node->server, reason);
+    node->takes_clients = taking;
+}
+
+static void begin_stopping(struct node *node, uint64_t within_ms)
+{
+    node->stop_by_ms = node->ctx.now_ms + within_ms;
+    set_taking_clients(node, false, "shutdown");
+    cluster_leave(node->cluster);
 }
 
 static void on_signal(evutil_socket_t fd, short events, void *context)
@@ -39,22 +57,27 @@ static void on_signal(evutil_socket_t fd, short events, void *context)
     (void)events;
     struct node *node = context;
     struct signalfd_siginfo signal;
-    if (read(fd, &signal, sizeof signal) != sizeof signal || node->stop_by_ms)
+    if (read(fd, &signal, sizeof signal) != sizeof signal || node->signalled)
         return;
     loop_read_clocks(node->loop);
     log_info("stopping on SIG%s", sigabbrev_np((int)signal.ssi_signo));
-    node->stop_by_ms = node->ctx.now_ms + LEAVE_TIMEOUT_MS;
-    clients_stop_listening(node->clients);
-    server_shut_down(node->server);
-    cluster_leave(node->cluster);
+    node->signalled = true;
+    begin_stopping(node, LEAVE_TIMEOUT_MS);
 }
 
 static void tick(struct node *node)
 {
     const struct settings *settings = node->ctx.settings;
-    node->next_tick_ms = node->ctx.now_ms + HEARTBEAT_MS;
+    /* With Raft's heartbeats, so that they share a turn and a packet. */
+    node->next_tick_ms = roundup(node->ctx.now_ms + 1, HEARTBEAT_MS);
     peers_tick(node->ctx.peers, node->ctx.now_ms);
-    cluster_tick(node->cluster, data_dir_free_bytes(node->dir_fd));
+    cluster_tick(node->cluster, (struct node_readings){data_dir_free_bytes(node->dir_fd),
+                                                       clients_count(node->clients)});
+    if (!node->stop_by_ms && cluster_fate(node->cluster) != FATE_RUN)
+        begin_stopping(node, 0);
+    if (!node->stop_by_ms)
+        set_taking_clients(node, cluster_takes_clients(node->cluster), "maintenance");
+    admin_tick(node->admin);
     server_tick(node->server);
     if (!node->ready && !node->stop_by_ms && cluster_is_ready(node->cluster)) {
         node->ready = true;
@@ -67,6 +90,7 @@ static void work(struct node *node)
 {
     cluster_apply(node->cluster);
     server_advance(node->server);
+    admin_advance(node->admin);
     cluster_flush(node->cluster);
     peers_flush(node->ctx.peers);
     clients_flush(node->clients);
@@ -111,9 +135,11 @@ static struct event *watch(struct node *node, int fd, event_callback_fn callback
     return event;
 }
 
-void node_run(const struct settings *settings)
+/* Returns whether to run again. */
+static bool run_once(const struct settings *settings)
 {
-    struct node node = {.ctx.settings = settings, .signal_fd = catch_signals()};
+    struct node node = {
+        .ctx.settings = settings, .signal_fd = catch_signals(), .takes_clients = true};
     struct context *ctx = &node.ctx;
     log_info("Tercet " TERCET_VERSION " is starting as %s, with its data in %s", settings->name,
              settings->data_dir);
@@ -122,25 +148,33 @@ void node_run(const struct settings *settings)
     node.loop = loop_new(&ctx->now_ms, &ctx->wall_ms);
     struct event *wake = watch(&node, node.wake_fd, on_wake);
     struct event *signals = watch(&node, node.signal_fd, on_signal);
-    node.cluster = cluster_new(ctx, node.wake_fd);
+    node.cluster = cluster_new(ctx, node.loop, node.wake_fd);
     node.server = server_new(ctx, node.cluster);
     node.clients = clients_new(node.loop, &settings->amqp_listen, node.server);
-    ctx->peers = peers_new(node.loop, settings, cluster_uid(node.cluster), node.wake_fd,
-                           cluster_peer_handlers(node.cluster));
+    node.admin = admin_new(node.loop, ctx, node.cluster);
 
     while (!node.stop_by_ms || (ctx->now_ms < node.stop_by_ms && !cluster_has_left(node.cluster)))
         take_turn(&node);
 
+    enum cluster_fate fate = cluster_fate(node.cluster);
+    admin_free(node.admin);
     clients_free(node.clients);
     server_free(node.server);
-    peers_hang_up(ctx->peers);
     cluster_free(node.cluster);
-    peers_free(ctx->peers);
+    if (fate == FATE_START_OVER)
+        data_dir_start_over(settings->data_dir);
     event_free(signals);
     event_free(wake);
     loop_free(node.loop);
     close(node.signal_fd);
     close(node.wake_fd);
     close(node.dir_fd);
+    return !node.signalled;
+}
+
+void node_run(const struct settings *settings)
+{
+    while (run_once(settings))
+        continue;
     log_info("stopped");
 }

@@ -34,11 +34,19 @@ static const struct setting TABLE[] = {
     {"amqp-listen", "HOST:PORT", ADDRESS, FIELD(amqp_listen), "127.0.0.1:5672",
      .help = "Where clients connect."},
     {"peer-listen", "HOST:PORT", ADDRESS, FIELD(peer_listen), "127.0.0.1:25672",
-     .help = "Where other nodes connect. Used only when there are seeds."},
+     .help = "Where other nodes connect. Used only when there is a secret."},
+    {"http-listen", "HOST:PORT", ADDRESS, FIELD(http_listen),
+     .help = "Where the admin API is served. By default, amqp-listen's port plus 10000."},
+    {"amqp-advertise", "HOST:PORT", ADDRESS, FIELD(amqp_advertise),
+     .help = "The address that clients are told for this node, if not amqp-listen."},
+    {"peer-advertise", "HOST:PORT", ADDRESS, FIELD(peer_advertise),
+     .help = "The address that other nodes are told for this node, if not peer-listen."},
+    {"zone", "NAME", TEXT, FIELD(zone),
+     .help = "This node's rack or availability zone. Replicas are spread over zones."},
     {"seeds", "HOST:PORT,...", ADDRESSES, FIELD(seeds),
-     .help = "The peer addresses of all founding nodes, this one included. None: a lone node."},
+     .help = "Peer addresses: of members, to join them, or of all founding nodes with this one."},
     {"secret", "TEXT", SECRET, FIELD(secret),
-     .help = "What peers must prove they know. Required with seeds, the same on every node."},
+     .help = "What peers must prove they know. Required for a cluster, the same on every node."},
     {"user", "NAME", TEXT, FIELD(user), "guest",
      .help = "The user that clients log in as. The user guest may log in from loopback only."},
     {"password", "TEXT", SECRET, FIELD(password), "guest", .help = "That user's password."},
@@ -114,7 +122,7 @@ static bool refuse_value(struct loader *l, const struct setting *s, const char *
 static bool assign_text(struct loader *l, const struct setting *s, const char *value, char *field)
 {
     size_t len = strlen(value);
-    if (len == 0 && (s->kind == TEXT || s->fallback))
+    if (len == 0 && (s->fallback || field == l->settings.name))
         return refuse(l, "%s must not be empty", s->key);
     if (len >= s->size)
         return refuse(l, "%s is longer than %zu bytes", s->key, s->size - 1);
@@ -280,7 +288,8 @@ static bool load_variables(struct loader *l, char *const envp[])
 {
     for (; *envp; envp++) {
         const char *key = after_prefix(*envp, VARIABLE_PREFIX), *equals = strchr(*envp, '=');
-        if (key == NULL || equals == NULL || spells(key, equals - key, "config"))
+        if (key == NULL || equals == NULL || spells(key, equals - key, "config") ||
+            spells(key, equals - key, "url")) /* That one is for tercetctl. */
             continue;
         SET_SOURCE(l, "%.*s", (int)(equals - *envp), *envp);
         const struct setting *s = find_setting(key, equals - key);
@@ -354,7 +363,9 @@ static void print_help(void)
          "    TERCET_PASSWORD=... tercetd --amqp-listen 0.0.0.0:5672 --user app\n\n"
          "  The first of three nodes; the others differ in --peer-listen\n"
          "    TERCET_SECRET=... tercetd --peer-listen 10.0.0.1:25672 \\\n"
-         "        --seeds 10.0.0.1:25672,10.0.0.2:25672,10.0.0.3:25672");
+         "        --seeds 10.0.0.1:25672,10.0.0.2:25672,10.0.0.3:25672\n\n"
+         "  A fourth, which joins them\n"
+         "    TERCET_SECRET=... tercetd --peer-listen 10.0.0.4:25672 --seeds 10.0.0.1:25672");
 }
 
 static bool answer_question(int argc, char *const argv[])
@@ -380,6 +391,14 @@ static const char *path_in_variables(char *const envp[])
     return path && path[0] != '\0' ? path : NULL;
 }
 
+static void derive_http_listen(struct settings *s)
+{
+    enum { DISTANCE = 10000 };
+    uint16_t port = s->amqp_listen.port;
+    s->http_listen = s->amqp_listen;
+    s->http_listen.port = port <= UINT16_MAX - DISTANCE ? port + DISTANCE : port - DISTANCE;
+}
+
 static bool check_together(struct loader *l)
 {
     SET_SOURCE(l, "seeds");
@@ -403,6 +422,8 @@ enum settings_outcome settings_load(int argc, char *const argv[], char *const en
                   load_variables(&l, envp) && load_flags(&l, flag_values) && check_together(&l);
     if (!loaded)
         return SETTINGS_REFUSED;
+    if (l.settings.http_listen.port == 0)
+        derive_http_listen(&l.settings);
     *out = l.settings;
     return SETTINGS_LOADED;
 }

@@ -24,8 +24,11 @@ struct settings {
     char data_dir[PATH_MAX];
     struct address amqp_listen;
     struct address peer_listen;
-    struct address_list seeds; /* No two are spelled alike. Empty for a lone node. */
-    char secret[1024];         /* Not empty if there are seeds. */
+    struct address http_listen;
+    struct address amqp_advertise, peer_advertise; /* With port 0 unless they are set. */
+    char zone[64];
+    struct address_list seeds; /* No two are spelled alike. */
+    char secret[1024];         /* Without one the node has no peers. */
     char user[256];
     char password[256];
     uint64_t max_message_bytes;

@@ -116,3 +116,11 @@ const char *settings_parse_addresses(const char *text, struct address_list *out)
     free(copy);
     return problem;
 }
+
+struct address_text address_format(const struct address *address)
+{
+    struct address_text out;
+    snprintf(out.text, sizeof out.text, strchr(address->host, ':') ? "[%s]:%u" : "%s:%u",
+             address->host, address->port);
+    return out;
+}

@@ -7,3 +7,11 @@ const char *settings_parse_size(const char *text, uint64_t *bytes);
 const char *settings_parse_duration(const char *text, uint64_t *ms);
 const char *settings_parse_address(const char *text, struct address *out);
 const char *settings_parse_addresses(const char *text, struct address_list *out);
+
+/* Returned by value, so that `address_format(&address).text` can be the argument of a "%s". */
+struct address_text {
+    char text[sizeof(struct address) + 8];
+};
+
+/* The form that settings_parse_address reads. */
+struct address_text address_format(const struct address *address);

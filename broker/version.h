@@ -1,4 +1,4 @@
 /* broker/version.h: the release, as told to operators and to clients. */
 #pragma once
 
-#define TERCET_VERSION "0.1.0"
+#define TERCET_VERSION "0.2.0"

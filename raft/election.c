@@ -204,7 +204,7 @@ void raft_election_on_timeout_now(struct raft *r, const struct raft_message *m)
 /* Positive if our log is newer than the candidate's, negative if older. */
 static int compare_logs(const struct raft *r, const struct raft_message *m)
 {
-    uint64_t last_term = raft_log_term(&r->log, r->log.last);
+    uint64_t last_term = raft_last_term(r);
     if (last_term != m->log_term)
         return last_term > m->log_term ? 1 : -1;
     return (r->log.last > m->index) - (r->log.last < m->index);
@@ -335,7 +335,7 @@ static void send_requests(struct raft *r)
                                            .to = config->members[i].id,
                                            .term = is_pre_vote ? r->term + 1 : r->term,
                                            .index = r->log.last,
-                                           .log_term = raft_log_term(&r->log, r->log.last),
+                                           .log_term = raft_last_term(r),
                                            .flag = r->election.invited});
     }
 }

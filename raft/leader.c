@@ -78,8 +78,7 @@ bool raft_propose_config(struct raft *r, const struct raft_config *config)
 {
     /* Until we commit in our term, an earlier leader's change that we never saw could still win,
      * and its majorities need not overlap with ours. */
-    if (!raft_can_propose(r) || !raft_is_established(r) ||
-        raft_log_config_index(&r->log) > r->commit)
+    if (!raft_can_propose(r) || !raft_is_established(r) || !raft_config_is_committed(r))
         return false;
     if (!raft_config_is_valid(config) || !raft_config_is_one_step(raft_config(r), config))
         return false;
@@ -89,6 +88,19 @@ bool raft_propose_config(struct raft *r, const struct raft_config *config)
     set_peers(r, copy);
     append(r, (struct raft_entry){.kind = RAFT_CONFIG, .config = copy});
     return true;
+}
+
+void raft_force_sole_voter(struct raft *r, uint64_t stamp, uint64_t now_ms)
+{
+    /* Far past any term that the lost members reached without us. */
+    enum { SKIPPED_TERMS = 1 << 20 };
+    r->now_ms = MAX(r->now_ms, now_ms);
+    raft_become_follower(r, r->term + SKIPPED_TERMS);
+    struct raft_config *config = NEW(struct raft_config);
+    *config = (struct raft_config){1, {{r->options.id, true}}, stamp};
+    raft_log_append(&r->log,
+                    (struct raft_entry){.term = r->term, .kind = RAFT_CONFIG, .config = config});
+    raft_election_restart_timer(r);
 }
 
 bool raft_transfer(struct raft *r, uint32_t to, uint64_t now_ms)
@@ -160,7 +172,7 @@ void raft_leader_advance_commit(struct raft *r)
     ARRAY_FOREACH (peer, r->leading.peers)
         if (peer->voter)
             commit_if_held(r, peer->match);
-    if (!is_voter(r) && raft_log_config_index(&r->log) <= r->commit)
+    if (!is_voter(r) && raft_config_is_committed(r))
         retire(r);
 }
 

@@ -264,3 +264,13 @@ const struct raft_config *raft_config(const struct raft *r)
 {
     return raft_log_config_at(&r->log, r->log.last);
 }
+
+bool raft_config_is_committed(const struct raft *r)
+{
+    return raft_log_config_index(&r->log) <= r->commit;
+}
+
+uint64_t raft_last_term(const struct raft *r)
+{
+    return raft_log_term(&r->log, r->log.last);
+}

@@ -19,6 +19,7 @@ struct raft_member {
 struct raft_config {
     uint32_t count;
     struct raft_member members[RAFT_MAX_MEMBERS];
+    uint64_t stamp; /* The host's. Raft only carries it along. */
 };
 
 /* The values are stored on disk. */
@@ -139,6 +140,9 @@ uint64_t raft_propose(struct raft *r, void *data, uint32_t size);
 /* False unless this leader has committed in its term, no change is pending, and at most one
  * voter comes or goes. A leader that removes itself steps down once that commits. */
 bool raft_propose_config(struct raft *r, const struct raft_config *config);
+/* For a group whose majority is gone for good: this member becomes its only one. Whatever the
+ * others committed without it is lost, and none with a newer log may ever be heard from again. */
+void raft_force_sole_voter(struct raft *r, uint64_t stamp, uint64_t now_ms);
 /* Brings voter `to` up to date and has it stand at once. Gives up after election_ms, and then
  * appends a RAFT_NOOP. False if `to` is not another voter or a transfer is under way. */
 bool raft_transfer(struct raft *r, uint32_t to, uint64_t now_ms);
@@ -170,5 +174,7 @@ uint64_t raft_commit_index(const struct raft *r); /* May be ahead of the local d
 /* `index` is after the base and at most the last. Valid until the log next changes. */
 struct raft_entry *raft_entry_at(const struct raft *r, uint64_t index);
 const struct raft_config *raft_config(const struct raft *r); /* The latest, committed or not. */
+bool raft_config_is_committed(const struct raft *r);
+uint64_t raft_last_term(const struct raft *r);
 /* False unless this is the leader and `id` another member. */
 bool raft_progress(const struct raft *r, uint32_t id, struct raft_progress *out);

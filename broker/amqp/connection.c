@@ -35,6 +35,7 @@ void connection_free(struct connection *c)
     if (c->is_changed)
         TAILQ_REMOVE(&c->server->changed, c, changed_entry);
     TAILQ_REMOVE(&c->server->connections, c, entry);
+    bytes_free(c->wanted_queue);
     writer_free(&c->partial);
     writer_free(&c->out);
     free(c);
@@ -73,7 +74,8 @@ void connection_fail(struct connection *c, const struct amqp_error *err, uint32_
 {
     if (c->state >= AWAITING_CLOSE_OK)
         return;
-    log_warn("closing the connection from %s: %s", c->peer, err->text);
+    if (err->code != AMQP_REDIRECT)
+        log_warn("closing the connection from %s: %s", c->peer, err->text);
     if (c->state != AWAITING_HEADER)
         method_write_close(connection_writer(c), 0, err, method);
     set_closed(c, c->state == AWAITING_HEADER ? CONNECTION_CLOSED : AWAITING_CLOSE_OK);

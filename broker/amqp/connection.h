@@ -47,7 +47,8 @@ struct connection {
     uint32_t frame_max;
     uint16_t channel_max, heartbeat_s;
     bool hears_cancel, hears_blocked;
-    bool qos_is_channel_wide; /* As the specification has it, and not as RabbitMQ does. */
+    bool qos_is_channel_wide;  /* As the specification has it, and not as RabbitMQ does. */
+    struct bytes wanted_queue; /* The client would rather be on the node that leads it. */
     bool told_blocked;
     bool has_exclusive;
 

@@ -1,9 +1,8 @@
 /* From the protocol header to connection.open-ok. */
 #include "broker/amqp/channel.h"
+#include "broker/login.h"
 #include "broker/version.h"
 #include "proto/table.h"
-
-#include <openssl/crypto.h>
 
 static const char *const CAPABILITIES[] = {
     "publisher_confirms",           "exchange_exchange_bindings", "basic.nack",
@@ -11,11 +10,21 @@ static const char *const CAPABILITIES[] = {
     "authentication_failure_close", "per_consumer_qos",           "direct_reply_to",
 };
 
+static void write_members(struct writer *w, const struct cluster *cluster)
+{
+    /* A client need take no larger frame than FRAME_MIN_SIZE before the tuning. */
+    enum { MAX_BYTES = FRAME_MIN_SIZE / 2 };
+    const char **addresses = cluster_addresses(cluster);
+    size_t start = table_begin_array(w, "members");
+    ARRAY_FOREACH (address, addresses)
+        if (w->len - start < MAX_BYTES)
+            table_write_string(w, NULL, bytes_of_string(*address));
+    table_end(w, start);
+    arrfree(addresses);
+}
+
 void handshake_begin(struct connection *c)
 {
-    char cluster_name[32];
-    snprintf(cluster_name, sizeof cluster_name, "tercet-%016" PRIx64,
-             cluster_id(c->server->cluster));
     struct writer *w = connection_writer(c);
     size_t method = method_begin(w, 0, CONNECTION_START);
     write_u8(w, 0);
@@ -24,12 +33,14 @@ void handshake_begin(struct connection *c)
     for (size_t i = 0; i < ARRAY_LEN(CAPABILITIES); i++)
         table_write_bool(w, CAPABILITIES[i], true);
     table_end(w, capabilities);
-    table_write_string(w, "cluster_name", bytes_of_string(cluster_name));
+    table_write_string(w, "cluster_name", bytes_of_string(cluster_name(c->server->cluster).text));
     table_write_string(w, "copyright", BYTES_LITERAL("Copyright (c) the Tercet project"));
     table_write_string(
         w, "information",
         BYTES_LITERAL("A clustered AMQP broker in which every queue is replicated, and a confirm "
                       "means that the message is synced to disk on a majority."));
+    write_members(w, c->server->cluster);
+    table_write_string(w, "node", bytes_of_string(connection_context(c)->settings->name));
     table_write_string(w, "platform", BYTES_LITERAL("C"));
     table_write_string(w, "product", BYTES_LITERAL("Tercet"));
     table_write_string(w, "version", BYTES_LITERAL(TERCET_VERSION));
@@ -86,16 +97,12 @@ static enum status authenticate(const struct connection *c, const struct method_
         password = string_in(m->response, "PASSWORD");
     }
 
-    bool known = bytes_is(user, settings->user) && password.len == strlen(settings->password) &&
-                 CRYPTO_memcmp(password.ptr, settings->password, password.len) == 0;
-    bool remote_guest = !c->loopback && bytes_is(user, "guest");
-    if (known && !remote_guest)
+    const char *refusal = login_refusal(settings, user, password, c->loopback);
+    if (!refusal)
         return ST_OK;
     return amqp_refuse(err, AMQP_ACCESS_REFUSED,
                        "Login was refused using authentication mechanism %.*s. %s",
-                       BYTES_FORMAT(m->mechanism),
-                       remote_guest ? "The user guest may log in from loopback only"
-                                    : "The user name or the password is wrong");
+                       BYTES_FORMAT(m->mechanism), refusal);
 }
 
 static enum status on_start_ok(struct connection *c, const struct method_start_ok *m,
@@ -105,6 +112,7 @@ static enum status on_start_ok(struct connection *c, const struct method_start_o
         return ST_REFUSED;
     c->hears_cancel = has_capability(m->client_properties, "consumer_cancel_notify");
     c->hears_blocked = has_capability(m->client_properties, "connection.blocked");
+    c->wanted_queue = bytes_copy(string_in(m->client_properties, "x-queue"));
     /* Celery counts on it from every broker that is not called RabbitMQ. */
     c->qos_is_channel_wide = bytes_is(string_in(m->client_properties, "product"), "py-amqp");
 
@@ -140,6 +148,12 @@ static enum status on_open(struct connection *c, const struct method_open *m,
         return amqp_refuse(err, AMQP_NOT_ALLOWED, "vhost %.*s not found", BYTES_FORMAT(m->vhost));
     if (!cluster_can_route(c->server->cluster))
         return ST_AGAIN;
+    const struct queue_info *queue =
+        catalog_queue(cluster_catalog(c->server->cluster), c->wanted_queue);
+    const char *leader = queue ? cluster_redirection(c->server->cluster, queue->shard) : NULL;
+    if (leader)
+        return amqp_refuse(err, AMQP_REDIRECT, "%s", leader);
+
     /* It may have been made before the node had an id. */
     endpoint_remove(connection_context(c), &c->control->endpoint);
     endpoint_add(connection_context(c), &c->control->endpoint, &CHANNEL_OPS);

@@ -46,12 +46,13 @@ void server_tick(struct server *s)
     }
 }
 
-void server_shut_down(struct server *s)
+void server_close_all(struct server *s, const char *reason)
 {
     struct amqp_error err;
     amqp_error_set(&err, AMQP_CONNECTION_FORCED,
                    "broker forced connection closure with reason "
-                   "'shutdown'; connect to another node");
+                   "'%s'; connect to another node",
+                   reason);
     struct connection *c;
     TAILQ_FOREACH (c, &s->connections, entry)
         connection_fail(c, &err, 0);

@@ -14,8 +14,8 @@ void server_free(struct server *s);
 void server_advance(struct server *s);
 /* A few times a second: heartbeats and timeouts. */
 void server_tick(struct server *s);
-/* Closes every connection with 320. */
-void server_shut_down(struct server *s);
+/* Closes every connection with 320. `reason` is one word. */
+void server_close_all(struct server *s, const char *reason);
 
 /* The socket of the next connection whose output, or wish for input, has changed; or NULL. */
 void *server_next_changed(struct server *s);

@@ -41,9 +41,9 @@ static enum status declare(struct channel *ch, Pb__Definition *definition, chann
     return channel_ask_catalog(ch, &command, step, err);
 }
 
-static uint32_t new_queue_shard(const struct channel *ch)
+static uint32_t new_queue_shard(const struct channel *ch, struct queue_wishes wishes)
 {
-    return cluster_place_queue(channel_cluster(ch), channel_connection_id(ch));
+    return cluster_place_queue(channel_cluster(ch), channel_connection_id(ch), wishes);
 }
 
 static enum status exchange_declared(struct channel *ch, struct amqp_error *err)
@@ -73,7 +73,7 @@ enum status on_exchange_declare(struct channel *ch, struct amqp_error *err)
     Pb__Definition definition = PB__DEFINITION__INIT;
     definition.kind_case = PB__DEFINITION__KIND_EXCHANGE;
     definition.exchange = &exchange;
-    definition.delay_shard = new_queue_shard(ch);
+    definition.delay_shard = new_queue_shard(ch, (struct queue_wishes){0});
     return declare(ch, &definition, exchange_declared, err);
 }
 
@@ -209,6 +209,13 @@ enum status on_queue_declare(struct channel *ch, struct amqp_error *err)
         return amqp_refuse(err, AMQP_ACCESS_REFUSED,
                            "queue name '%.*s' contains reserved prefix 'amq.*'",
                            BYTES_FORMAT(m->queue));
+    struct queue_wishes wishes = {0};
+    if (!catalog_queue(channel_catalog(ch), m->queue) &&
+        queue_wishes_parse(m->queue, m->arguments, &wishes, err) != ST_OK)
+        return ST_REFUSED;
+    uint32_t shard = new_queue_shard(ch, wishes);
+    if (!shard)
+        return ST_AGAIN;
     if (m->queue.len == 0) {
         remember_queue(ch,
                        bytes_of_string(server_unique_name(channel_server(ch), "amq.gen-").text));
@@ -220,7 +227,7 @@ enum status on_queue_declare(struct channel *ch, struct amqp_error *err)
     queue.durable = m->durable && !m->exclusive;
     queue.auto_delete = m->auto_delete;
     queue.arguments = pb_of_bytes(m->arguments);
-    queue.shard = new_queue_shard(ch);
+    queue.shard = shard;
     if (m->exclusive) {
         queue.owner_node = channel_context(ch)->node;
         queue.owner_connection = channel_connection_id(ch);

@@ -41,6 +41,10 @@ static const char *const SATISFIED_ARGUMENTS[] = {
     "x-dead-letter-strategy", "x-cache-persistence", "x-ha-policy",
 };
 
+/* These count only when a queue is made. */
+static const char *const PLACEMENT_ARGUMENTS[] = {
+    "x-queue-leader-locator", "x-queue-master-locator", "x-quorum-initial-group-size"};
+
 enum status argument_integer(struct argument_owner owner, struct bytes arguments, const char *name,
                              int64_t min, int64_t max, int64_t *out, struct amqp_error *err)
 {
@@ -227,6 +231,25 @@ enum status queue_arguments_compare(struct bytes name, struct bytes received, st
     return ST_OK;
 }
 
+enum status queue_wishes_parse(struct bytes name, struct bytes arguments, struct queue_wishes *out,
+                               struct amqp_error *err)
+{
+    enum { CLIENT_LOCAL };
+    static const char LOCATORS[] = "client-local, balanced, random, least-leaders, min-masters";
+    struct argument_owner owner = {"queue", name};
+    int locator = CLIENT_LOCAL;
+    int64_t replicas = 0;
+    if (argument_choice(owner, arguments, "x-queue-master-locator", "invalid_queue_locator_arg",
+                        LOCATORS, &locator, err) ||
+        argument_choice(owner, arguments, "x-queue-leader-locator", "invalid_queue_locator_arg",
+                        LOCATORS, &locator, err) ||
+        argument_integer(owner, arguments, "x-quorum-initial-group-size", 1, INT32_MAX, &replicas,
+                         err))
+        return ST_REFUSED;
+    *out = (struct queue_wishes){locator != CLIENT_LOCAL, (uint32_t)replicas};
+    return ST_OK;
+}
+
 static bool is_among(struct bytes name, const char *const *names, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -239,6 +262,7 @@ bool queue_argument_is_unknown(struct bytes name)
 {
     return bytes_has_prefix(name, BYTES_LITERAL("x-")) &&
            !is_among(name, QUEUE_ARGUMENTS, ARRAY_LEN(QUEUE_ARGUMENTS)) &&
+           !is_among(name, PLACEMENT_ARGUMENTS, ARRAY_LEN(PLACEMENT_ARGUMENTS)) &&
            !is_among(name, SATISFIED_ARGUMENTS, ARRAY_LEN(SATISFIED_ARGUMENTS));
 }
 

@@ -25,6 +25,16 @@ enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct 
                                   struct amqp_error *err);
 enum status queue_arguments_compare(struct bytes name, struct bytes received, struct bytes current,
                                     struct amqp_error *err);
+
+/* What the arguments ask of a new queue's shard. */
+struct queue_wishes {
+    bool balanced;     /* Led by the least loaded node, and not by the declaring one. */
+    uint32_t replicas; /* 0: as usual. */
+};
+
+/* Refuses with 406. These are not the catalog's concern, as the declaring node places a queue. */
+enum status queue_wishes_parse(struct bytes name, struct bytes arguments, struct queue_wishes *out,
+                               struct amqp_error *err);
 /* Whether it is an x- argument that means nothing to us. */
 bool queue_argument_is_unknown(struct bytes name);
 

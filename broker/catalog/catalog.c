@@ -1,7 +1,7 @@
 /* Applying the catalog's log, and saving and loading its records. */
 #include "broker/catalog/catalog_internal.h"
 
-enum catalog_record { RECORD_CATALOG = 1, RECORD_ENTITY = 2 };
+enum catalog_record { RECORD_CATALOG = 1, RECORD_ENTITY = 2, RECORD_ROSTER = 3 };
 
 static const struct {
     const char *name, *type;
@@ -41,6 +41,12 @@ bool catalog_has_transient(const struct catalog *catalog)
     return false;
 }
 
+bool catalog_is_empty(const struct catalog *catalog)
+{
+    return !catalog->queues_by_id && !catalog->bindings &&
+           HASH_COUNT(catalog->exchanges) == ARRAY_LEN(BUILT_IN);
+}
+
 static void drop_transient(struct catalog *catalog)
 {
     for (struct queue_info *q = catalog->queues_by_name, *next; q; q = next) {
@@ -60,6 +66,13 @@ static void drop_transient(struct catalog *catalog)
         bytes_free(*name);
     }
     arrfree(names);
+}
+
+static void set_roster(struct catalog *catalog, const Pb__Roster *record)
+{
+    roster_free(catalog->roster);
+    catalog->roster = roster_from_record(record);
+    queues_follow_roster(catalog);
 }
 
 static void change(struct catalog *catalog, uint32_t node, Pb__Command *command)
@@ -82,6 +95,11 @@ static void change(struct catalog *catalog, uint32_t node, Pb__Command *command)
         break;
     case PB__COMMAND__ACTION_FORGET_QUEUE:
         queue_info_remove(catalog, catalog_queue_by_id(catalog, command->forget_queue));
+        break;
+    case PB__COMMAND__ACTION_SET_ROSTER:
+        /* A recovery skips versions, and with them the ids of any queues that were lost. */
+        catalog->version += command->set_roster->roster->version - catalog->roster->version - 1;
+        set_roster(catalog, command->set_roster->roster);
         break;
     case PB__COMMAND__ACTION_DROP_EXCLUSIVE:
         drop_exclusive(catalog, node, command->connection);
@@ -126,9 +144,17 @@ static void close_session(struct machine *m, uint32_t node)
     catalog->version += drop_exclusive(catalog, node, 0);
 }
 
+void catalog_put_roster(struct checkpoint *cp, struct keyspace space, const struct roster *roster)
+{
+    Pb__Roster *record = roster_to_record(roster);
+    checkpoint_put(cp, space, (struct record_key){RECORD_ROSTER, 0, 0}, &record->base);
+    protobuf_free(record);
+}
+
 static void save(struct machine *m, struct checkpoint *cp)
 {
     struct catalog *catalog = CONTAINER_OF(m, struct catalog, machine);
+    catalog_put_roster(cp, m->space, catalog->roster);
     Pb__Catalog header = PB__CATALOG__INIT;
     header.version = catalog->version;
     checkpoint_put(cp, m->space, (struct record_key){RECORD_CATALOG, 0, 0}, &header.base);
@@ -152,6 +178,7 @@ static void clear(struct catalog *catalog)
         exchange_remove(catalog, catalog->exchanges);
     arrfree(catalog->stale_records);
     arrfree(catalog->removed);
+    arrfree(catalog->shard_queues);
 }
 
 static void load_header(void *context, struct record_key key, struct bytes value)
@@ -160,6 +187,14 @@ static void load_header(void *context, struct record_key key, struct bytes value
     Pb__Catalog *header = protobuf_unpack(&pb__catalog__descriptor, value);
     ((struct catalog *)context)->version = header->version;
     protobuf_free(header);
+}
+
+static void load_roster(void *context, struct record_key key, struct bytes value)
+{
+    (void)key;
+    Pb__Roster *record = protobuf_unpack(&pb__roster__descriptor, value);
+    set_roster(context, record);
+    protobuf_free(record);
 }
 
 /* In the order of ids, so a binding comes after both its ends. */
@@ -184,6 +219,7 @@ static void reload(struct machine *m)
         entity_add(catalog, 0, protobuf_clone(&definition.base));
     }
     store_scan_records(m->space, RECORD_CATALOG, load_header, catalog);
+    store_scan_records(m->space, RECORD_ROSTER, load_roster, catalog);
     store_scan_records(m->space, RECORD_ENTITY, load_entity, catalog);
 }
 
@@ -199,6 +235,7 @@ struct catalog *catalog_new(void)
 {
     struct catalog *catalog = NEW(struct catalog);
     catalog->machine.ops = &CATALOG_OPS;
+    catalog->roster = NEW(struct roster);
     TAILQ_INIT(&catalog->unsaved);
     for (size_t node = 0; node <= MAX_NODES; node++)
         TAILQ_INIT(&catalog->exclusive[node]);
@@ -209,6 +246,7 @@ void catalog_free(struct catalog *catalog)
 {
     clear(catalog);
     machine_free_sessions(&catalog->machine);
+    roster_free(catalog->roster);
     free(catalog);
 }
 
@@ -220,6 +258,11 @@ struct machine *catalog_machine(struct catalog *catalog)
 uint64_t catalog_version(const struct catalog *catalog)
 {
     return catalog->version;
+}
+
+const struct roster *catalog_roster(const struct catalog *catalog)
+{
+    return catalog->roster;
 }
 
 struct removed_queue *catalog_take_removed(struct catalog *catalog)

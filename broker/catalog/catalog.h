@@ -1,6 +1,7 @@
-/* broker/catalog/catalog.h: the state machine of exchanges, queues and bindings.
+/* broker/catalog/catalog.h: the state machine of exchanges, queues, bindings and the roster.
  * Ownership: whatever it returns is good until it next applies an entry. */
 #pragma once
+#include "broker/catalog/roster.h"
 #include "broker/catalog/router.h"
 #include "broker/replica/machine.h"
 #include "proto/catalog.pb-c.h"
@@ -61,15 +62,33 @@ struct machine *catalog_machine(struct catalog *catalog);
 
 /* Grows with each change. */
 uint64_t catalog_version(const struct catalog *catalog);
+/* Empty, with version 0, on a new member that has yet to get a snapshot. */
+const struct roster *catalog_roster(const struct catalog *catalog);
+/* Also for the first roster, which no entry of the log holds. */
+void catalog_put_roster(struct checkpoint *cp, struct keyspace space, const struct roster *roster);
+
 struct exchange *catalog_exchange(const struct catalog *catalog, struct bytes name);
 struct queue_info *catalog_queue(const struct catalog *catalog, struct bytes name);
 struct queue_info *catalog_queue_by_id(const struct catalog *catalog, uint64_t id);
 /* Appends, by rising id, the queues of a shard that are newer than `id`, to an stb_ds array. */
 void catalog_queues_since(const struct catalog *catalog, uint32_t shard, uint64_t id,
                           struct queue_info ***out);
+/* The queue with the lowest id, and the one after `queue`; or NULL. Nameless ones are included. */
+struct queue_info *catalog_next_queue(const struct catalog *catalog,
+                                      const struct queue_info *queue);
+uint32_t catalog_queue_count(const struct catalog *catalog);
+/* Nameless ones are included. */
+uint32_t catalog_queues_in(const struct catalog *catalog, uint32_t shard);
 /* The queues removed since the last call, as an stb_ds array for the caller to free. */
 struct removed_queue *catalog_take_removed(struct catalog *catalog);
 bool catalog_has_transient(const struct catalog *catalog);
+/* Nothing has been declared that still exists. */
+bool catalog_is_empty(const struct catalog *catalog);
+
+static inline const Pb__QueueDefinition *queue_definition(const struct queue_info *queue)
+{
+    return queue->destination.entity.definition->queue;
+}
 
 /* These refuse with 404, and the second also with 405 if another connection owns the queue. */
 enum status catalog_require_exchange(const struct catalog *catalog, struct bytes name,

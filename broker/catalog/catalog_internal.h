@@ -15,6 +15,7 @@ struct binding {
 struct catalog {
     struct machine machine;
     uint64_t version;
+    struct roster *roster;
     struct exchange *exchanges;
     struct queue_info *queues_by_name, *queues_by_id; /* The second is in the order of ids. */
     struct binding *bindings;
@@ -25,20 +26,18 @@ struct catalog {
     uint64_t *stale_records;
     struct removed_queue *removed;
     uint64_t routings;
+    uint32_t *shard_queues; /* How many each has. */
 };
 
 /* entities.c. Adding takes over a definition that catalog_check has passed. */
 struct entity *entity_add(struct catalog *catalog, uint64_t id, Pb__Definition *definition);
 struct binding *binding_find(const struct catalog *catalog, const Pb__BindingDefinition *binding);
+/* Moves the queues of shards that have a successor. */
+void queues_follow_roster(struct catalog *catalog);
 /* These also remove the bindings to and from it, and auto-delete exchanges left with none. */
 void binding_remove(struct catalog *catalog, struct binding *binding);
 void exchange_remove(struct catalog *catalog, struct exchange *exchange);
 void queue_info_remove(struct catalog *catalog, struct queue_info *queue);
-
-static inline const Pb__QueueDefinition *queue_definition(const struct queue_info *queue)
-{
-    return queue->destination.entity.definition->queue;
-}
 
 static inline const Pb__ExchangeDefinition *exchange_definition(const struct exchange *exchange)
 {

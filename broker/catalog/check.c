@@ -188,6 +188,8 @@ enum status catalog_check(const struct catalog *catalog, const Pb__Command *comm
         const struct queue_info *queue = catalog_queue_by_id(catalog, command->forget_queue);
         return queue && !queue->delays_for ? ST_AGAIN : ST_OK;
     }
+    case PB__COMMAND__ACTION_SET_ROSTER:
+        return command->set_roster->based_on == catalog->roster->version ? ST_AGAIN : ST_OK;
     default:
         return ST_AGAIN;
     }

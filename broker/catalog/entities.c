@@ -45,6 +45,40 @@ void catalog_queues_since(const struct catalog *catalog, uint32_t shard, uint64_
             arrput(*out, q);
 }
 
+struct queue_info *catalog_next_queue(const struct catalog *catalog, const struct queue_info *queue)
+{
+    return queue ? queue->by_id.next : catalog->queues_by_id;
+}
+
+uint32_t catalog_queue_count(const struct catalog *catalog)
+{
+    return HASH_CNT(by_name, catalog->queues_by_name);
+}
+
+uint32_t catalog_queues_in(const struct catalog *catalog, uint32_t shard)
+{
+    return shard < arrlenu(catalog->shard_queues) ? catalog->shard_queues[shard] : 0;
+}
+
+static void enter_shard(struct catalog *catalog, struct queue_info *queue, uint32_t shard)
+{
+    queue->shard = roster_resolve(catalog->roster, shard);
+    while (arrlenu(catalog->shard_queues) <= queue->shard)
+        arrput(catalog->shard_queues, 0);
+    catalog->shard_queues[queue->shard]++;
+}
+
+void queues_follow_roster(struct catalog *catalog)
+{
+    bool stranded = false;
+    for (uint32_t shard = 0; shard < arrlenu(catalog->shard_queues); shard++)
+        stranded |= catalog->shard_queues[shard] && catalog->roster->placements[shard].successor;
+    for (struct queue_info *q = catalog->queues_by_id; stranded && q; q = q->by_id.next) {
+        catalog->shard_queues[q->shard]--;
+        enter_shard(catalog, q, q->shard);
+    }
+}
+
 static void init_destination(struct destination *d, bool is_exchange, ProtobufCBinaryData name)
 {
     d->is_exchange = is_exchange;
@@ -59,7 +93,7 @@ static struct queue_info *new_queue(struct catalog *catalog, uint64_t id,
     INVARIANT(queue_arguments_parse(definition, queue, &(struct amqp_error){0}) == ST_OK);
     init_destination(&queue->destination, false, definition->name);
     queue->settings.id = id;
-    queue->shard = definition->shard;
+    enter_shard(catalog, queue, definition->shard);
     HASH_ADD(by_id, catalog->queues_by_id, settings.id, sizeof id, queue);
     return queue;
 }
@@ -67,6 +101,7 @@ static struct queue_info *new_queue(struct catalog *catalog, uint64_t id,
 static void free_queue(struct catalog *catalog, struct queue_info *queue)
 {
     arrput(catalog->removed, ((struct removed_queue){queue->settings.id, queue->shard}));
+    catalog->shard_queues[queue->shard]--;
     HASH_DELETE(by_id, catalog->queues_by_id, queue);
     free(queue);
 }

@@ -1,69 +1,25 @@
+/* The cluster's part in a node's life and in each of its turns. */
 #include "broker/cluster/steward.h"
 #include "broker/logger.h"
 
-enum { SEGMENT_BYTES = 8 * MIB, SEGMENTS_PER_CHECKPOINT = 4 };
+#include <inttypes.h>
 
-static bool has_replica(const struct raft_config *config, uint32_t node)
-{
-    for (uint32_t i = 0; i < config->count; i++)
-        if (config->members[i].id == node)
-            return true;
-    return false;
-}
+enum {
+    SEGMENT_BYTES = 8 * MIB,
+    SEGMENTS_PER_CHECKPOINT = 4,
+    RATE_PERIOD_MS = 1000,
+    READY_PATIENCE_MS = 5000, /* For groups that have lost their majority. */
+};
 
-static void start_group(struct cluster *c, struct group *g)
-{
-    struct context *ctx = c->ctx;
-    founding_lay_out(c->member_count, g);
-    if (has_replica(&g->founders, ctx->node)) {
-        g->shard = g->id == CATALOG_GROUP ? NULL : shard_new(&ctx->resident_bytes);
-        g->replica = replica_new(ctx, g->id,
-                                 g->shard ? shard_machine(g->shard) : catalog_machine(c->catalog),
-                                 &g->founders);
-        g->steward = g->shard ? steward_new(c, g) : NULL;
-        arrput(c->checkpointer.replicas, g->replica);
-    }
-    g->link = link_new(ctx, g->id, g->replica);
-}
-
-static void replay_record(void *context, const struct log_record *record,
-                          struct log_position position)
-{
-    const struct cluster *c = context;
-    INVARIANT(record->group < arrlenu(c->groups) && c->groups[record->group].replica);
-    replica_replay(c->groups[record->group].replica, record, position);
-}
-
-void cluster_start_groups(struct cluster *c)
-{
-    struct context *ctx = c->ctx;
-    const Pb__Founding *founding = c->state->founding;
-    c->member_count = (uint32_t)founding->n_members;
-    for (uint32_t node = 1; node <= c->member_count; node++)
-        ctx->uids[node] = founding->members[node - 1]->uid;
-    ctx->node = cluster_node_of(c, c->state->uid);
-    cluster_self(c)->losses = ctx->wall_ms; /* A restart loses what was on its way too. */
-
-    arrsetlen(c->groups, 1 + SHARDS_PER_NODE * c->member_count);
-    for (uint32_t id = 0; id < arrlenu(c->groups); id++) {
-        c->groups[id] = (struct group){.id = id, .behind_since_ms = ctx->now_ms};
-        start_group(c, &c->groups[id]);
-    }
-    uint64_t oldest = UINT64_MAX, newest = 0;
-    ARRAY_FOREACH (r, c->checkpointer.replicas) {
-        oldest = MIN(oldest, replica_replay_from(*r));
-        newest = MAX(newest, replica_replay_from(*r));
-    }
-    log_recover(ctx->log, oldest, newest, replay_record, c);
-}
-
-struct cluster *cluster_new(struct context *ctx, int wake_fd)
+struct cluster *cluster_new(struct context *ctx, struct loop *loop, int wake_fd)
 {
     const struct settings *settings = ctx->settings;
     struct cluster *c = NEW(struct cluster);
     c->ctx = c->checkpointer.ctx = ctx;
+    c->started_ms = ctx->now_ms;
     c->catalog = catalog_new();
     ctx->store = store_open(settings->data_dir, wake_fd);
+    gossip_load(c);
     founding_load(c);
     ctx->log = log_open(&(struct log_options){
         .data_dir = settings->data_dir,
@@ -71,34 +27,41 @@ struct cluster *cluster_new(struct context *ctx, int wake_fd)
         .generation = ctx->boot,
         .segment_bytes = MIN(SEGMENT_BYTES, settings->checkpoint_bytes / SEGMENTS_PER_CHECKPOINT),
         .wake_fd = wake_fd});
-    if (c->state->founding)
-        cluster_start_groups(c);
+    ctx->peers =
+        peers_new(loop, settings, c->state->uid, ctx->boot, wake_fd, cluster_peer_handlers(c));
+
+    if (c->state->removed)
+        log_warn("this node was removed from its cluster, and serves nobody. To have it join "
+                 "again, delete %s or use 'tercetctl member add'",
+                 settings->data_dir);
+    else if (c->state->member_id)
+        groups_start(c);
+    if (!settings->secret[0] && c->present & (c->present - 1))
+        log_fatal("%s holds one of several members of a cluster; set the secret that they share",
+                  settings->data_dir);
+    gossip_refresh(c);
+    founding_advance(c);
     return c;
 }
 
 void cluster_free(struct cluster *c)
 {
     struct context *ctx = c->ctx;
+    peers_hang_up(ctx->peers);
     ARRAY_FOREACH (r, c->checkpointer.replicas)
         replica_stop(*r);
+    if (c->fate == FATE_REOPEN)
+        store_put_node(ctx->store, c->state);
     store_close(ctx->store);
     if (c->groups)
         log_seal(ctx->log);
     log_close(ctx->log);
-    ARRAY_FOREACH (g, c->groups) {
-        link_free(g->link);
-        if (g->steward)
-            steward_free(g->steward);
-        if (g->replica)
-            replica_free(g->replica);
-        if (g->shard)
-            shard_free(g->shard);
-    }
+    peers_free(ctx->peers);
+
+    groups_free(c);
+    gossip_free(c);
     catalog_free(c->catalog);
     protobuf_free(c->state);
-    arrfree(c->groups);
-    arrfree(c->checkpointer.replicas);
-    arrfree(c->empty_uids);
     free(c);
 }
 
@@ -108,22 +71,26 @@ void cluster_apply(struct cluster *c)
         return;
     ARRAY_FOREACH (r, c->checkpointer.replicas)
         replica_apply(*r);
+    groups_follow_roster(c);
     status_update(c);
     lease_update(c);
-    ARRAY_FOREACH (g, c->groups) {
+    GROUP_FOREACH (g, c) {
         link_check_lease(g->link);
         link_poll(g->link);
     }
-    ARRAY_FOREACH (g, c->groups)
+    GROUP_FOREACH (g, c) {
         if (g->steward)
             steward_poll(g->steward);
+        if (g->replica)
+            mover_poll(c, g);
+    }
 }
 
 void cluster_flush(struct cluster *c)
 {
     if (!c->groups)
         return;
-    ARRAY_FOREACH (g, c->groups) {
+    GROUP_FOREACH (g, c) {
         link_flush(g->link);
         if (g->replica)
             replica_flush(g->replica);
@@ -136,48 +103,81 @@ static void review_removed_queues(struct cluster *c)
 {
     struct removed_queue *removed = catalog_take_removed(c->catalog);
     ARRAY_FOREACH (queue, removed)
-        if (c->groups[queue->shard].steward)
-            steward_review(c->groups[queue->shard].steward, queue->id);
+        if (c->groups[queue->shard]->steward)
+            steward_review(c->groups[queue->shard]->steward, queue->id);
     arrfree(removed);
 
-    uint64_t reloads = replica_reloads(c->groups[CATALOG_GROUP].replica);
-    ARRAY_FOREACH (g, c->groups)
+    uint64_t reloads = replica_reloads(c->groups[CATALOG_GROUP]->replica);
+    GROUP_FOREACH (g, c)
         if (g->steward && reloads != c->catalog_reloads)
             steward_review_all(g->steward);
     c->catalog_reloads = reloads;
 }
 
-static void watch_disk(struct cluster *c, uint64_t free_bytes)
+static void take_readings(struct cluster *c, struct node_readings readings)
 {
-    bool alarm = free_bytes < c->ctx->settings->min_free_disk_bytes;
-    if (alarm && !cluster_self(c)->disk_alarm)
+    const struct context *ctx = c->ctx;
+    struct member *self = cluster_self(c);
+    bool alarm = readings.free_disk_bytes < ctx->settings->min_free_disk_bytes;
+    if (alarm && !self->disk_alarm)
         log_warn("free disk space is below min-free-disk; blocking publishers");
-    if (!alarm && cluster_self(c)->disk_alarm)
+    if (!alarm && self->disk_alarm)
         log_info("there is enough free disk space again");
-    cluster_self(c)->disk_alarm = alarm;
+    self->disk_alarm = alarm;
+    self->connections = readings.connections;
+
+    bool drained = member_is_draining(c, ctx->node);
+    if (drained != self->drained)
+        log_info(drained ? "draining: this node takes no clients, and hands over what it leads"
+                         : "resuming: this node takes clients again");
+    self->drained = drained;
+
+    if (ctx->now_ms < c->rate_ms + RATE_PERIOD_MS)
+        return;
+    self->write_rate =
+        (log_bytes_written(ctx->log) - c->rate_log_bytes) * 1000 / (ctx->now_ms - c->rate_ms);
+    c->rate_log_bytes = log_bytes_written(ctx->log);
+    c->rate_ms = ctx->now_ms;
 }
 
-void cluster_tick(struct cluster *c, uint64_t free_disk_bytes)
+/* What was set aside may hold the only copy of something, until every replica is back. */
+static void tidy_once_whole(struct cluster *c)
 {
-    if (!c->groups) {
-        founding_tick(c);
+    if (c->has_tidied || !cluster_can_route(c))
         return;
-    }
-    watch_disk(c, free_disk_bytes);
+    GROUP_FOREACH (g, c)
+        if (!group_placement(c, g)->settled)
+            return;
+    c->has_tidied = true;
+    store_drop_set_aside(c->ctx->store);
+}
+
+void cluster_tick(struct cluster *c, struct node_readings readings)
+{
+    gossip_tick(c);
+    founding_advance(c);
+    if (!c->groups)
+        return;
+    take_readings(c, readings);
     relay_tick(c);
     status_update(c);
     status_tick(c);
     review_removed_queues(c);
     c->alarm = false;
-    for (uint32_t node = 1; node <= c->member_count; node++)
+    MEMBER_FOREACH (node, c)
         c->alarm |= c->members[node].disk_alarm && member_is_alive(c, node);
-    ARRAY_FOREACH (g, c->groups) {
+
+    GROUP_FOREACH (g, c) {
         if (g->steward)
             steward_tick(g->steward);
         if (g->replica)
             replica_tick(g->replica);
         leadership_tick(c, g);
     }
+    joining_tick(c);
+    planner_tick(c);
+    tidy_once_whole(c);
+
     checkpointer_trim(&c->checkpointer);
     if (log_bytes_written(c->ctx->log) == c->ticked_log_bytes)
         log_seal(c->ctx->log);
@@ -187,7 +187,7 @@ void cluster_tick(struct cluster *c, uint64_t free_disk_bytes)
 uint64_t cluster_deadline_ms(const struct cluster *c)
 {
     uint64_t deadline_ms = UINT64_MAX;
-    ARRAY_FOREACH (g, c->groups) {
+    GROUP_FOREACH (g, c) {
         if (g->replica)
             deadline_ms = MIN(deadline_ms, replica_deadline_ms(g->replica));
         if (g->steward)
@@ -198,10 +198,20 @@ uint64_t cluster_deadline_ms(const struct cluster *c)
 
 bool cluster_is_ready(const struct cluster *c)
 {
-    ARRAY_FOREACH (g, c->groups)
-        if (!link_is_open(g->link))
+    GROUP_FOREACH (g, c)
+        if (!link_is_open(g->link) && c->ctx->now_ms < c->routable_ms + READY_PATIENCE_MS)
             return false;
     return cluster_can_route(c);
+}
+
+bool cluster_takes_clients(const struct cluster *c)
+{
+    return !c->state->removed && !c->members[c->ctx->node].drained;
+}
+
+enum cluster_fate cluster_fate(const struct cluster *c)
+{
+    return c->fate;
 }
 
 void cluster_leave(struct cluster *c)
@@ -209,26 +219,26 @@ void cluster_leave(struct cluster *c)
     uint32_t led = 0;
     cluster_self(c)->leaving = true;
     status_owe_all(c);
-    ARRAY_FOREACH (g, c->groups) {
+    GROUP_FOREACH (g, c) {
         led += group_is_ours(c, g) && leadership_successor(c, g) != RAFT_NOBODY;
         leadership_tick(c, g);
     }
-    if (c->member_count > 1)
+    if (led > 0)
         log_info("handing over the leadership of %u groups", led);
 }
 
 /* Whether a majority would be left without us. */
 static bool others_carry_on(const struct cluster *c)
 {
-    uint32_t staying = 0;
-    for (uint32_t node = 1; node <= c->member_count; node++)
+    int staying = 0;
+    MEMBER_FOREACH (node, c)
         staying += member_is_alive(c, node) && !c->members[node].leaving;
-    return 2 * staying > c->member_count;
+    return 2 * staying > __builtin_popcountll(c->present);
 }
 
 bool cluster_has_left(const struct cluster *c)
 {
-    ARRAY_FOREACH (g, c->groups) {
+    GROUP_FOREACH (g, c) {
         /* The catalog's next leader has to hear that we are leaving, or it waits out our lease. */
         if (g->leader == RAFT_NOBODY && others_carry_on(c))
             return false;
@@ -245,9 +255,11 @@ uint64_t cluster_uid(const struct cluster *c)
     return c->state->uid;
 }
 
-uint64_t cluster_id(const struct cluster *c)
+struct cluster_name cluster_name(const struct cluster *c)
 {
-    return c->state->founding ? c->state->founding->cluster_id : 0;
+    struct cluster_name name;
+    snprintf(name.text, sizeof name.text, "tercet-%016" PRIx64, c->state->cluster_id);
+    return name;
 }
 
 struct catalog *cluster_catalog(const struct cluster *c)
@@ -257,16 +269,7 @@ struct catalog *cluster_catalog(const struct cluster *c)
 
 struct link *cluster_link(const struct cluster *c, uint32_t group)
 {
-    return group < arrlenu(c->groups) ? c->groups[group].link : NULL;
-}
-
-uint32_t cluster_place_queue(const struct cluster *c, uint64_t connection)
-{
-    uint32_t home = c->ctx->node;
-    if (c->ctx->settings->place_queues_remotely)
-        home = home % c->member_count + 1;
-    uint32_t choice = XXH3_64bits(&connection, sizeof connection) % SHARDS_PER_NODE;
-    return (home - 1) * SHARDS_PER_NODE + 1 + choice;
+    return group < arrlenu(c->groups) ? c->groups[group]->link : NULL;
 }
 
 bool cluster_has_alarm(const struct cluster *c)

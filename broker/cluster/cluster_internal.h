@@ -1,43 +1,70 @@
 /* broker/cluster/cluster_internal.h: the inside of a node's cluster, shared by this folder. */
 #pragma once
 #include "broker/cluster/cluster.h"
+#include "broker/cluster/plan.h"
 #include "broker/queue/shard.h"
 #include "broker/replica/checkpointer.h"
 
-enum { SHARDS_PER_NODE = 2, SHARD_REPLICAS = 3, MAX_CATALOG_VOTERS = 5 };
-
-/* What we know of another member. Times are on our clock, but for `sent_ms`. */
+/* What we know of a member. Times are on our clock, but for `sent_ms`. */
 struct member {
-    bool trusted; /* It has shown that it belongs to the same founding. */
+    uint32_t id;    /* 0 where there is none. */
+    Pb__Card *card; /* NULL until gossip brings one. */
     bool owed_status;
-    uint64_t heard_ms;
+    uint64_t known_since_ms, heard_ms;
     uint64_t sent_ms; /* Of its last status, to echo. */
     uint64_t catalog_version;
     uint64_t may_route_until_ms; /* Kept by the catalog's leader. */
     uint64_t direct_heard_ms;
-    uint64_t reaches, losses; /* As in its status. */
-    uint64_t relay_losses;    /* Those of its relay, when we last sent it everything again. */
-    bool congested, leaving, has_served, disk_alarm;
+    uint64_t relay_losses; /* Those of its relay, when we last sent it everything again. */
+
+    /* As in its status. */
+    uint64_t reaches, losses, write_rate, copied_bytes;
+    uint32_t connections, behind;
+    bool congested, leaving, has_served, disk_alarm, drained;
+};
+
+/* A connected peer that is no member; or any, while this node is none. */
+struct stranger {
+    Pb__Card *card;
+    bool knows_our_name;   /* Its cluster has a member that is called as we are. */
+    uint32_t cluster_size; /* As far as its gossip shows. */
+    char *refusal;         /* Why it declined our invitation. */
+};
+
+/* Where the log of a replica with no leader ends. */
+struct log_tip {
+    uint32_t seat;
+    uint64_t term, index;
 };
 
 struct group {
-    uint32_t id, home;
-    struct raft_config founders;
+    uint32_t id;
     struct link *link;
+    bool retired; /* It has a successor. Its link stays, as others may still point to it. */
 
     /* NULL where this node has no replica; the last two also in the catalog's group. */
     struct replica *replica;
     struct shard *shard;
     struct steward *steward;
+    bool arriving; /* The checkpoint under way stores a new replica. */
+    bool insider;  /* Ours is a voter and stays one, so Raft keeps it informed. */
+    uint32_t recoveries;
 
     uint32_t leader;
     uint64_t term, since_ms;
+    uint64_t led_ms;          /* When it last had a leader with a majority, or became known. */
+    uint64_t settled_version; /* The placement that its leader has brought about. */
+    struct log_tip tips[MAX_NODES + 1];
+
     /* While we lead: when each member last showed that it follows us, and when a majority had. */
     uint64_t follows_ms[MAX_NODES + 1], confirmed_ms;
+    uint32_t follower_seats[MAX_NODES + 1];
     uint64_t lagging_since_ms;
     bool home_is_current; /* It has applied, and not only logged, nearly all that we have. */
+
     /* While we follow: the leader's commit index a moment ago, and since when we trail it. */
     uint64_t leader_commit, behind_since_ms;
+    uint64_t current_ms; /* When our replica was last up to date. */
 };
 
 /* The right to route, from the catalog's leader. */
@@ -53,21 +80,39 @@ struct routing_lease {
     uint64_t recent_version, older_version, sampled_ms;
 };
 
+/* A replica that has left this node, while the store may still be at work for it. */
+struct departure {
+    struct replica *replica;
+    struct shard *shard;
+};
+
 struct cluster {
     struct context *ctx;
     Pb__NodeState *state;
+    enum cluster_fate fate;
+    uint64_t started_ms;
     struct catalog *catalog;
-    struct group *groups; /* An stb_ds array, by id; empty until the cluster is founded. */
-    uint64_t catalog_reloads;
-    struct checkpointer checkpointer;
 
-    uint32_t member_count;
-    struct member members[MAX_NODES + 1]; /* By id, ourselves too. */
+    struct group **groups; /* An stb_ds array, by id; empty unless this node is a member. */
+    uint64_t catalog_reloads, roster_version; /* That the groups have been brought in line with. */
+    struct checkpointer checkpointer;
+    struct departure *departures;
+
+    struct member members[MAX_NODES + 1]; /* By node, ourselves too. */
+    uint64_t present;                     /* A bit for each of them. */
+    struct stranger *strangers;
+    Pb__Card *card;         /* Our own. */
+    Pb__Gossip *remembered; /* The members as of our last run, or NULL. */
+    bool members_changed;   /* Since they were last saved. */
+    uint64_t gossiped_ms, gossip_rounds;
+    uint64_t wanted_cluster, proposal; /* While this node is empty. */
+
     struct routing_lease lease;
-    uint64_t *empty_uids; /* Peers that say they have yet to found a cluster. */
-    bool alarm;
+    uint64_t plan_mark, spread_ms; /* Of our last proposal in the catalog's link; our last look. */
+    uint64_t routable_ms;          /* When this node could first route. */
+    bool alarm, has_tidied;
     uint64_t complained_ms;
-    uint64_t ticked_log_bytes;
+    uint64_t ticked_log_bytes, rate_log_bytes, rate_ms;
 };
 
 static inline struct member *cluster_self(struct cluster *c)
@@ -75,28 +120,133 @@ static inline struct member *cluster_self(struct cluster *c)
     return &c->members[c->ctx->node];
 }
 
+static inline const struct roster *cluster_roster(const struct cluster *c)
+{
+    return catalog_roster(c->catalog);
+}
+
+static inline uint64_t node_bit(uint32_t node)
+{
+    return UINT64_C(1) << (node - 1);
+}
+
+static inline uint32_t member_after(const struct cluster *c, uint32_t node)
+{
+    uint64_t rest = node < MAX_NODES ? c->present >> node : 0;
+    return rest ? node + 1 + (uint32_t)__builtin_ctzll(rest) : 0;
+}
+
+#define MEMBER_FOREACH(node, c)                                                                    \
+    for (uint32_t node = member_after(c, 0); node; node = member_after(c, node))
+
+static inline struct group *group_from(const struct cluster *c, uint32_t id)
+{
+    while (id < arrlenu(c->groups) && c->groups[id]->retired)
+        id++;
+    return id < arrlenu(c->groups) ? c->groups[id] : NULL;
+}
+
+#define GROUP_FOREACH(g, c)                                                                        \
+    for (struct group *g = group_from(c, 0); g; g = group_from(c, g->id + 1))
+
 static inline bool group_is_ours(const struct cluster *c, const struct group *g)
 {
     return g->leader == c->ctx->node;
 }
 
-/* cluster.c */
-/* Makes the groups of the founding in c->state. */
-void cluster_start_groups(struct cluster *c);
+/* groups.c: keeping this node's links and replicas as the roster says. */
+/* Opens what is stored, once c->state names a member. */
+void groups_start(struct cluster *c);
+void groups_follow_roster(struct cluster *c);
+void groups_free(struct cluster *c);
+/* An empty, settled one on a new member that has yet to get the roster. */
+const struct placement *group_placement(const struct cluster *c, const struct group *g);
+/* Stores the replica that `seat` of a placement calls for. */
+void groups_create_replica(struct checkpoint *cp, const struct placement *p, uint32_t group,
+                           const struct seat *seat, uint64_t log_frame);
 
-/* peer_events.c */
-/* What either side sent the other before now may have been lost. */
-void cluster_resume_with(struct cluster *c, uint32_t node, enum peer_lane lane);
+/* members.c */
+enum health { HEALTH_ALIVE, HEALTH_SUSPECT, HEALTH_DEAD };
+/* Learns of a member. False if it has been removed or replaced. */
+bool members_note(struct cluster *c, uint32_t id, uint64_t uid);
+void members_follow_roster(struct cluster *c);
 /* 0 if it is no member. */
 uint32_t cluster_node_of(const struct cluster *c, uint64_t uid);
+bool member_is_alive(const struct cluster *c, uint32_t node);
+enum health member_health(const struct cluster *c, uint32_t node);
+uint64_t member_silence_ms(const struct cluster *c, uint32_t node);
+/* It has been drained, or is being removed. */
+bool member_is_draining(const struct cluster *c, uint32_t node);
+const char *member_name(const struct cluster *c, uint32_t node);
+/* NULL until gossip brings one. */
+const Pb__Card *member_card(const struct cluster *c, uint32_t node);
+
+/* peer_events.c */
+struct peer_handlers cluster_peer_handlers(struct cluster *c);
+/* What either side sent the other before now may have been lost. */
+void cluster_resume_with(struct cluster *c, uint32_t node, enum peer_lane lane);
+
+/* gossip.c */
+void gossip_load(struct cluster *c);
+void gossip_free(struct cluster *c);
+/* Brings our card up to date, and sends it to every peer if that changes it. */
+void gossip_refresh(struct cluster *c);
+/* This node has just become a member. */
+void gossip_meet_members(struct cluster *c);
+void gossip_send_card(struct cluster *c, uint64_t uid, enum peer_lane lane);
+void gossip_send_members(struct cluster *c, uint64_t uid, enum peer_lane lane, bool wants_reply);
+void gossip_receive(struct cluster *c, uint64_t uid, enum peer_lane lane, const Pb__Gossip *gossip);
+void gossip_tick(struct cluster *c);
+void gossip_seek(struct cluster *c, const char *address);
+struct stranger *stranger_find(const struct cluster *c, uint64_t uid);
+/* Takes over the card. */
+struct stranger *stranger_add(struct cluster *c, Pb__Card *card);
+void stranger_forget(struct cluster *c, uint64_t uid);
 
 /* founding.c */
 void founding_load(struct cluster *c);
-void founding_announce(struct cluster *c, uint64_t uid, enum peer_lane lane);
-void founding_receive(struct cluster *c, uint64_t uid, const Pb__Founding *founding);
-void founding_forget(struct cluster *c, uint64_t uid);
-void founding_tick(struct cluster *c);
-void founding_lay_out(uint32_t member_count, struct group *g);
+/* While this node is empty: founds a cluster, or chooses one to join. */
+void founding_advance(struct cluster *c);
+
+/* joining.c */
+/* Answers the strangers that want to join, or think that they are members. */
+void joining_tick(struct cluster *c);
+void joining_invite(struct cluster *c, uint64_t uid);
+void joining_receive(struct cluster *c, uint64_t uid, const Pb__Verdict *verdict);
+/* NULL, or why the node with this card cannot be a member now. */
+const char *joining_obstacle(const struct cluster *c, const Pb__Card *card);
+void joining_note_removal(struct cluster *c);
+
+/* planner.c */
+/* A draft of the next roster, with what we know of health and load. */
+struct plan planner_draft(const struct cluster *c);
+/* Whether our roster is fresh, with no proposal of ours under way. */
+bool planner_is_free(const struct cluster *c);
+/* Frees the plan. Returns whether it changes anything; if so it may or may not take effect. */
+bool planner_propose(struct cluster *c, struct plan *plan);
+/* What the catalog's leader does by itself. */
+void planner_tick(struct cluster *c);
+
+/* mover.c */
+/* The Raft members of a new group. */
+struct raft_config mover_founders(const struct placement *p, uint32_t group);
+void mover_poll(struct cluster *c, struct group *g);
+
+/* recovery.c */
+/* It has had no leader for longer than elections take, and lacks a member. */
+bool group_is_lost(const struct cluster *c, const struct group *g);
+/* False while it is too early to say who is dead, and which groups are lost. */
+bool recovery_is_clear(const struct cluster *c);
+/* The seat of the newest copy that we can reach, or 0. */
+uint32_t recovery_survivor(const struct cluster *c, const struct group *g);
+void recovery_force_catalog(struct cluster *c);
+/* The catalog's majority was given up, and the roster has yet to follow. */
+bool recovery_is_under_way(const struct cluster *c);
+void recovery_propose(struct cluster *c);
+
+/* steps.c */
+/* Every group of three or more keeps its majority without the node. */
+bool steps_can_spare(const struct cluster *c, uint32_t node);
 
 /* status.c */
 void status_receive(struct cluster *c, uint32_t from, const Pb__Status *status);
@@ -105,9 +255,11 @@ void status_update(struct cluster *c);
 void status_tick(struct cluster *c);
 void status_owe_all(struct cluster *c);
 void status_send_owed(struct cluster *c);
-bool member_is_alive(const struct cluster *c, uint32_t node);
+void group_set_leader(struct cluster *c, struct group *g, uint32_t leader, uint64_t term);
 /* We lead, and a majority has said so within an election's time. */
 bool group_is_confirmed(const struct cluster *c, const struct group *g);
+/* The same of any leader. */
+bool group_is_led(const struct cluster *c, const struct group *g);
 
 /* lease.c */
 void lease_update(struct cluster *c);
@@ -130,3 +282,6 @@ void relay_forward(struct cluster *c, uint32_t from, enum peer_lane lane,
 /* replies.c */
 void replies_receive(struct cluster *c, uint32_t from, const Pb__Envelope *envelope,
                      struct bytes payload);
+
+/* tally.c */
+void tally_receive(struct cluster *c, uint32_t from, const struct group *g, const Pb__Tally *tally);

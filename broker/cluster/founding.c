@@ -1,49 +1,58 @@
-/* Founding a cluster. It happens only when every seed has met every other and all are empty, and
- * the result is a function of who they are, so no order of starting can make two. */
+/* What an empty node does: it joins the cluster that a seed belongs to, or founds one.
+ *
+ * A founding takes every seed: each must be empty, have met all the others, and have no other
+ * seeds. The result is a function of who they are. So no order of starting can make two clusters,
+ * and no more can seed lists that overlap. */
 #include "broker/cluster/cluster_internal.h"
 #include "broker/logger.h"
+#include "broker/settings_values.h"
 
 #include <inttypes.h>
 #include <openssl/rand.h>
 
-enum { COMPLAINT_INTERVAL_MS = 5000 };
+/* A node with no seed but itself may be a member that has lost its data, so it first gives that
+ * cluster the time to call. */
+enum { ALONE_AFTER_MS = 1000 };
 
-static bool may_complain(struct cluster *c)
-{
-    if (c->complained_ms && c->ctx->now_ms < c->complained_ms + COMPLAINT_INTERVAL_MS)
-        return false;
-    c->complained_ms = c->ctx->now_ms;
-    return true;
-}
-
-static int compare_members(const void *a, const void *b)
-{
-    return strcmp((*(Pb__Member *const *)a)->name, (*(Pb__Member *const *)b)->name);
-}
-
+/* The groups of data in format 1 may be stored already, and then lack only their seats. */
 static void store_founding(struct cluster *c, const Pb__Founding *founding)
 {
-    c->state->founding = protobuf_clone(&founding->base);
-    store_put_node(c->ctx->store, c->state);
-    log_info("founded cluster %016" PRIx64 " with %zu node%s", founding->cluster_id,
-             founding->n_members, founding->n_members == 1 ? "" : "s");
-}
+    struct store *store = c->ctx->store;
+    struct roster *roster = NEW(struct roster);
+    for (uint32_t node = 1; node <= founding->n_members; node++) {
+        const Pb__Member *founder = founding->members[node - 1];
+        struct roster_member *m = &roster->members[node];
+        *m = (struct roster_member){seat_make(0, node), founder->uid, .standing = STANDING_ACTIVE};
+        snprintf(m->name, sizeof m->name, "%s", founder->name);
+        if (founder->uid == c->state->uid)
+            c->state->member_id = m->id;
+    }
+    plan_found(roster, (uint32_t)founding->n_members);
+    c->state->cluster_id = founding->cluster_id;
 
-static Pb__Founding make_founding(Pb__Member **members, size_t count)
-{
-    Pb__Founding founding = PB__FOUNDING__INIT;
-    founding.members = members;
-    founding.n_members = count;
-    for (size_t i = 0; i < count; i++)
-        founding.cluster_id = XXH3_64bits_withSeed(members[i]->name, strlen(members[i]->name),
-                                                   founding.cluster_id + members[i]->uid);
-    return founding;
+    struct checkpoint *cp = checkpoint_new(store);
+    for (uint32_t group = 0; group < arrlenu(roster->placements); group++) {
+        const struct seat *seat = roster_seat(roster, group, seat_node(c->state->member_id));
+        Pb__GroupState *stored = store_get_group(store, group);
+        if (stored) {
+            stored->seat = seat->id;
+            checkpoint_put_group(cp, group, stored);
+        } else if (seat) {
+            groups_create_replica(cp, &roster->placements[group], group, seat, 1);
+        }
+        if (group == CATALOG_GROUP)
+            catalog_put_roster(cp, (struct keyspace){store, group, stored ? stored->generation : 0},
+                               roster);
+        protobuf_free(stored);
+    }
+    checkpoint_put_node(cp, c->state);
+    checkpoint_write_now(cp);
+    roster_free(roster);
 }
 
 void founding_load(struct cluster *c)
 {
     struct context *ctx = c->ctx;
-    const struct settings *settings = ctx->settings;
     c->state = store_get_node(ctx->store);
     if (!c->state) {
         uint64_t random[2];
@@ -53,141 +62,143 @@ void founding_load(struct cluster *c)
         c->state->log_salt = random[1];
     }
     ctx->boot = ++c->state->boot;
-    store_put_node(ctx->store, c->state);
 
-    const Pb__Founding *stored = c->state->founding;
-    if (stored && stored->n_members > 1 && settings->seeds.count == 0)
-        log_fatal("%s holds a node of a cluster of %zu; set seeds to their peer addresses",
-                  settings->data_dir, stored->n_members);
-    if (stored && stored->n_members == 1 && settings->seeds.count > 1)
-        log_fatal("%s holds a lone node, which cannot found a cluster with others; remove the "
-                  "seeds, or start with an empty data-dir",
-                  settings->data_dir);
-    if (!stored && settings->seeds.count == 0) {
-        Pb__Member self = PB__MEMBER__INIT;
-        self.name = (char *)settings->name;
-        self.uid = c->state->uid;
-        Pb__Member *members[] = {&self};
-        Pb__Founding founding = make_founding(members, 1);
-        store_founding(c, &founding);
-    }
+    Pb__Founding *format_1 = c->state->founding;
+    c->state->founding = NULL;
+    if (format_1)
+        store_founding(c, format_1);
+    else
+        store_put_node(ctx->store, c->state);
+    protobuf_free(format_1);
 }
 
-void founding_announce(struct cluster *c, uint64_t uid, enum peer_lane lane)
+static bool is_member(const Pb__Card *card)
 {
-    Pb__Founding none = PB__FOUNDING__INIT;
-    Pb__Founding *founding = c->state->founding ? c->state->founding : &none;
-    peers_send(c->ctx->peers, uid, lane, ENVELOPE(0, FOUNDING, founding, founding), NULL, 0);
+    return card && card->member_id;
 }
 
-static void adopt(struct cluster *c, const Pb__Founding *founding)
+static const Pb__Card *card_at(struct cluster *c, const struct address *seed)
 {
-    store_founding(c, founding);
-    cluster_start_groups(c);
-    for (size_t i = 0; i < founding->n_members; i++)
-        for (enum peer_lane lane = 0; lane < PEER_LANES; lane++)
-            founding_announce(c, founding->members[i]->uid, lane);
+    uint64_t uid = peers_seek(c->ctx->peers, seed).uid;
+    const struct stranger *s = stranger_find(c, uid);
+    return uid == c->state->uid ? c->card : s ? s->card : NULL;
 }
 
-static bool is_empty(const struct cluster *c, uint64_t uid)
-{
-    ARRAY_FOREACH (empty, c->empty_uids)
-        if (*empty == uid)
-            return true;
-    return uid == c->state->uid;
-}
-
-static void try_to_found(struct cluster *c, bool complain)
+/* The one that we were part of or invited to, that of a seed, or one that misses us. */
+static uint64_t choose_cluster(struct cluster *c)
 {
     const struct address_list *seeds = &c->ctx->settings->seeds;
-    Pb__Member *members[SETTINGS_MAX_SEEDS];
-    bool includes_us = false;
+    uint64_t remembered = c->remembered ? c->remembered->cards[0]->cluster_id : 0, chosen = 0;
+    for (size_t i = 0; c->remembered && i < c->remembered->n_cards; i++)
+        gossip_seek(c, c->remembered->cards[i]->peer);
     for (size_t i = 0; i < seeds->count; i++) {
-        members[i] = (Pb__Member *)peers_member_at(c->ctx->peers, i);
-        if (!members[i] || !is_empty(c, members[i]->uid)) {
-            if (complain && may_complain(c))
-                log_info("waiting for the seed %s:%u, to found the cluster", seeds->items[i].host,
-                         seeds->items[i].port);
-            return;
+        const Pb__Card *card = card_at(c, &seeds->items[i]);
+        chosen = !chosen && is_member(card) ? card->cluster_id : chosen;
+    }
+    ARRAY_FOREACH (s, c->strangers)
+        if (is_member(s->card) &&
+            (s->card->cluster_id == remembered || (!chosen && s->knows_our_name)))
+            chosen = s->card->cluster_id;
+    return chosen;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp((*(const Pb__Card *const *)a)->name, (*(const Pb__Card *const *)b)->name);
+}
+
+#define WAIT(c, ...)                                                                               \
+    ((c)->ctx->now_ms > (c)->started_ms + ALONE_AFTER_MS && !(c)->wanted_cluster &&                \
+             log_is_due(&(c)->complained_ms, (c)->ctx->now_ms)                                     \
+         ? log_info(__VA_ARGS__)                                                                   \
+         : (void)0)
+
+/* Finds the founders, in the order of their names. Returns how many, or 0 if they are not known. */
+static size_t gather_founders(struct cluster *c, const Pb__Card *founders[SETTINGS_MAX_SEEDS])
+{
+    const struct address_list *seeds = &c->ctx->settings->seeds;
+    bool includes_us = seeds->count == 0;
+    founders[0] = c->card;
+    if (c->remembered) {
+        WAIT(c, "waiting for the members of cluster %016" PRIx64 ", to join them",
+             c->remembered->cards[0]->cluster_id);
+        return 0;
+    }
+    for (size_t i = 0; i < seeds->count; i++) {
+        struct peer_sighting sighting = peers_seek(c->ctx->peers, &seeds->items[i]);
+        if (!(founders[i] = card_at(c, &seeds->items[i]))) {
+            WAIT(c, "waiting for the seed %s: %s", address_format(&seeds->items[i]).text,
+                 sighting.problem ? sighting.problem : "it has yet to answer");
+            return 0;
         }
-        includes_us |= members[i]->uid == c->state->uid;
+        /* Each of the nodes behind such a name could take itself for the only one. */
+        includes_us |= founders[i] == c->card && !(sighting.ambiguous && seeds->count == 1);
     }
-    if (!includes_us)
-        log_fatal("none of the seeds leads to this node; list its peer-listen address too");
-    qsort(members, seeds->count, sizeof(Pb__Member *), compare_members);
-    for (size_t i = 1; i < seeds->count; i++)
-        if (strcmp(members[i - 1]->name, members[i]->name) == 0)
-            log_fatal("two seeds lead to a node called '%s'; list each node once, and give each "
-                      "its own name",
-                      members[i]->name);
-    Pb__Founding founding = make_founding(members, seeds->count);
-    adopt(c, &founding);
+    if (!includes_us) {
+        WAIT(c, "waiting for a seed to have a cluster. To found one, list every founder among the "
+                "seeds, this node too");
+        return 0;
+    }
+    size_t count = MAX(seeds->count, 1);
+    qsort(founders, count, sizeof(Pb__Card *), compare_names);
+    for (size_t i = 1; i < count; i++) {
+        if (compare_names(&founders[i - 1], &founders[i]) == 0) {
+            WAIT(c,
+                 "two seeds lead to a node called '%s'; list each node once, and give each its "
+                 "own name",
+                 founders[i]->name);
+            return 0;
+        }
+    }
+    return count;
 }
 
-static bool includes(const Pb__Founding *founding, uint64_t uid)
+static bool all_agree(struct cluster *c, const Pb__Card **founders, size_t count)
 {
-    for (size_t i = 0; i < founding->n_members; i++)
-        if (founding->members[i]->uid == uid)
-            return true;
-    return false;
+    /* One that has founded it has seen them agree. */
+    if (c->wanted_cluster)
+        return c->wanted_cluster == c->proposal;
+    for (size_t i = 0; i < count; i++) {
+        if (founders[i] != c->card && founders[i]->proposal != c->proposal) {
+            WAIT(c, "waiting for %s to have met the same seeds, to found the cluster",
+                 founders[i]->name);
+            return false;
+        }
+    }
+    return count > 1 || !c->ctx->settings->secret[0] ||
+           c->ctx->now_ms >= c->started_ms + ALONE_AFTER_MS;
 }
 
-void founding_receive(struct cluster *c, uint64_t uid, const Pb__Founding *founding)
+static void found(struct cluster *c, const Pb__Card **founders, size_t count)
 {
-    if (!c->state->founding && founding->n_members == 0) {
-        if (!is_empty(c, uid))
-            arrput(c->empty_uids, uid);
-        try_to_found(c, false);
+    Pb__Member members[SETTINGS_MAX_SEEDS], *pointers[SETTINGS_MAX_SEEDS];
+    for (size_t i = 0; i < count; i++) {
+        pb__member__init(pointers[i] = &members[i]);
+        members[i].name = founders[i]->name;
+        members[i].uid = founders[i]->uid;
+    }
+    Pb__Founding founding = PB__FOUNDING__INIT;
+    founding.cluster_id = c->proposal;
+    founding.members = pointers;
+    founding.n_members = count;
+    store_founding(c, &founding);
+    log_info("founded cluster %016" PRIx64 " with %zu node%s", c->proposal, count,
+             count == 1 ? "" : "s");
+    groups_start(c);
+}
+
+void founding_advance(struct cluster *c)
+{
+    if (c->state->member_id || c->fate != FATE_RUN)
         return;
-    }
-    founding_forget(c, uid);
-    if (!c->state->founding && founding->n_members <= MAX_NODES &&
-        includes(founding, c->state->uid))
-        adopt(c, founding);
-
-    const Pb__Founding *ours = c->state->founding;
-    uint32_t node = cluster_node_of(c, uid);
-    if (node && founding->cluster_id == ours->cluster_id)
-        c->members[node].trusted = true;
-    else if (!ours && may_complain(c))
-        log_error("cluster %016" PRIx64 " was founded without this node, whose data directory is "
-                  "new; a running cluster takes no new members",
-                  founding->cluster_id);
-    else if (ours && (!node || founding->n_members > 0) && may_complain(c))
-        log_warn("ignoring a peer that is not a member of cluster %016" PRIx64, ours->cluster_id);
-}
-
-void founding_forget(struct cluster *c, uint64_t uid)
-{
-    for (size_t i = arrlenu(c->empty_uids); i-- > 0;)
-        if (c->empty_uids[i] == uid)
-            arrdelswap(c->empty_uids, i);
-}
-
-void founding_tick(struct cluster *c)
-{
-    /* Also shows the connection to be alive, as statuses will later. */
-    ARRAY_FOREACH (uid, c->empty_uids)
-        founding_announce(c, *uid, PEER_CONTROL);
-    try_to_found(c, true);
-}
-
-void founding_lay_out(uint32_t member_count, struct group *g)
-{
-    struct raft_config *config = &g->founders;
-    if (g->id == CATALOG_GROUP) {
-        g->home = 1;
-        for (uint32_t node = 1; node <= member_count; node++)
-            config->members[config->count++] =
-                (struct raft_member){node, node <= MAX_CATALOG_VOTERS};
-        return;
-    }
-    /* The order says who stands first when the home fails; alternating it shares the load out. */
-    uint32_t replicas = MIN(SHARD_REPLICAS, member_count);
-    g->home = (g->id - 1) / SHARDS_PER_NODE + 1;
-    for (uint32_t i = 0; i < replicas; i++) {
-        uint32_t step = g->id % 2 ? i : (replicas - i) % replicas;
-        config->members[config->count++] =
-            (struct raft_member){(g->home - 1 + step) % member_count + 1, true};
-    }
+    const Pb__Card *founders[SETTINGS_MAX_SEEDS];
+    c->wanted_cluster = choose_cluster(c);
+    size_t count = gather_founders(c, founders);
+    c->proposal = 0;
+    for (size_t i = 0; i < count; i++)
+        c->proposal = XXH3_64bits_withSeed(founders[i]->name, strlen(founders[i]->name),
+                                           c->proposal + founders[i]->uid);
+    if (count > 0 && all_agree(c, founders, count))
+        found(c, founders, count);
+    gossip_refresh(c);
 }

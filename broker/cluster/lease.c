@@ -23,7 +23,7 @@ uint64_t cluster_visible_version(const struct cluster *c)
 
 static bool is_granting(const struct cluster *c)
 {
-    const struct group *g = &c->groups[CATALOG_GROUP];
+    const struct group *g = c->groups[CATALOG_GROUP];
     return c->lease.granting_term == g->term && group_is_confirmed(c, g);
 }
 
@@ -34,7 +34,7 @@ static bool settle_transient(struct cluster *c, struct group *g)
     if (c->lease.reset_term == g->term)
         return replica_applied(g->replica) >= c->lease.reset_index;
     bool all_heard = true;
-    for (uint32_t node = 1; node <= c->member_count; node++) {
+    MEMBER_FOREACH (node, c) {
         if (c->members[node].has_served)
             return true;
         all_heard &= member_is_alive(c, node);
@@ -56,17 +56,17 @@ static bool settle_transient(struct cluster *c, struct group *g)
 static void begin_granting(struct cluster *c, const struct group *g)
 {
     c->lease.granting_term = g->term;
-    for (uint32_t node = 1; node <= c->member_count; node++)
+    MEMBER_FOREACH (node, c)
         c->members[node].may_route_until_ms = g->since_ms + ELECTION_MS + LEASE_MS + CLOCK_SLACK_MS;
     status_owe_all(c);
 }
 
 static void advance_visible(struct cluster *c, uint64_t version)
 {
-    for (uint32_t node = 1; node <= c->member_count; node++) {
+    MEMBER_FOREACH (node, c) {
         const struct member *m = &c->members[node];
         /* It has closed its clients; but if it said so before our term, it may be back since. */
-        bool has_left = m->leaving && m->heard_ms >= c->groups[CATALOG_GROUP].since_ms;
+        bool has_left = m->leaving && m->heard_ms >= c->groups[CATALOG_GROUP]->since_ms;
         if (node != c->ctx->node && !has_left && c->ctx->now_ms < m->may_route_until_ms)
             version = MIN(version, m->catalog_version);
     }
@@ -85,7 +85,7 @@ static void take_offer_if_met(struct routing_lease *lease, uint64_t version)
 void lease_update(struct cluster *c)
 {
     struct routing_lease *lease = &c->lease;
-    struct group *g = &c->groups[CATALOG_GROUP];
+    struct group *g = c->groups[CATALOG_GROUP];
     uint64_t version = catalog_version(c->catalog);
     if (version != lease->reported_version) {
         lease->reported_version = version;
@@ -97,7 +97,7 @@ void lease_update(struct cluster *c)
         lease->recent_version = version;
     }
     if (group_is_ours(c, g) && lease->granting_term != g->term && replica_is_serving(g->replica) &&
-        settle_transient(c, g))
+        !recovery_is_under_way(c) && settle_transient(c, g))
         begin_granting(c, g);
     if (is_granting(c)) {
         lease->until_ms = MAX(lease->until_ms, g->confirmed_ms + LEASE_MS);
@@ -106,6 +106,7 @@ void lease_update(struct cluster *c)
     take_offer_if_met(lease, version);
     if (cluster_can_route(c) && !cluster_self(c)->has_served) {
         cluster_self(c)->has_served = true;
+        c->routable_ms = c->ctx->now_ms;
         status_owe_all(c);
     }
 }

@@ -12,20 +12,15 @@ enum {
 static bool is_direct(const struct cluster *c, uint32_t node)
 {
     const struct member *m = &c->members[node];
-    return m->trusted && c->ctx->now_ms < m->direct_heard_ms + DIRECT_SILENCE_MS &&
+    return c->ctx->now_ms < m->direct_heard_ms + DIRECT_SILENCE_MS &&
            peers_backlog(c->ctx->peers, c->ctx->uids[node]) != SIZE_MAX;
-}
-
-static uint64_t bit_of(uint32_t node)
-{
-    return UINT64_C(1) << (node - 1);
 }
 
 uint64_t relay_reachable(const struct cluster *c)
 {
     uint64_t reachable = 0;
-    for (uint32_t node = 1; node <= c->member_count; node++)
-        reachable |= is_direct(c, node) ? bit_of(node) : 0;
+    MEMBER_FOREACH (node, c)
+        reachable |= is_direct(c, node) ? node_bit(node) : 0;
     return reachable;
 }
 
@@ -33,8 +28,8 @@ static uint32_t choose_relay(const struct cluster *c, uint32_t node)
 {
     if (node == c->ctx->node || is_direct(c, node))
         return 0;
-    for (uint32_t other = 1; other <= c->member_count; other++)
-        if ((c->members[other].reaches & bit_of(node)) && is_direct(c, other))
+    MEMBER_FOREACH (other, c)
+        if ((c->members[other].reaches & node_bit(node)) && is_direct(c, other))
             return other;
     return 0;
 }
@@ -42,18 +37,18 @@ static uint32_t choose_relay(const struct cluster *c, uint32_t node)
 void relay_tick(struct cluster *c)
 {
     struct context *ctx = c->ctx;
-    for (uint32_t node = 1; node <= c->member_count; node++) {
+    MEMBER_FOREACH (node, c) {
         struct member *m = &c->members[node];
         uint32_t relay = choose_relay(c, node);
         uint64_t losses = relay ? c->members[relay].losses : 0;
         /* Gives the other side something to hear, should the direct path come back. */
         if (relay)
-            founding_announce(c, ctx->uids[node], PEER_CONTROL);
+            gossip_send_card(c, ctx->uids[node], PEER_CONTROL);
         if (relay == ctx->relays[node] && losses == m->relay_losses)
             continue;
         ctx->relays[node] = relay;
         m->relay_losses = losses;
-        m->trusted |= relay != 0;
+
         if (!relay && !is_direct(c, node))
             continue;
         for (enum peer_lane lane = 0; lane < PEER_LANES; lane++)
@@ -64,7 +59,7 @@ void relay_tick(struct cluster *c)
 void relay_forward(struct cluster *c, uint32_t from, enum peer_lane lane,
                    const Pb__Envelope *envelope, struct span payload)
 {
-    uint64_t uid = envelope->relay_to <= c->member_count ? c->ctx->uids[envelope->relay_to] : 0;
+    uint64_t uid = c->ctx->uids[envelope->relay_to];
     size_t backlog = peers_backlog(c->ctx->peers, uid);
     if (lane == PEER_BULK && backlog > MAX_RELAYED_BACKLOG_BYTES) {
         cluster_self(c)->losses++;

@@ -29,7 +29,7 @@ static bool forward(struct cluster *c, uint64_t endpoint, uint64_t token, uint64
 {
     enum { MAX_BACKLOG_BYTES = 64 * MIB };
     uint32_t node = endpoint_node(endpoint);
-    if (node == c->ctx->node || node == 0 || node > c->member_count ||
+    if (node == c->ctx->node || node == 0 || node > MAX_NODES ||
         context_backlog(c->ctx, node) > MAX_BACKLOG_BYTES)
         return false;
     Pb__DirectReply reply = PB__DIRECT_REPLY__INIT;

@@ -13,23 +13,30 @@ enum {
     MAX_SLOWING_MS = 30 * 1000,
     /* A replica that trails its leader for this long leaves the feeding of our link to it. */
     MAX_BEHIND_MS = 300,
+    /* And one that does for this long is reported as catching up. */
+    CATCHING_UP_MS = 1000,
 };
-
-bool member_is_alive(const struct cluster *c, uint32_t node)
-{
-    const struct member *m = &c->members[node];
-    return node == c->ctx->node || (m->heard_ms && c->ctx->now_ms < m->heard_ms + ELECTION_MS);
-}
 
 bool group_is_confirmed(const struct cluster *c, const struct group *g)
 {
     return group_is_ours(c, g) && g->confirmed_ms && c->ctx->now_ms < g->confirmed_ms + ELECTION_MS;
 }
 
+bool group_is_led(const struct cluster *c, const struct group *g)
+{
+    return g->leader != RAFT_NOBODY && g->led_ms >= g->since_ms &&
+           c->ctx->now_ms < g->led_ms + ELECTION_MS;
+}
+
 void status_owe_all(struct cluster *c)
 {
-    for (uint32_t node = 1; node <= c->member_count; node++)
+    MEMBER_FOREACH (node, c)
         c->members[node].owed_status = true;
+}
+
+static uint64_t follows_ms(const struct group *g, uint32_t seat)
+{
+    return g->follower_seats[seat_node(seat)] == seat ? g->follows_ms[seat_node(seat)] : 0;
 }
 
 /* The latest time by which a majority of the voters had shown that they follow us. */
@@ -38,23 +45,26 @@ static void confirm(struct cluster *c, struct group *g)
     const struct raft_config *config = raft_config(replica_raft(g->replica));
     bool was_confirmed = group_is_confirmed(c, g);
     g->follows_ms[c->ctx->node] = c->ctx->now_ms;
+    g->follower_seats[c->ctx->node] = replica_seat(g->replica);
     for (uint32_t i = 0; i < config->count; i++) {
-        uint64_t time_ms = g->follows_ms[config->members[i].id];
+        uint64_t time_ms = follows_ms(g, config->members[i].id);
         uint32_t voters = 0, since = 0;
         for (uint32_t j = 0; j < config->count; j++) {
             voters += config->members[j].voter;
-            since += config->members[j].voter && g->follows_ms[config->members[j].id] >= time_ms;
+            since += config->members[j].voter && follows_ms(g, config->members[j].id) >= time_ms;
         }
         if (2 * since > voters)
             g->confirmed_ms = MAX(g->confirmed_ms, time_ms);
     }
     if (g->confirmed_ms)
         link_renew(g->link, g->confirmed_ms);
+    if (group_is_confirmed(c, g))
+        g->led_ms = c->ctx->now_ms;
     if (!was_confirmed && group_is_confirmed(c, g))
         status_owe_all(c);
 }
 
-static void set_leader(struct cluster *c, struct group *g, uint32_t leader, uint64_t term)
+void group_set_leader(struct cluster *c, struct group *g, uint32_t leader, uint64_t term)
 {
     if (leader == g->leader && term == g->term)
         return;
@@ -82,28 +92,36 @@ static void note_leader_commit(const struct cluster *c, struct group *g, uint64_
     bool was_current = link_is_fed_locally(g->link);
     uint64_t allowed_ms = was_current ? MAX_BEHIND_MS : 0;
     bool current = c->ctx->now_ms <= g->behind_since_ms + allowed_ms;
-    if (!current)
+    if (current)
+        g->current_ms = c->ctx->now_ms;
+    else
         g->leader_commit = commit;
-    /* Answers about the catalog are of no use before our own copy has the change. */
-    link_set_local_is_current(g->link, current || g->id == CATALOG_GROUP);
+    if (g->id != CATALOG_GROUP)
+        link_set_local_is_current(g->link, current && g->insider);
 }
 
 static void receive_leadership(struct cluster *c, uint32_t from, const Pb__Leadership *news,
                                uint64_t echo_ms)
 {
-    struct group *g = &c->groups[news->group];
-    if (!g->replica && news->term >= g->term && news->leader == from)
-        set_leader(c, g, from, news->term);
+    struct group *g = c->groups[news->group];
+    if (news->leader == RAFT_NOBODY)
+        g->tips[from] = (struct log_tip){news->seat, news->last_term, news->last_index};
+    if (!g->insider && news->term >= g->term && news->leader == from)
+        group_set_leader(c, g, from, news->term);
     if (news->term != g->term || news->leader != g->leader)
         return;
     if (group_is_ours(c, g)) {
         g->follows_ms[from] = echo_ms;
-        if (from == g->home)
+        g->follower_seats[from] = news->seat;
+        if (from == group_placement(c, g)->home)
             g->home_is_current = news->current;
         confirm(c, g);
     } else if (from == g->leader) {
-        if (news->confirmed && echo_ms)
+        if (news->confirmed && echo_ms) {
             link_renew(g->link, echo_ms);
+            g->led_ms = c->ctx->now_ms;
+        }
+        g->settled_version = MAX(g->settled_version, news->settled_version);
         if (g->replica)
             note_leader_commit(c, g, news->commit);
     }
@@ -112,6 +130,8 @@ static void receive_leadership(struct cluster *c, uint32_t from, const Pb__Leade
 void status_receive(struct cluster *c, uint32_t from, const Pb__Status *status)
 {
     struct member *m = &c->members[from];
+    if (status->member_id != m->id)
+        return;
     /* Leases wait for an echo, so a first status is answered at once. */
     m->owed_status |= m->sent_ms == 0;
     m->heard_ms = c->ctx->now_ms;
@@ -123,11 +143,17 @@ void status_receive(struct cluster *c, uint32_t from, const Pb__Status *status)
     m->disk_alarm = status->disk_alarm;
     m->reaches = status->reaches;
     m->losses = status->losses;
+    m->drained = status->drained;
+    m->connections = status->connections;
+    m->write_rate = status->write_rate;
+    m->behind = status->behind;
+    m->copied_bytes = status->copied_bytes;
     if (status->echo_ms > c->ctx->now_ms)
         return;
     status_update(c);
     for (size_t i = 0; i < status->n_groups; i++)
-        if (status->groups[i]->group < arrlenu(c->groups))
+        if (status->groups[i]->group < arrlenu(c->groups) &&
+            !c->groups[status->groups[i]->group]->retired)
             receive_leadership(c, from, status->groups[i], status->echo_ms);
     lease_receive(c, status);
 }
@@ -140,24 +166,33 @@ static bool slows_for_follower(const struct cluster *c, struct group *g)
     bool lagging = false;
     for (uint32_t i = 0; i < config->count; i++) {
         struct raft_progress progress;
-        uint32_t node = config->members[i].id;
-        lagging |= raft_progress(raft, node, &progress) && progress.active &&
+        struct raft_member m = config->members[i];
+        lagging |= raft_progress(raft, m.id, &progress) && progress.active &&
                    !progress.needs_snapshot && progress.lag_bytes > limit &&
-                   member_is_alive(c, node);
+                   member_is_alive(c, seat_node(m.id));
     }
     if (!lagging || !g->lagging_since_ms)
         g->lagging_since_ms = lagging ? c->ctx->now_ms : 0;
     return lagging && c->ctx->now_ms < g->lagging_since_ms + MAX_SLOWING_MS;
 }
 
+/* A replica that is joining or leaving hears little from Raft, so statuses can know better. */
+static void follow_raft(struct cluster *c, struct group *g)
+{
+    const struct raft *raft = replica_raft(g->replica);
+    uint32_t leader = seat_node(raft_leader(raft));
+    if (g->insider || group_is_ours(c, g) || (leader != RAFT_NOBODY && raft_term(raft) >= g->term))
+        group_set_leader(c, g, leader, raft_term(raft));
+}
+
 void status_update(struct cluster *c)
 {
     bool congested = c->ctx->resident_bytes > RESIDENT_CONGESTED_BYTES;
-    ARRAY_FOREACH (g, c->groups) {
+    GROUP_FOREACH (g, c) {
         if (g->replica)
-            set_leader(c, g, raft_leader(replica_raft(g->replica)),
-                       raft_term(replica_raft(g->replica)));
+            follow_raft(c, g);
         if (group_is_ours(c, g)) {
+            g->current_ms = c->ctx->now_ms;
             link_set_local_is_current(g->link, true);
             congested |= slows_for_follower(c, g);
         }
@@ -165,12 +200,18 @@ void status_update(struct cluster *c)
     if (congested != cluster_self(c)->congested)
         status_owe_all(c);
     cluster_self(c)->congested = congested;
-    ARRAY_FOREACH (g, c->groups)
+    GROUP_FOREACH (g, c)
         link_set_congested(g->link, c->members[g->leader].congested);
 }
 
-static void send_status(struct cluster *c, uint32_t node, Pb__Leadership **groups)
+static void send_status(struct cluster *c, uint32_t node, Pb__Leadership *described)
 {
+    /* A follower's view matters only to its leader. */
+    Pb__Leadership **groups = NULL;
+    ARRAY_FOREACH (news, described)
+        if (news->leader == node || news->leader == c->ctx->node || news->leader == RAFT_NOBODY)
+            arrput(groups, news);
+
     const struct member *self = cluster_self(c);
     Pb__Status status = PB__STATUS__INIT;
     status.sent_ms = c->ctx->now_ms;
@@ -184,47 +225,75 @@ static void send_status(struct cluster *c, uint32_t node, Pb__Leadership **group
     status.disk_alarm = self->disk_alarm;
     status.reaches = relay_reachable(c);
     status.losses = self->losses;
+    status.member_id = self->id;
+    status.drained = self->drained;
+    status.connections = self->connections;
+    status.write_rate = self->write_rate;
+    status.behind = self->behind;
+    status.copied_bytes = self->copied_bytes;
     PB_SET_ARRAY(status, groups, groups);
     context_send(c->ctx, node, PEER_CONTROL, ENVELOPE(0, STATUS, status, &status), NULL, 0);
+    arrfree(groups);
 }
 
-static Pb__Leadership **describe_groups(const struct cluster *c, Pb__Leadership *storage)
+static Pb__Leadership *describe_groups(const struct cluster *c)
 {
-    Pb__Leadership **described = NULL;
-    ARRAY_FOREACH (g, c->groups) {
-        if (!g->replica || g->leader == RAFT_NOBODY)
+    Pb__Leadership *described = NULL;
+    GROUP_FOREACH (g, c) {
+        if (!g->replica)
             continue;
-        pb__leadership__init(storage);
-        storage->group = g->id;
-        storage->term = g->term;
-        storage->leader = g->leader;
-        storage->commit = raft_commit_index(replica_raft(g->replica));
-        storage->current = link_is_fed_locally(g->link) && link_is_open(g->link);
-        storage->confirmed = group_is_confirmed(c, g);
-        arrput(described, storage++);
+        const struct raft *raft = replica_raft(g->replica);
+        Pb__Leadership news = PB__LEADERSHIP__INIT;
+        news.group = g->id;
+        news.seat = replica_seat(g->replica);
+        news.term = raft_term(raft);
+        news.leader = seat_node(raft_leader(raft));
+        news.commit = raft_commit_index(raft);
+        news.current = link_is_fed_locally(g->link) && link_is_open(g->link);
+        news.confirmed = group_is_confirmed(c, g) && news.term == g->term;
+        news.settled_version = group_placement(c, g)->settled ? 0 : g->settled_version;
+        if (news.leader == RAFT_NOBODY) {
+            news.last_term = raft_last_term(raft);
+            news.last_index = raft_last_index(raft);
+        }
+        arrput(described, news);
     }
     return described;
 }
 
 void status_send_owed(struct cluster *c)
 {
-    Pb__Leadership storage[1 + SHARDS_PER_NODE * MAX_NODES], **groups = NULL;
-    for (uint32_t node = 1; node <= c->member_count; node++) {
+    Pb__Leadership *described = NULL;
+    MEMBER_FOREACH (node, c) {
         struct member *m = &c->members[node];
-        if (!m->owed_status || !m->trusted)
+        if (!m->owed_status || node == c->ctx->node)
             continue;
         m->owed_status = false;
-        groups = groups ? groups : describe_groups(c, storage);
-        send_status(c, node, groups);
+        described = described ? described : describe_groups(c);
+        send_status(c, node, described);
     }
-    arrfree(groups);
+    arrfree(described);
+}
+
+static void count_replicas_behind(struct cluster *c)
+{
+    struct member *self = cluster_self(c);
+    self->behind = !cluster_can_route(c);
+    self->copied_bytes = 0;
+    GROUP_FOREACH (g, c) {
+        const struct seat *seat = roster_seat(cluster_roster(c), g->id, c->ctx->node);
+        self->behind += g->id != CATALOG_GROUP && seat && seat->wants != ROLE_NONE &&
+                        (!g->replica || c->ctx->now_ms > g->current_ms + CATCHING_UP_MS);
+        self->copied_bytes += g->replica ? replica_copied_bytes(g->replica) : 0;
+    }
 }
 
 void status_tick(struct cluster *c)
 {
+    count_replicas_behind(c);
     status_owe_all(c);
     /* A sole voter has nobody to hear it from. */
-    ARRAY_FOREACH (g, c->groups)
+    GROUP_FOREACH (g, c)
         if (group_is_ours(c, g))
             confirm(c, g);
 }

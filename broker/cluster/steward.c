@@ -2,6 +2,8 @@
 
 #include "broker/cluster/courier.h"
 
+enum { LETTER_BITS = 48 };
+
 struct steward {
     struct gate gate;
     struct cluster *cluster;
@@ -33,6 +35,12 @@ static bool take_office(struct steward *s)
     return true;
 }
 
+/* A recovered shard may have forgotten letters that their targets have counted. */
+static bool must_skip_letters(const struct steward *s)
+{
+    return shard_first_letter(s->group->shard) < (uint64_t)s->group->recoveries << LETTER_BITS;
+}
+
 static void reconcile(struct steward *s, uint64_t *drop)
 {
     const struct catalog *catalog = s->cluster->catalog;
@@ -45,9 +53,10 @@ static void reconcile(struct steward *s, uint64_t *drop)
 
     Pb__Reconcile command = PB__RECONCILE__INIT;
     command.newest_queue = s->proposed;
+    command.first_letter = (uint64_t)s->group->recoveries << LETTER_BITS;
     PB_SET_ARRAY(command, create, settings);
     PB_SET_ARRAY(command, drop, drop);
-    if (settings || drop)
+    if (settings || drop || must_skip_letters(s))
         replica_propose_command(s->group->replica, &command.base);
     arrfree(settings);
     arrfree(created);
@@ -104,7 +113,7 @@ static void forget_in_catalog(const struct steward *s, uint64_t queue)
     Pb__Command command = PB__COMMAND__INIT;
     command.action_case = PB__COMMAND__ACTION_FORGET_QUEUE;
     command.forget_queue = queue;
-    link_send_command(s->cluster->groups[CATALOG_GROUP].link, &command.base);
+    link_send_command(s->cluster->groups[CATALOG_GROUP]->link, &command.base);
 }
 
 void steward_tick(struct steward *s)
@@ -125,7 +134,8 @@ void steward_tick(struct steward *s)
     /* A doubt stays until both agree, so a command that is lost on its way is sent again. */
     uint64_t *drop = NULL, *doubts = s->doubts;
     s->doubts = NULL;
-    bool catalog_answers = link_has_applied(s->cluster->groups[CATALOG_GROUP].link, s->forget_mark);
+    bool catalog_answers =
+        link_has_applied(s->cluster->groups[CATALOG_GROUP]->link, s->forget_mark);
     ARRAY_FOREACH (id, doubts) {
         bool in_catalog = catalog_queue_by_id(catalog, *id), in_shard = shard_has_queue(shard, *id);
         bool unheard_of = *id > catalog_version(catalog);
@@ -140,7 +150,7 @@ void steward_tick(struct steward *s)
         }
     }
     if (catalog_answers)
-        s->forget_mark = link_mark(s->cluster->groups[CATALOG_GROUP].link);
+        s->forget_mark = link_mark(s->cluster->groups[CATALOG_GROUP]->link);
     reconcile(s, drop);
     arrfree(drop);
     arrfree(doubts);
@@ -164,5 +174,6 @@ void steward_poll(struct steward *s)
         return;
     if (steward_deadline_ms(s) == 0)
         s->tick_index = replica_propose_command(s->group->replica, NULL);
-    courier_poll(s->courier);
+    if (!must_skip_letters(s))
+        courier_poll(s->courier);
 }

@@ -15,10 +15,10 @@ static bool vet_batch(uint32_t group, struct bytes batch, uint32_t sender)
                                   : operations_are_sound(r.rest);
 }
 
-static bool are_nodes(const uint32_t *ids, size_t count)
+static bool are_seats(const uint32_t *ids, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (ids[i] == RAFT_NOBODY || ids[i] > MAX_NODES)
+        if (ids[i] == RAFT_NOBODY)
             return false;
     return true;
 }
@@ -26,8 +26,8 @@ static bool are_nodes(const uint32_t *ids, size_t count)
 static bool vet_config(const Pb__RaftConfig *config)
 {
     return config && config->n_voters + config->n_learners <= RAFT_MAX_MEMBERS &&
-           are_nodes(config->voters, config->n_voters) &&
-           are_nodes(config->learners, config->n_learners);
+           are_seats(config->voters, config->n_voters) &&
+           are_seats(config->learners, config->n_learners);
 }
 
 static bool vet_entry(uint32_t kind, struct bytes payload)

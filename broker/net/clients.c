@@ -17,6 +17,7 @@ struct clients {
     struct server *server;
     struct listener *listener;
     LIST_HEAD(, client) list;
+    uint32_t count;
 };
 
 static void hang_up(struct client *client)
@@ -26,6 +27,7 @@ static void hang_up(struct client *client)
     event_free(client->writable);
     close(client->fd);
     LIST_REMOVE(client, entry);
+    client->all->count--;
     free(client);
 }
 
@@ -85,6 +87,7 @@ static void on_accept(void *context, const struct accepted *accepted)
     client->readable = event_new(base, client->fd, EV_READ | EV_PERSIST, on_readable, client);
     client->writable = event_new(base, client->fd, EV_WRITE | EV_PERSIST, on_writable, client);
     LIST_INSERT_HEAD(&clients->list, client, entry);
+    clients->count++;
     loop_watch(client->readable, true);
 }
 
@@ -97,15 +100,19 @@ struct clients *clients_new(struct loop *loop, const struct address *address, st
     return clients;
 }
 
-void clients_stop_listening(struct clients *clients)
+uint32_t clients_count(const struct clients *clients)
 {
-    listener_free(clients->listener);
-    clients->listener = NULL;
+    return clients->count;
+}
+
+void clients_set_accepting(struct clients *clients, bool accepting)
+{
+    listener_set_accepting(clients->listener, accepting);
 }
 
 void clients_free(struct clients *clients)
 {
-    clients_stop_listening(clients);
+    listener_free(clients->listener);
     while (!LIST_EMPTY(&clients->list))
         hang_up(LIST_FIRST(&clients->list));
     free(clients);

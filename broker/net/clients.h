@@ -9,6 +9,7 @@ struct clients *clients_new(struct loop *loop, const struct address *address,
                             struct server *server);
 /* Hangs up on those that are left. */
 void clients_free(struct clients *clients);
-void clients_stop_listening(struct clients *clients);
+uint32_t clients_count(const struct clients *clients);
+void clients_set_accepting(struct clients *clients, bool accepting);
 /* Writes what connections have to send, with one system call each. */
 void clients_flush(struct clients *clients);

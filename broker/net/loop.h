@@ -29,8 +29,17 @@ struct socket_address {
     socklen_t len;
 };
 
-/* May block. Returns NULL, or why it failed. */
-const char *address_resolve(const struct address *address, struct socket_address *out);
+static inline bool socket_address_equal(const struct socket_address *a,
+                                        const struct socket_address *b)
+{
+    return a->len == b->len && memcmp(&a->storage, &b->storage, a->len) == 0;
+}
+
+/* Picks address number `choice`, counting round, of the `count` that a name has. May block unless
+ * it is `numeric_only`. Returns NULL, or why it failed. */
+const char *address_resolve(const struct address *address, bool numeric_only, uint32_t choice,
+                            struct socket_address *out, uint32_t *count);
+bool address_is_loopback(const struct sockaddr *address);
 
 struct accepted {
     int fd; /* Non-blocking, with Nagle's algorithm off. */
@@ -45,5 +54,12 @@ struct listener *listener_new(struct loop *loop, const struct address *address, 
                               void (*on_accept)(void *context, const struct accepted *accepted),
                               void *context);
 void listener_free(struct listener *listener);
+/* While it does not, calls are refused and the port stays ours. */
+void listener_set_accepting(struct listener *listener, bool accepting);
+/* For a library that does its own accepting. */
+struct evconnlistener *socket_listen(struct loop *loop, const struct address *address,
+                                     const char *what);
+/* The address of our end, or false. */
+bool socket_local_host(int fd, char *host, size_t size);
 /* A socket whose connect is under way, or -1. */
 int socket_dial(const struct socket_address *address);

@@ -1,14 +1,11 @@
-/* Every node dials every seed. Of a pair, the one with the lower uid keeps its connections; the
- * other's call only tells it who is at that address.
+/* Either node of a pair may dial. If both do at once, the call of the lower uid is kept.
  *
  * The handshake: the dialer says hello, the acceptor says hello, then the dialer and last the
  * acceptor prove the secret with an HMAC of both hellos. A stranger who dials learns nothing that
  * would help to guess it. */
-#include "broker/net/peers.h"
-
 #include "broker/logger.h"
-#include "broker/net/wire.h"
-#include "broker/store/worker.h"
+#include "broker/net/peers_internal.h"
+#include "broker/settings_values.h"
 #include "proto/protobuf.h"
 
 #include <openssl/crypto.h>
@@ -16,76 +13,33 @@
 #include <openssl/rand.h>
 
 enum {
-    PROTOCOL_VERSION = 1,
+    PROTOCOL_VERSION = 2,
     NONCE_BYTES = 32,
     PROOF_BYTES = 32,
     MAX_HANDSHAKE_FRAME_BYTES = KIB,
-    SILENCE_MS = 3000, /* On a control connection, or in a handshake. */
-    RESOLVE_INTERVAL_MS = 1000,
-    COMPLAINT_INTERVAL_MS = 5000,
+    SILENCE_MS = 3000,  /* On a control connection, or in a handshake. */
+    CROSSING_MS = 1000, /* Calls that are this close have crossed. */
 };
 
-enum stage { AWAITING_HELLO, AWAITING_PROOF, ESTABLISHED, FINISHED };
-
-struct seed {
-    const struct address *address;
-    struct peers *peers;
-    Pb__Member *member;
-    struct peer_connection *dialled[PEER_LANES];
-
-    struct job lookup;
-    struct socket_address resolved, looked_up; /* The second is the worker's. */
-    const char *problem;
-    bool resolving;
-    uint64_t resolved_ms;
-};
-
-struct peer_connection {
-    struct wire wire;
-    struct peers *peers;
-    struct seed *seed; /* NULL if they dialled. */
-    enum peer_lane lane;
-    enum stage stage;
-    char address[300];
-    Pb__Member *member;
-    struct writer hellos;
-    uint64_t heard_ms;
-    LIST_ENTRY(peer_connection) entry;
-};
-
-struct peers {
-    struct loop *loop;
-    const struct settings *settings;
-    uint64_t uid;
-    struct peer_handlers handlers;
-    struct listener *listener;
-    struct worker *resolver;
-    struct seed *seeds;
-    LIST_HEAD(, peer_connection) connections;
-    uint64_t complained_ms;
-};
-
-static struct peer_connection *find(const struct peers *peers, uint64_t uid, enum peer_lane lane)
+struct peer_connection *peers_find(const struct peers *peers, uint64_t uid, enum peer_lane lane)
 {
     struct peer_connection *c;
     LIST_FOREACH (c, &peers->connections, entry)
-        if (c->stage == ESTABLISHED && c->lane == lane && c->member->uid == uid)
+        if (c->stage == ESTABLISHED && c->lane == lane && c->hello->member->uid == uid)
             return c;
     return NULL;
 }
 
-static void complain(struct peers *peers, const char *address, const char *problem)
+void peers_complain(struct peers *peers, const char *address, const char *problem)
 {
-    uint64_t now_ms = *peers->loop->now_ms;
-    if (peers->complained_ms && now_ms < peers->complained_ms + COMPLAINT_INTERVAL_MS)
-        return;
-    peers->complained_ms = now_ms;
-    log_warn("no connection with the peer at %s: %s", address, problem);
+    if (log_is_due(&peers->complained_ms, *peers->loop->now_ms))
+        log_warn("no connection with the peer at %s: %s", address, problem);
 }
 
 static void refuse(struct peer_connection *c, const char *problem)
 {
-    complain(c->peers, c->address, problem);
+    peers_complain(c->peers, c->address, problem);
+    target_report(c, 0, problem);
     c->stage = FINISHED;
     c->wire.broken = true;
 }
@@ -100,6 +54,7 @@ static void send_hello(struct peer_connection *c)
     Pb__Hello hello = PB__HELLO__INIT;
     hello.protocol = PROTOCOL_VERSION;
     hello.member = &self;
+    hello.boot = c->peers->boot;
     hello.nonce = pb_of_bytes((struct bytes){nonce, sizeof nonce});
     hello.bulk = c->lane == PEER_BULK;
     write_protobuf(&c->hellos, &hello.base);
@@ -118,7 +73,7 @@ static void make_proof(struct peer_connection *c, bool of_dialer, uint8_t proof[
 static void send_proof(struct peer_connection *c)
 {
     uint8_t proof[PROOF_BYTES];
-    make_proof(c, c->seed != NULL, proof);
+    make_proof(c, c->we_dialled, proof);
     wire_send(&c->wire, ENVELOPE(0, PROOF, proof, pb_of_bytes((struct bytes){proof, sizeof proof})),
               NULL, 0);
 }
@@ -129,10 +84,20 @@ static void take_hello(struct peer_connection *c, const Pb__Hello *hello)
         refuse(c, "it speaks another version of the peer protocol");
         return;
     }
-    c->member = protobuf_clone(&hello->member->base);
+    uint64_t uid = hello->member->uid;
+    const struct peer_connection *earlier = peers_find(c->peers, uid, c->lane);
+    /* We only wanted to know who is there. */
+    if (c->we_dialled &&
+        (uid == c->peers->uid || (earlier && earlier->hello->boot == hello->boot))) {
+        target_report(c, uid, NULL);
+        c->stage = FINISHED;
+        c->wire.broken = true;
+        return;
+    }
+    c->hello = protobuf_clone(&hello->base);
     c->stage = AWAITING_PROOF;
     write_protobuf(&c->hellos, &hello->base);
-    if (c->seed) {
+    if (c->we_dialled) {
         send_proof(c);
     } else {
         c->lane = hello->bulk ? PEER_BULK : PEER_CONTROL;
@@ -149,39 +114,44 @@ static void end(struct peer_connection *c)
     if (!was_established)
         return;
     if (c->lane == PEER_CONTROL)
-        log_warn("lost the connection to %s", c->member->name);
-    handlers->lost(handlers->context, c->member->uid, c->lane);
+        log_warn("lost the connection to %s", c->hello->member->name);
+    handlers->lost(handlers->context, c->hello->member->uid, c->lane);
+}
+
+static bool loses_to(const struct peer_connection *c, const struct peer_connection *earlier)
+{
+    bool crossed = earlier->we_dialled != c->we_dialled && earlier->hello->boot == c->hello->boot &&
+                   c->opened_ms < earlier->opened_ms + CROSSING_MS;
+    return crossed && earlier->we_dialled == (c->peers->uid < c->hello->member->uid);
 }
 
 static void take_proof(struct peer_connection *c, struct bytes proof)
 {
     struct peers *peers = c->peers;
     uint8_t expected[PROOF_BYTES];
-    make_proof(c, c->seed == NULL, expected);
+    make_proof(c, !c->we_dialled, expected);
     if (proof.len != sizeof expected || CRYPTO_memcmp(proof.ptr, expected, sizeof expected) != 0) {
         refuse(c, "it does not know the cluster's secret");
         return;
     }
-    if (c->seed) {
-        protobuf_free(c->seed->member);
-        c->seed->member = protobuf_clone(&c->member->base);
-    } else {
+    uint64_t uid = c->hello->member->uid;
+    target_report(c, uid, NULL);
+    if (!c->we_dialled)
         send_proof(c);
-    }
-    uint64_t uid = c->member->uid;
-    if (c->seed ? peers->uid >= uid : uid >= peers->uid) {
+    struct peer_connection *earlier = peers_find(peers, uid, c->lane);
+    if (earlier && loses_to(c, earlier)) {
         c->stage = FINISHED;
-        c->wire.broken = c->seed != NULL;
+        c->wire.broken = c->we_dialled; /* Otherwise our proof has yet to leave. */
         return;
     }
-
-    struct peer_connection *earlier = find(peers, uid, c->lane);
     if (earlier)
         end(earlier);
+    if (!peers->local_host[0])
+        socket_local_host(c->wire.fd, peers->local_host, sizeof peers->local_host);
     c->stage = ESTABLISHED;
     c->wire.max_frame_bytes = SIZE_MAX;
     if (c->lane == PEER_CONTROL)
-        log_info("connected to %s", c->member->name);
+        log_info("connected to %s", c->hello->member->name);
     peers->handlers.connected(peers->handlers.context, uid, c->lane);
 }
 
@@ -190,12 +160,12 @@ static void on_frame(struct wire *wire, const Pb__Envelope *envelope, struct spa
     struct peer_connection *c = CONTAINER_OF(wire, struct peer_connection, wire);
     const struct peer_handlers *handlers = &c->peers->handlers;
     if (c->stage == ESTABLISHED)
-        handlers->received(handlers->context, c->member->uid, c->lane, envelope, payload);
+        handlers->received(handlers->context, c->hello->member->uid, c->lane, envelope, payload);
     else if (c->stage == AWAITING_HELLO && envelope->body_case == PB__ENVELOPE__BODY_HELLO)
         take_hello(c, envelope->hello);
     else if (c->stage == AWAITING_PROOF && envelope->body_case == PB__ENVELOPE__BODY_PROOF)
         take_proof(c, bytes_of_pb(envelope->proof));
-    else
+    else if (c->stage != FINISHED)
         refuse(c, "it does not follow the peer protocol");
 }
 
@@ -203,7 +173,7 @@ static struct peer_connection *connection_new(struct peers *peers, int fd)
 {
     struct peer_connection *c = NEW(struct peer_connection);
     c->peers = peers;
-    c->heard_ms = *peers->loop->now_ms;
+    c->opened_ms = c->heard_ms = *peers->loop->now_ms;
     c->wire.max_frame_bytes = MAX_HANDSHAKE_FRAME_BYTES;
     c->wire.received = on_frame;
     wire_open(&c->wire, peers->loop, fd);
@@ -213,11 +183,10 @@ static struct peer_connection *connection_new(struct peers *peers, int fd)
 
 static void connection_free(struct peer_connection *c)
 {
-    if (c->seed)
-        c->seed->dialled[c->lane] = NULL;
+    target_report(c, 0, "no node answers there; is it the peer-listen address?");
     LIST_REMOVE(c, entry);
     wire_close(&c->wire);
-    protobuf_free(c->member);
+    protobuf_free(c->hello);
     writer_free(&c->hellos);
     free(c);
 }
@@ -228,76 +197,37 @@ static void on_accept(void *context, const struct accepted *accepted)
     snprintf(c->address, sizeof c->address, "%s", accepted->peer);
 }
 
-static void dial(struct seed *seed, enum peer_lane lane)
+void peers_dial(struct target *target, enum peer_lane lane)
 {
-    int fd = socket_dial(&seed->resolved);
-    if (fd < 0)
+    int fd = socket_dial(&target->resolved);
+    if (fd < 0) {
+        target->sighting = (struct peer_sighting){.problem = "it cannot be reached"};
+        target->failures++;
         return;
-    struct peer_connection *c = seed->dialled[lane] = connection_new(seed->peers, fd);
-    c->seed = seed;
+    }
+    struct peer_connection *c = target->dialled[lane] = connection_new(target->peers, fd);
+    c->target = target;
+    c->we_dialled = true;
     c->lane = lane;
-    snprintf(c->address, sizeof c->address, "%s:%u", seed->address->host, seed->address->port);
+    snprintf(c->address, sizeof c->address, "%s", address_format(&target->address).text);
     send_hello(c);
 }
 
-static void dial_if_unconnected(struct seed *seed)
-{
-    const struct peers *peers = seed->peers;
-    uint64_t uid = seed->member ? seed->member->uid : 0;
-    for (enum peer_lane lane = 0; lane < PEER_LANES; lane++) {
-        bool is_our_call = lane == PEER_CONTROL || uid == 0 || peers->uid < uid;
-        if (seed->resolved.len && is_our_call && uid != peers->uid && !seed->dialled[lane] &&
-            !find(peers, uid, lane))
-            dial(seed, lane);
-    }
-}
-
-static void run_lookup(struct job *job)
-{
-    struct seed *seed = CONTAINER_OF(job, struct seed, lookup);
-    seed->problem = address_resolve(seed->address, &seed->looked_up);
-}
-
-static void end_lookup(struct job *job)
-{
-    struct seed *seed = CONTAINER_OF(job, struct seed, lookup);
-    seed->resolving = false;
-    if (seed->problem)
-        complain(seed->peers, seed->address->host, seed->problem);
-    else
-        seed->resolved = seed->looked_up;
-}
-
-/* A name is looked up again while nobody answers, since the node may have moved. */
-static void resolve_if_unconnected(struct seed *seed, uint64_t now_ms)
-{
-    const struct peers *peers = seed->peers;
-    uint64_t uid = seed->member ? seed->member->uid : 0;
-    if (seed->resolving || uid == peers->uid || find(peers, uid, PEER_CONTROL) ||
-        (seed->resolved_ms && now_ms < seed->resolved_ms + RESOLVE_INTERVAL_MS))
-        return;
-    seed->resolving = true;
-    seed->resolved_ms = now_ms;
-    seed->lookup = (struct job){.run = run_lookup, .done = end_lookup};
-    worker_submit(peers->resolver, &seed->lookup);
-}
-
 struct peers *peers_new(struct loop *loop, const struct settings *settings, uint64_t uid,
-                        int wake_fd, struct peer_handlers handlers)
+                        uint64_t boot, int wake_fd, struct peer_handlers handlers)
 {
     struct peers *peers = NEW(struct peers);
-    *peers = (struct peers){.loop = loop, .settings = settings, .uid = uid, .handlers = handlers};
-    if (settings->seeds.count == 0)
-        return peers;
-    peers->listener = listener_new(loop, &settings->peer_listen, "peer-listen", on_accept, peers);
+    *peers = (struct peers){loop, settings, uid, boot, .handlers = handlers};
     peers->resolver = worker_new("resolver", wake_fd);
-    for (size_t i = 0; i < settings->seeds.count; i++)
-        arrput(peers->seeds, ((struct seed){.address = &settings->seeds.items[i], .peers = peers}));
+    if (settings->secret[0])
+        peers->listener =
+            listener_new(loop, &settings->peer_listen, "peer-listen", on_accept, peers);
     return peers;
 }
 
 void peers_hang_up(struct peers *peers)
 {
+    peers->hung_up = true;
     listener_free(peers->listener);
     while (!LIST_EMPTY(&peers->connections))
         connection_free(LIST_FIRST(&peers->connections));
@@ -305,12 +235,14 @@ void peers_hang_up(struct peers *peers)
 
 void peers_free(struct peers *peers)
 {
-    if (peers->resolver)
-        worker_free(peers->resolver);
-    ARRAY_FOREACH (seed, peers->seeds)
-        protobuf_free(seed->member);
-    arrfree(peers->seeds);
+    worker_free(peers->resolver);
+    targets_free(peers);
     free(peers);
+}
+
+void peers_collect(struct peers *peers)
+{
+    worker_collect(peers->resolver);
 }
 
 void peers_tick(struct peers *peers, uint64_t now_ms)
@@ -324,17 +256,12 @@ void peers_tick(struct peers *peers, uint64_t now_ms)
         if (now_ms < c->heard_ms + SILENCE_MS || (c->stage == ESTABLISHED && c->lane == PEER_BULK))
             continue;
         struct peer_connection *twin =
-            c->stage == ESTABLISHED ? find(peers, c->member->uid, PEER_BULK) : NULL;
+            c->stage == ESTABLISHED ? peers_find(peers, c->hello->member->uid, PEER_BULK) : NULL;
         if (twin)
             end(twin);
         end(c);
     }
-    if (peers->resolver)
-        worker_collect(peers->resolver);
-    ARRAY_FOREACH (seed, peers->seeds) {
-        resolve_if_unconnected(seed, now_ms);
-        dial_if_unconnected(seed);
-    }
+    targets_tick(peers);
 }
 
 void peers_reap(struct peers *peers)
@@ -343,8 +270,8 @@ void peers_reap(struct peers *peers)
         next = LIST_NEXT(c, entry);
         if (!c->wire.broken)
             continue;
-        if (c->seed && c->stage == AWAITING_PROOF)
-            complain(peers, c->address, "it hung up on our proof; is the secret the same?");
+        if (c->we_dialled && c->stage == AWAITING_PROOF)
+            refuse(c, "it hung up on our proof; is the secret the same?");
         end(c);
         connection_free(c);
     }
@@ -353,7 +280,7 @@ void peers_reap(struct peers *peers)
 void peers_send(struct peers *peers, uint64_t uid, enum peer_lane lane,
                 const Pb__Envelope *envelope, const struct span *payload, size_t payload_count)
 {
-    struct peer_connection *c = find(peers, uid, lane);
+    struct peer_connection *c = peers_find(peers, uid, lane);
     if (c)
         wire_send(&c->wire, envelope, payload, payload_count);
 }
@@ -367,11 +294,16 @@ void peers_flush(struct peers *peers)
 
 size_t peers_backlog(const struct peers *peers, uint64_t uid)
 {
-    const struct peer_connection *c = find(peers, uid, PEER_BULK);
+    const struct peer_connection *c = peers_find(peers, uid, PEER_BULK);
     return c ? c->wire.queued_bytes : SIZE_MAX;
 }
 
-const Pb__Member *peers_member_at(const struct peers *peers, size_t seed)
+bool peers_is_connected(const struct peers *peers, uint64_t uid)
 {
-    return peers->seeds[seed].member;
+    return peers_find(peers, uid, PEER_CONTROL) && peers_find(peers, uid, PEER_BULK);
+}
+
+const char *peers_local_host(const struct peers *peers)
+{
+    return peers->local_host;
 }

@@ -20,15 +20,17 @@ struct peer_handlers {
 struct loop;
 struct peers;
 
-/* Listens and dials, unless there are no seeds. */
+/* Listens, unless there is no secret. */
 struct peers *peers_new(struct loop *loop, const struct settings *settings, uint64_t uid,
-                        int wake_fd, struct peer_handlers handlers);
+                        uint64_t boot, int wake_fd, struct peer_handlers handlers);
 /* Closes every connection, without calling the handlers. */
 void peers_hang_up(struct peers *peers);
 void peers_free(struct peers *peers);
 /* Each turn: reports and frees the connections that have broken. */
 void peers_reap(struct peers *peers);
-/* Call a few times a second: dials again, and drops connections that have gone quiet. */
+/* Takes in the names that have been looked up. */
+void peers_collect(struct peers *peers);
+/* Call a few times a second: drops connections that have gone quiet. */
 void peers_tick(struct peers *peers, uint64_t now_ms);
 
 /* Large parts of the payload that have a buffer are sent from where they lie. */
@@ -38,8 +40,19 @@ void peers_send(struct peers *peers, uint64_t uid, enum peer_lane lane,
 void peers_flush(struct peers *peers);
 /* Bytes queued on the bulk connection, or SIZE_MAX if there is none. */
 size_t peers_backlog(const struct peers *peers, uint64_t uid);
-/* Who last answered at the address of seed number `seed`, which may be ourselves; or NULL. */
-const Pb__Member *peers_member_at(const struct peers *peers, size_t seed);
+bool peers_is_connected(const struct peers *peers, uint64_t uid);
+/* Our IP address on a connection to a peer; empty until there has been one. */
+const char *peers_local_host(const struct peers *peers);
+
+/* What has come of dialling an address. */
+struct peer_sighting {
+    uint64_t uid;        /* Who answers there, which may be ourselves; or 0. */
+    bool ambiguous;      /* It is a name with several addresses, which are tried in turn. */
+    const char *problem; /* Why the last try failed, or NULL. */
+};
+
+/* Dials the address if need be. Call it each tick for as long as that is wanted. */
+struct peer_sighting peers_seek(struct peers *peers, const struct address *address);
 
 /* An envelope for `group_id` whose body is the field `name`, of case `NAME`. */
 #define ENVELOPE(group_id, NAME, name, value)                                                      \

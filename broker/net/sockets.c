@@ -1,6 +1,7 @@
 /* Listening, accepting and dialling. */
 #include "broker/logger.h"
 #include "broker/net/loop.h"
+#include "proto/containers.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -15,26 +16,38 @@ struct listener {
     struct loop *loop;
     struct evconnlistener *socket;
     struct event *pause;
+    bool refusing;
     void (*on_accept)(void *context, const struct accepted *accepted);
     void *context;
 };
 
-const char *address_resolve(const struct address *address, struct socket_address *out)
+const char *address_resolve(const struct address *address, bool numeric_only, uint32_t choice,
+                            struct socket_address *out, uint32_t *count)
 {
     char port[8];
     snprintf(port, sizeof port, "%u", address->port);
-    struct addrinfo *found;
-    int failure =
-        getaddrinfo(address->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    struct addrinfo *found,
+        hints = {.ai_flags = numeric_only ? AI_NUMERICHOST : 0, .ai_socktype = SOCK_STREAM};
+    int failure = getaddrinfo(address->host, port, &hints, &found);
     if (failure)
         return gai_strerror(failure);
+
     /* Of a name with both kinds of address, every node and most clients then pick the same. */
-    const struct addrinfo *chosen = found;
-    while (chosen && chosen->ai_family != AF_INET)
-        chosen = chosen->ai_next;
-    chosen = chosen ? chosen : found;
-    out->len = chosen->ai_addrlen;
-    memcpy(&out->storage, chosen->ai_addr, chosen->ai_addrlen);
+    int family = found->ai_family;
+    for (const struct addrinfo *each = found; each; each = each->ai_next)
+        family = each->ai_family == AF_INET ? AF_INET : family;
+    struct socket_address *choices = NULL;
+    for (const struct addrinfo *each = found; each; each = each->ai_next) {
+        struct socket_address next = {.len = each->ai_addrlen};
+        memcpy(&next.storage, each->ai_addr, each->ai_addrlen);
+        if (each->ai_family == family &&
+            (!choices || !socket_address_equal(&next, &arrlast(choices))))
+            arrput(choices, next);
+    }
+    INVARIANT(choices != NULL);
+    *count = (uint32_t)arrlenu(choices);
+    *out = choices[choice % *count];
+    arrfree(choices);
     freeaddrinfo(found);
     return NULL;
 }
@@ -44,7 +57,7 @@ static void disable_nagle(int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 }
 
-static bool is_loopback(const struct sockaddr *address)
+bool address_is_loopback(const struct sockaddr *address)
 {
     if (address->sa_family == AF_INET)
         return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 ==
@@ -59,7 +72,7 @@ static void on_connection(struct evconnlistener *socket, evutil_socket_t fd,
 {
     (void)socket;
     struct listener *listener = context;
-    struct accepted accepted = {.fd = fd, .loopback = is_loopback(address)};
+    struct accepted accepted = {.fd = fd, .loopback = address_is_loopback(address)};
     char host[INET6_ADDRSTRLEN] = "", port[8] = "";
     getnameinfo(address, (socklen_t)len, host, sizeof host, port, sizeof port,
                 NI_NUMERICHOST | NI_NUMERICSERV);
@@ -85,22 +98,31 @@ static void on_pause_over(evutil_socket_t fd, short events, void *context)
     evconnlistener_enable(((struct listener *)context)->socket);
 }
 
+struct evconnlistener *socket_listen(struct loop *loop, const struct address *address,
+                                     const char *what)
+{
+    struct socket_address resolved = {0};
+    struct evconnlistener *socket = NULL;
+    const char *problem = address_resolve(address, false, 0, &resolved, &(uint32_t){0});
+    if (!problem)
+        socket = evconnlistener_new_bind(
+            loop->base, NULL, NULL,
+            LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE, BACKLOG,
+            (const struct sockaddr *)&resolved.storage, (int)resolved.len);
+    if (!socket)
+        log_fatal("cannot listen on %s:%u (%s): %s", address->host, address->port, what,
+                  problem ? problem : strerror(errno));
+    return socket;
+}
+
 struct listener *listener_new(struct loop *loop, const struct address *address, const char *what,
                               void (*on_accept)(void *context, const struct accepted *accepted),
                               void *context)
 {
     struct listener *listener = NEW(struct listener);
     *listener = (struct listener){.loop = loop, .on_accept = on_accept, .context = context};
-    struct socket_address resolved = {0};
-    const char *problem = address_resolve(address, &resolved);
-    if (!problem)
-        listener->socket = evconnlistener_new_bind(
-            loop->base, on_connection, listener,
-            LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE, BACKLOG,
-            (const struct sockaddr *)&resolved.storage, (int)resolved.len);
-    if (!listener->socket)
-        log_fatal("cannot listen on %s:%u (%s): %s", address->host, address->port, what,
-                  problem ? problem : strerror(errno));
+    listener->socket = socket_listen(loop, address, what);
+    evconnlistener_set_cb(listener->socket, on_connection, listener);
     evconnlistener_set_error_cb(listener->socket, on_accept_error);
     listener->pause = evtimer_new(loop->base, on_pause_over, listener);
     return listener;
@@ -113,6 +135,28 @@ void listener_free(struct listener *listener)
     event_free(listener->pause);
     evconnlistener_free(listener->socket);
     free(listener);
+}
+
+void listener_set_accepting(struct listener *listener, bool accepting)
+{
+    int fd = evconnlistener_get_fd(listener->socket);
+    if (accepting && listener->refusing && listen(fd, BACKLOG) == 0) {
+        listener->refusing = false;
+        evconnlistener_enable(listener->socket);
+    } else if (!accepting && !listener->refusing) {
+        listener->refusing = true;
+        evtimer_del(listener->pause);
+        evconnlistener_disable(listener->socket);
+        shutdown(fd, SHUT_RD);
+    }
+}
+
+bool socket_local_host(int fd, char *host, size_t size)
+{
+    struct socket_address local = {.len = sizeof local.storage};
+    struct sockaddr *address = (struct sockaddr *)&local.storage;
+    return getsockname(fd, address, &local.len) == 0 &&
+           getnameinfo(address, local.len, host, (socklen_t)size, NULL, 0, NI_NUMERICHOST) == 0;
 }
 
 int socket_dial(const struct socket_address *address)

@@ -179,6 +179,7 @@ static void apply_command(struct machine *m, struct bytes command)
         if (q)
             queue_delete(q);
     }
+    shard->first_letter = MAX(shard->first_letter, reconcile->first_letter);
     protobuf_free(reconcile);
     shard->timer_budget = TIMER_BUDGET;
     timers_run(shard);
@@ -264,6 +265,16 @@ bool shard_has_queue(const struct shard *shard, uint64_t id)
     const struct queue *q;
     HASH_FIND(hh, shard->queues, &id, sizeof id, q);
     return q && !q->deleted;
+}
+
+struct queue_counts shard_count(struct shard *shard, uint64_t id)
+{
+    const struct queue *q = queue_find_live(shard, id);
+    if (!q)
+        return (struct queue_counts){0};
+    const uint64_t *counts = q->totals.counts;
+    return (struct queue_counts){counts[SLOT_READY], counts[SLOT_WAITING], counts[SLOT_HELD],
+                                 q->subscriber_count};
 }
 
 void shard_list_queues(const struct shard *shard, uint64_t **ids)

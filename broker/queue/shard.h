@@ -28,6 +28,13 @@ struct machine *shard_machine(struct shard *shard);
 /* The shard has created every queue of its own up to this id. */
 uint64_t shard_newest_queue(const struct shard *shard);
 bool shard_has_queue(const struct shard *shard, uint64_t id);
+
+struct queue_counts {
+    uint64_t ready, waiting, unacked, consumers; /* Those that wait do so for a retry. */
+};
+
+/* Zeros for a queue that the shard does not have. */
+struct queue_counts shard_count(struct shard *shard, uint64_t id);
 /* Appends the ids of all queues to an stb_ds array. */
 void shard_list_queues(const struct shard *shard, uint64_t **ids);
 /* Moves the ids of the queues deleted since the last call to an stb_ds array. */

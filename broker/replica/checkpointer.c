@@ -29,6 +29,7 @@ static void save_replica(struct checkpointer *c, struct replica *r, struct check
     Pb__GroupState state = PB__GROUP_STATE__INIT;
     Pb__Applied applied = PB__APPLIED__INIT;
     struct config_record config;
+    state.seat = r->seat;
     state.term = raft_term(r->raft);
     state.voted_for = raft_voted_for(r->raft);
     state.replay_from = log_open_frame(r->ctx->log);
@@ -70,21 +71,24 @@ static void on_stored(void *context)
             fetch_end_switch(r);
         else if (evict && r->machine->ops->evict)
             r->machine->ops->evict(r->machine);
+        offers_resume(r);
     }
+    c->end(c);
     checkpointer_trim(c);
 }
 
 static bool is_due(const struct checkpointer *c)
 {
     const struct context *ctx = c->ctx;
-    if (ctx->resident_bytes > RESIDENT_CHECKPOINT_BYTES ||
+    if (c->wanted || ctx->resident_bytes > RESIDENT_CHECKPOINT_BYTES ||
         log_bytes_written(ctx->log) - c->log_bytes >= ctx->settings->checkpoint_bytes)
         return true;
     bool overdue = ctx->now_ms >= c->started_ms + MAX_INTERVAL_MS;
     ARRAY_FOREACH (each, c->replicas) {
         const struct replica *r = *each;
         if (fetch_can_switch(r) ||
-            (r->applied != r->stored_index && (overdue || r->fetch.state == FETCH_SETTLING)))
+            (r->applied != r->stored_index &&
+             (overdue || r->owes_checkpoint || r->fetch.state == FETCH_SETTLING)))
             return true;
     }
     return false;
@@ -100,6 +104,8 @@ void checkpointer_poll(struct checkpointer *c)
     c->started_ms = c->ctx->now_ms;
     c->log_bytes = log_bytes_written(c->ctx->log);
     struct checkpoint *cp = checkpoint_new(c->ctx->store);
+    c->wanted = false;
+    c->begin(c, cp);
     ARRAY_FOREACH (r, c->replicas)
         save_replica(c, *r, cp);
     checkpoint_write(cp, on_stored, c);

@@ -6,6 +6,12 @@
 struct checkpointer {
     struct context *ctx;
     struct replica **replicas; /* An stb_ds array, borrowed. */
+    /* Replicas come and go with a checkpoint. Set `wanted` to have one; `begin` may then take
+     * replicas off the list, and `end` may add those that it has stored. */
+    bool wanted;
+    void (*begin)(struct checkpointer *c, struct checkpoint *cp);
+    void (*end)(struct checkpointer *c);
+
     bool running;
     uint64_t relogged_frame; /* The next checkpoint counts on it, so it must be durable. */
     uint64_t started_ms;

@@ -17,6 +17,8 @@ struct endpoint_ops {
     void (*applied)(struct endpoint *e, uint64_t first_tag, uint64_t count);
     /* A direct reply, or with no message the question whether it would be taken. */
     bool (*reply)(struct endpoint *e, uint64_t token, const struct bytes *message);
+    /* The answer to cluster_ask_tally. */
+    void (*tally)(struct endpoint *e, const Pb__Tally *tally);
     /* Sent to every endpoint. The link has a new feed: a consumer on it must call link_want. */
     void (*refeed)(struct endpoint *e, struct link *link);
     /* Sent to every endpoint. The link has closed, with its consumers, and what it had not

@@ -10,8 +10,9 @@ enum {
     FLOOR_PERIOD_MS = 100,
     RESEND_MS = 1000,
     MAX_UNACKNOWLEDGED_EVENTS = 256,
-    EPOCHS_PER_BOOT = 1 << 24,
-    SERIAL_BITS_PER_BOOT = 44,
+    /* An epoch grows with the node's boots, and with the members that have had its id. */
+    EPOCH_BOOT_SHIFT = 24,
+    EPOCH_MEMBER_SHIFT = 44,
 };
 
 /* Consecutive tags of one endpoint, for consecutive publishes of one batch. */
@@ -93,7 +94,7 @@ static void begin_epoch(struct link *link, uint64_t epoch)
     open_batch(link);
 }
 
-static void lose(struct link *link, const char *why)
+void link_lose(struct link *link, const char *why)
 {
     if (link_is_open(link))
         log_warn("closing the link to group %u: %s", link->group, why);
@@ -161,7 +162,7 @@ static void take_answer(struct feed_target *target, const Pb__Feed *feed)
 {
     struct link *link = CONTAINER_OF(target, struct link, target);
     if (feed->closed) {
-        lose(link, "its leader had not heard from this node for too long");
+        link_lose(link, "its leader had not heard from this node for too long");
         return;
     }
     /* After a gap we would confirm a publish without having seen that it was refused. */
@@ -191,17 +192,17 @@ void link_receive_feed(struct link *link, const Pb__Feed *feed, struct bytes del
     take_answer(&link->target, feed);
 }
 
-struct link *link_new(struct context *ctx, uint32_t group, struct replica *local)
+struct link *link_new(struct context *ctx, uint32_t group)
 {
     struct link *link = NEW(struct link);
     link->ctx = ctx;
     link->group = group;
-    link->local = local;
-    link->local_is_current = local != NULL;
+
     link->subscriber.node = ctx->node;
-    link->subscribe_serial = ctx->boot << SERIAL_BITS_PER_BOOT;
+
     link->target = (struct feed_target){{take_delivery}, take_answer};
-    begin_epoch(link, ctx->boot * EPOCHS_PER_BOOT);
+    begin_epoch(link, ((uint64_t)seat_serial(ctx->member_id) << EPOCH_MEMBER_SHIFT) +
+                          (ctx->boot << EPOCH_BOOT_SHIFT));
     return link;
 }
 
@@ -325,6 +326,14 @@ static void resend(struct link *link)
         send_batch(link, *batch);
 }
 
+void link_set_local(struct link *link, struct replica *local)
+{
+    if (link_is_fed_locally(link))
+        link->feeder = RAFT_NOBODY;
+    link->local = local;
+    link->local_is_current = false;
+}
+
 void link_set_leader(struct link *link, uint32_t leader, uint64_t term)
 {
     if (leader == link->leader && term == link->leader_term)
@@ -360,11 +369,12 @@ void link_peer_connected(struct link *link, uint32_t node)
 void link_check_lease(struct link *link)
 {
     if (link->ctx->now_ms > link->lease_until_ms)
-        lose(link, "no answer from a majority within link-timeout");
+        link_lose(link, "no answer from a majority within link-timeout");
 }
 
 static void send_subscribe(struct link *link, Pb__Subscribe *request)
 {
+    request->epoch = link->epoch;
     request->serial = ++link->subscribe_serial;
     if (link_is_fed_locally(link))
         subscriber_update(&link->subscriber, replica_machine(link->local), request);
@@ -382,7 +392,7 @@ static void choose_feeder(struct link *link)
     if (feeder == link->feeder && incarnation == link->feeder_incarnation)
         return;
     Pb__Subscribe leave = PB__SUBSCRIBE__INIT;
-    leave.restart = true;
+    leave.restart = leave.leave = true;
     send_subscribe(link, &leave);
     link->feeder = feeder;
     link->feeder_incarnation = incarnation;
@@ -395,7 +405,7 @@ static void update_subscription(struct link *link)
     if (!link->must_subscribe && !arrlenu(link->wanted) && !arrlenu(link->paused))
         return;
     Pb__Subscribe request = PB__SUBSCRIBE__INIT;
-    request.epoch = link->epoch;
+
     request.restart = link->must_subscribe;
     request.next_event = link->next_event;
     for (struct endpoint *e = link->ctx->endpoints; request.restart && e; e = e->hh.next)

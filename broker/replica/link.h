@@ -13,8 +13,7 @@ struct receipt {
     uint64_t endpoint, tag;
 };
 
-/* `local` is NULL on a node with no replica of the group. */
-struct link *link_new(struct context *ctx, uint32_t group, struct replica *local);
+struct link *link_new(struct context *ctx, uint32_t group);
 void link_free(struct link *link);
 uint32_t link_group(const struct link *link);
 
@@ -41,6 +40,8 @@ bool link_is_fed_locally(const struct link *link);
 void link_want(struct link *link, uint64_t consumer, uint64_t from);
 
 /* What the cluster tells it. */
+/* The group's replica on this node, or NULL. */
+void link_set_local(struct link *link, struct replica *local);
 void link_set_leader(struct link *link, uint32_t leader, uint64_t term);
 void link_set_congested(struct link *link, bool congested);
 void link_set_local_is_current(struct link *link, bool current);
@@ -49,6 +50,8 @@ void link_renew(struct link *link, uint64_t heard_ms);
 void link_peer_connected(struct link *link, uint32_t node);
 void link_receive_feed(struct link *link, const Pb__Feed *feed, struct bytes deliveries);
 
+/* Closes the link with its clients, and opens a new one. */
+void link_lose(struct link *link, const char *why);
 /* Closes the link if it has had no answer for link-timeout. Call before writing to any client. */
 void link_check_lease(struct link *link);
 /* The two halves of a turn: takes in what the local replica has applied; sends the batch. */

@@ -1,11 +1,10 @@
 /* broker/replica/machine.h: what a replica asks of its state machine, a shard or the catalog.
  * Applying is deterministic: it reads only the command, the machine and the machine's clock. */
 #pragma once
+#include "broker/replica/seat.h"
 #include "broker/store/checkpoint.h"
 #include "proto/batch.h"
 #include "proto/containers.h"
-
-enum { MAX_NODES = 64 }; /* Their ids start at 1. */
 
 /* Limits on the memory that a node's queued messages take. */
 enum {

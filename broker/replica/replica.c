@@ -17,15 +17,29 @@ static void release_entry(void *data)
     free(entry);
 }
 
-struct replica *replica_new(struct context *ctx, uint32_t group, struct machine *machine,
-                            const struct raft_config *founders)
+void replica_create(struct checkpoint *cp, uint32_t group, uint32_t seat,
+                    const struct raft_config *founders, uint64_t log_frame)
 {
+    struct config_record config;
+    config_to_record(founders ? founders : &(struct raft_config){0}, &config);
+    Pb__Applied applied = PB__APPLIED__INIT;
     /* Founding counts as entry 1, so a member with an empty log gets the config by snapshot. */
-    struct raft_snapshot base = {.index = 1, .config = *founders};
+    applied.index = founders != NULL;
+    applied.config = &config.message;
+    Pb__GroupState state = PB__GROUP_STATE__INIT;
+    state.seat = seat;
+    state.applied = &applied;
+    state.replay_from = log_frame;
+    checkpoint_put_group(cp, group, &state);
+}
+
+struct replica *replica_new(struct context *ctx, uint32_t group, struct machine *machine)
+{
+    struct raft_snapshot base;
     Pb__GroupState *stored = store_get_group(ctx->store, group);
-    if (stored)
-        snapshot_from_record(stored->applied, &base);
-    struct raft_options options = {.id = ctx->node,
+    snapshot_from_record(stored->applied, &base);
+
+    struct raft_options options = {.id = stored->seat,
                                    .seed = ctx->uids[ctx->node] + ctx->boot * MIB + group,
                                    .heartbeat_ms = HEARTBEAT_MS,
                                    .election_ms = ELECTION_MS,
@@ -37,14 +51,15 @@ struct replica *replica_new(struct context *ctx, uint32_t group, struct machine 
     struct replica *r = NEW(struct replica);
     r->ctx = ctx;
     r->group = group;
+    r->seat = stored->seat;
     r->machine = machine;
     r->raft = raft_new(&options, &base, ctx->now_ms);
     r->applied = r->dropped = r->stored_index = base.index;
-    r->stored_replay_from = stored ? stored->replay_from : 1;
-    if (stored)
-        raft_restore_vote(r->raft, stored->term, stored->voted_for);
-    machine_reload(machine, (struct keyspace){ctx->store, group, stored ? stored->generation : 0},
-                   stored ? stored->applied->time_ms : 0);
+    r->stored_replay_from = stored->replay_from;
+
+    raft_restore_vote(r->raft, stored->term, stored->voted_for);
+    machine_reload(machine, (struct keyspace){ctx->store, group, stored->generation},
+                   stored->applied->time_ms);
     store_tidy(machine->space);
     protobuf_free(stored);
     return r;
@@ -165,24 +180,35 @@ void replica_receive(struct replica *r, uint32_t from, const Pb__Envelope *envel
         fetch_receive(r, from, envelope->snapshot_chunk, payload);
 }
 
+/* The seat in the group that a node holds, or held before it lost its data. */
+static uint32_t seat_on(const struct replica *r, uint32_t node)
+{
+    const struct raft_config *config = raft_config(r->raft);
+    uint32_t seat = RAFT_NOBODY;
+    for (uint32_t i = 0; i < config->count; i++)
+        if (seat_node(config->members[i].id) == node)
+            seat = MAX(seat, config->members[i].id);
+    return seat;
+}
+
 void replica_peer_connected(struct replica *r, uint32_t node, enum peer_lane lane)
 {
     if (lane != PEER_BULK)
         return;
     subscribers_interrupt(r->subscribers, r->ctx, r->group, node);
-    if (!is_frozen(r))
-        raft_peer_connected(r->raft, node);
+    if (!is_frozen(r) && seat_on(r, node) != RAFT_NOBODY)
+        raft_peer_connected(r->raft, seat_on(r, node));
 }
 
 void replica_peer_lost(struct replica *r, uint32_t node)
 {
     if (!is_frozen(r))
-        raft_peer_lost(r->raft, node, r->ctx->now_ms);
+        raft_peer_lost(r->raft, seat_on(r, node), r->ctx->now_ms);
 }
 
 static bool leads(const struct replica *r)
 {
-    return raft_leader(r->raft) == r->ctx->node;
+    return raft_leader(r->raft) == r->seat;
 }
 
 /* The state machine would drop it anyway; this spares a slow disk the link's retries. */
@@ -289,7 +315,7 @@ void replica_flush(struct replica *r)
     for (size_t i = 0; i < fx.message_count; i++)
         replica_send_raft(r, &fx.messages[i]);
     if (fx.fetch_snapshot_from != RAFT_NOBODY)
-        fetch_needed(r, fx.fetch_snapshot_from);
+        fetch_needed(r, seat_node(fx.fetch_snapshot_from));
 }
 
 static void report_synced(struct replica *r)
@@ -373,6 +399,22 @@ void replica_stop(struct replica *r)
 void replica_tick(struct replica *r)
 {
     offers_expire(r, r->ctx->now_ms - MIN(r->ctx->now_ms, OFFER_IDLE_MS));
+}
+
+void replica_force(struct replica *r, uint64_t stamp)
+{
+    if (!is_frozen(r))
+        raft_force_sole_voter(r->raft, stamp, r->ctx->now_ms);
+}
+
+uint32_t replica_seat(const struct replica *r)
+{
+    return r->seat;
+}
+
+uint64_t replica_copied_bytes(const struct replica *r)
+{
+    return r->fetch.bytes;
 }
 
 struct raft *replica_raft(const struct replica *r)

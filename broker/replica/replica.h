@@ -14,9 +14,12 @@ struct gate {
 
 struct replica;
 
-/* Loads the group from the last checkpoint, or starts it with `founders`. Borrows the machine. */
-struct replica *replica_new(struct context *ctx, uint32_t group, struct machine *machine,
-                            const struct raft_config *founders);
+/* Has a checkpoint store a new replica, which must be durable before it is opened. It starts empty
+ * unless it is one of the group's `founders`. */
+void replica_create(struct checkpoint *cp, uint32_t group, uint32_t seat,
+                    const struct raft_config *founders, uint64_t log_frame);
+/* Loads the group from the last checkpoint. Borrows the machine. */
+struct replica *replica_new(struct context *ctx, uint32_t group, struct machine *machine);
 /* Lets go of the store. Close that next, and only then free the replica. */
 void replica_stop(struct replica *r);
 void replica_free(struct replica *r);
@@ -50,6 +53,12 @@ uint64_t replica_deadline_ms(const struct replica *r);
 /* Stands for election if it knows of no leader. */
 void replica_campaign(struct replica *r);
 
+/* See raft_force_sole_voter. Does nothing while a snapshot is being switched in. */
+void replica_force(struct replica *r, uint64_t stamp);
+
+uint32_t replica_seat(const struct replica *r);
+/* Of the snapshot that it is fetching. */
+uint64_t replica_copied_bytes(const struct replica *r);
 struct raft *replica_raft(const struct replica *r);
 struct machine *replica_machine(const struct replica *r);
 uint64_t replica_applied(const struct replica *r);

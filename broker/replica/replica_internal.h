@@ -35,13 +35,14 @@ struct fetch {
     uint64_t commit; /* When Raft last asked for it. */
     uint64_t asked_ms;
     uint64_t transfer, next_chunk;
+    uint64_t bytes;
     bool last;
     Pb__Applied *staged; /* What the staged pages are as of. */
 };
 
 struct replica {
     struct context *ctx;
-    uint32_t group;
+    uint32_t group, seat;
     struct raft *raft;
     struct machine *machine;
     uint64_t applied;
@@ -62,6 +63,7 @@ struct replica {
 
     struct fetch fetch;
     struct offer *offers[MAX_NODES + 1];
+    bool owes_checkpoint;           /* An offer waits for one. */
     struct subscriber *subscribers; /* Links on other nodes that we feed. */
 };
 
@@ -99,4 +101,6 @@ bool fetch_can_switch(const struct replica *r);
 bool fetch_begin_switch(struct replica *r);
 void fetch_end_switch(struct replica *r);
 void offer_receive(struct replica *r, uint32_t from, const Pb__SnapshotRequest *request);
+/* Starts those that waited for the checkpoint that has just ended. */
+void offers_resume(struct replica *r);
 void offers_expire(struct replica *r, uint64_t before_ms);

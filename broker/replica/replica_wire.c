@@ -4,6 +4,7 @@
 void config_to_record(const struct raft_config *config, struct config_record *out)
 {
     pb__raft_config__init(&out->message);
+    out->message.stamp = config->stamp;
     out->message.voters = out->voters;
     out->message.learners = out->learners;
     for (uint32_t i = 0; i < config->count; i++) {
@@ -18,6 +19,7 @@ void config_from_record(const Pb__RaftConfig *record, struct raft_config *out)
 {
     INVARIANT(record->n_voters + record->n_learners <= RAFT_MAX_MEMBERS);
     out->count = 0;
+    out->stamp = record->stamp;
     for (size_t i = 0; i < record->n_voters; i++)
         out->members[out->count++] = (struct raft_member){record->voters[i], true};
     for (size_t i = 0; i < record->n_learners; i++)
@@ -42,6 +44,8 @@ void replica_send_raft(struct replica *r, const struct raft_message *message)
 {
     Pb__RaftMessage wire = PB__RAFT_MESSAGE__INIT;
     wire.type = message->type;
+    wire.from = message->from;
+    wire.to = message->to;
     wire.term = message->term;
     wire.index = message->index;
     wire.log_term = message->log_term;
@@ -63,7 +67,7 @@ void replica_send_raft(struct replica *r, const struct raft_message *message)
         entries[i].size = (uint32_t)payloads[i].bytes.len;
         entries[i].time_ms = replica_entry(r, index)->time_ms;
     }
-    context_send(r->ctx, message->to, lane_for(message->type),
+    context_send(r->ctx, seat_node(message->to), lane_for(message->type),
                  ENVELOPE(r->group, RAFT, raft, &wire), payloads, count);
     for (size_t i = 0; i < count; i++)
         buffer_unref(payloads[i].buffer);
@@ -72,25 +76,14 @@ void replica_send_raft(struct replica *r, const struct raft_message *message)
     free(entries);
 }
 
-static bool is_well_formed(const Pb__RaftMessage *message, size_t payload_size)
-{
-    size_t size = 0;
-    for (size_t i = 0; i < message->n_entries; i++) {
-        if (message->entries[i]->kind > RAFT_CONFIG)
-            return false;
-        size += message->entries[i]->size;
-    }
-    return size == payload_size && message->type <= RAFT_SNAPSHOT;
-}
-
 void replica_receive_raft(struct replica *r, uint32_t from, const Pb__RaftMessage *message,
                           struct span payload)
 {
-    if (!is_well_formed(message, payload.bytes.len))
+    if (seat_node(message->from) != from)
         return;
     struct raft_message event = {.type = message->type,
-                                 .from = from,
-                                 .to = r->ctx->node,
+                                 .from = message->from,
+                                 .to = message->to,
                                  .term = message->term,
                                  .index = message->index,
                                  .log_term = message->log_term,

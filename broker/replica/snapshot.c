@@ -14,13 +14,16 @@ struct offer {
     uint32_t to;
     uint64_t transfer, next_chunk;
     uint64_t used_ms;
-    struct snapshot_source *source;
+    uint64_t min_index, *have;
+    struct snapshot_source *source; /* NULL while it waits for a checkpoint. */
     bool reading;
 };
 
 static void free_offer(struct offer *offer)
 {
-    snapshot_source_free(offer->source);
+    if (offer->source)
+        snapshot_source_free(offer->source);
+    arrfree(offer->have);
     free(offer);
 }
 
@@ -53,26 +56,43 @@ static void on_chunk_read(void *context, const Pb__Applied *applied, struct span
         withdraw(r, offer->to);
 }
 
-void offer_receive(struct replica *r, uint32_t from, const Pb__SnapshotRequest *request)
+static void read_chunk(struct offer *offer)
 {
-    if (request->chunk == 0 && r->fetch.state == FETCH_IDLE) {
-        withdraw(r, from);
-        r->offers[from] = NEW(struct offer);
-        *r->offers[from] = (struct offer){
-            .replica = r,
-            .to = from,
-            .transfer = request->transfer,
-            .source = snapshot_source_new(r->ctx->store, r->group, request->min_index,
-                                          request->have, request->n_have)};
-    }
-    struct offer *offer = r->offers[from];
-    if (!offer || offer->transfer != request->transfer || offer->next_chunk != request->chunk ||
-        offer->reading)
-        return;
-    offer->next_chunk++;
+    struct replica *r = offer->replica;
     offer->used_ms = r->ctx->now_ms;
+    if (!offer->source && r->stored_index < offer->min_index) {
+        r->owes_checkpoint = true;
+        return;
+    }
+    if (!offer->source)
+        offer->source = snapshot_source_new(r->ctx->store, r->group, offer->min_index, offer->have,
+                                            arrlenu(offer->have));
+    offer->next_chunk++;
     offer->reading = true;
     snapshot_source_read(offer->source, on_chunk_read, offer);
+}
+
+void offer_receive(struct replica *r, uint32_t from, const Pb__SnapshotRequest *request)
+{
+    if (request->chunk == 0 && r->fetch.state == FETCH_IDLE && request->min_index <= r->applied) {
+        withdraw(r, from);
+        struct offer *offer = r->offers[from] = NEW(struct offer);
+        *offer = (struct offer){r, from, request->transfer, .min_index = request->min_index};
+        for (size_t i = 0; i < request->n_have; i++)
+            arrput(offer->have, request->have[i]);
+    }
+    struct offer *offer = r->offers[from];
+    if (offer && offer->transfer == request->transfer && offer->next_chunk == request->chunk &&
+        !offer->reading)
+        read_chunk(offer);
+}
+
+void offers_resume(struct replica *r)
+{
+    r->owes_checkpoint = false;
+    for (uint32_t node = 1; node <= MAX_NODES; node++)
+        if (r->offers[node] && !r->offers[node]->source)
+            read_chunk(r->offers[node]);
 }
 
 void offers_expire(struct replica *r, uint64_t before_ms)
@@ -134,6 +154,7 @@ void fetch_receive(struct replica *r, uint32_t from, const Pb__SnapshotChunk *ch
     protobuf_free(fetch->staged);
     fetch->staged = protobuf_clone(&chunk->applied->base);
     fetch->last = chunk->last;
+    fetch->bytes += payload.bytes.len;
     fetch->state = FETCH_STORING;
     snapshot_stage_chunk(staging(r), payload, on_chunk_staged, r);
 }

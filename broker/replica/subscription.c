@@ -4,10 +4,11 @@ enum { MAX_FEED_BACKLOG_BYTES = 2 * MIB };
 
 void subscriber_update(struct subscriber *s, struct machine *m, const Pb__Subscribe *request)
 {
-    if (request->serial < s->serial)
+    if (request->epoch < s->epoch || (request->epoch == s->epoch && request->serial < s->serial))
         return;
     if (request->restart)
-        *s = (struct subscriber){s->node, request->epoch, .next_event = request->next_event};
+        *s = (struct subscriber){s->node, request->epoch, !request->leave,
+                                 .next_event = request->next_event};
     s->serial = request->serial;
     if (!m->ops->feed)
         return;
@@ -27,7 +28,7 @@ static void feed_deliveries(const struct subscriber *s, struct machine *m, struc
 void subscriber_feed(struct subscriber *s, struct machine *m, struct feed_target *target)
 {
     const struct session *session = &m->sessions[s->node];
-    if (s->epoch == 0 || session->epoch != s->epoch)
+    if (!s->active || session->epoch != s->epoch)
         return;
     /* Deliveries go before the answers that followed them, and after those that start them. */
     feed_deliveries(s, m, &target->sink);
@@ -70,7 +71,7 @@ void subscribers_interrupt(const struct subscriber *all, struct context *ctx, ui
         Pb__Feed feed = PB__FEED__INIT;
         feed.epoch = s->epoch;
         feed.interrupted = true;
-        if (s->node == node && s->epoch != 0)
+        if (s->node == node && s->active)
             context_send(ctx, node, PEER_BULK, ENVELOPE(group, FEED, feed, &feed), NULL, 0);
     }
 }

@@ -6,7 +6,8 @@
 
 struct subscriber {
     uint32_t node;
-    uint64_t epoch;               /* 0 once it has left. */
+    uint64_t epoch;
+    bool active;
     uint64_t next_event, applied; /* What it has been sent. */
     bool closed;
     uint64_t serial;

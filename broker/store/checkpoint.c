@@ -21,6 +21,7 @@ struct checkpoint {
     rocksdb_writebatch_t *state;
     struct unstored *messages;
     struct sweep *sweeps;
+    uint32_t *deleted_groups;
     void (*done)(void *context);
     void *context;
 };
@@ -31,6 +32,26 @@ struct checkpoint *checkpoint_new(struct store *store)
     cp->store = store;
     cp->state = rocksdb_writebatch_create();
     return cp;
+}
+
+void checkpoint_put_node(struct checkpoint *cp, const Pb__NodeState *state)
+{
+    db_put_message(cp->state, (struct key){{KEY_NODE}, 1}, &state->base);
+    /* A fence between the markers and the pages, so that a cursor which runs off the end of the
+     * markers stops here, and neither reads a page nor wades through deleted ones. */
+    db_put(cp->state, (struct key){{KEY_PAGE}, 1}, BYTES_LITERAL(""));
+}
+
+void checkpoint_delete_group(struct checkpoint *cp, uint32_t group)
+{
+    const enum key_space kinds[] = {KEY_GROUP, KEY_RECORD, KEY_BLOCK, KEY_MARKER, KEY_PAGE};
+    for (size_t i = 0; i < ARRAY_LEN(kinds); i++) {
+        struct key from = key_prefix(kinds[i], (struct keyspace){.group = group});
+        struct key to = key_prefix(kinds[i], (struct keyspace){.group = group + 1});
+        rocksdb_writebatch_delete_range(cp->state, (const char *)from.data, from.len,
+                                        (const char *)to.data, to.len);
+    }
+    arrput(cp->deleted_groups, group);
 }
 
 void checkpoint_put_group(struct checkpoint *cp, uint32_t group, const Pb__GroupState *state)
@@ -108,11 +129,24 @@ static void sweep_pages(const struct checkpoint *cp, rocksdb_writebatch_t *batch
     db_write(cp->store, batch);
 }
 
+/* So that db_reclaim knows when their space is worth a compaction. */
+static void count_deleted_pages(const struct checkpoint *cp)
+{
+    ARRAY_FOREACH (group, cp->deleted_groups) {
+        struct cursor c = cursor_open(cp->store, cp->store->latest,
+                                      key_prefix(KEY_MARKER, (struct keyspace){.group = *group}));
+        for (bool found = cursor_seek(&c, c.prefix); found; found = cursor_next(&c))
+            cp->store->deleted_bytes += marker_at(&c).size;
+        cursor_close(&c);
+    }
+}
+
 static void run_checkpoint(struct job *job)
 {
     const struct checkpoint *cp = CONTAINER_OF(job, struct checkpoint, job);
     rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
     write_pages(cp, batch);
+    count_deleted_pages(cp);
     db_write(cp->store, cp->state);
     sweep_pages(cp, batch);
     rocksdb_writebatch_destroy(batch);
@@ -128,8 +162,10 @@ static void end_checkpoint(struct job *job)
         bytes_free(sweep->states);
     arrfree(cp->messages);
     arrfree(cp->sweeps);
+    arrfree(cp->deleted_groups);
     rocksdb_writebatch_destroy(cp->state);
-    cp->done(cp->context);
+    if (cp->done)
+        cp->done(cp->context);
     db_reclaim(cp->store);
     free(cp);
 }
@@ -140,4 +176,10 @@ void checkpoint_write(struct checkpoint *cp, void (*done)(void *context), void *
     cp->done = done;
     cp->context = context;
     worker_submit(cp->store->writer, &cp->job);
+}
+
+void checkpoint_write_now(struct checkpoint *cp)
+{
+    run_checkpoint(&cp->job);
+    end_checkpoint(&cp->job);
 }

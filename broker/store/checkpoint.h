@@ -7,7 +7,10 @@ struct checkpoint;
 
 struct checkpoint *checkpoint_new(struct store *store);
 
+void checkpoint_put_node(struct checkpoint *cp, const Pb__NodeState *state);
 void checkpoint_put_group(struct checkpoint *cp, uint32_t group, const Pb__GroupState *state);
+/* With all its records, blocks and pages. */
+void checkpoint_delete_group(struct checkpoint *cp, uint32_t group);
 void checkpoint_put(struct checkpoint *cp, struct keyspace space, struct record_key key,
                     const ProtobufCMessage *record);
 void checkpoint_delete(struct checkpoint *cp, struct keyspace space, struct record_key key);
@@ -23,3 +26,5 @@ void checkpoint_add_message(struct checkpoint *cp, uint32_t group, uint64_t lane
 
 /* Calls `done` once all of it is durable, and frees the checkpoint. */
 void checkpoint_write(struct checkpoint *cp, void (*done)(void *context), void *context);
+/* The same on this thread, for a node that has yet to serve. */
+void checkpoint_write_now(struct checkpoint *cp);

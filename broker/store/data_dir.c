@@ -1,19 +1,35 @@
 #include "broker/store/data_dir.h"
 
 #include "broker/logger.h"
-#include "proto/base.h"
+#include "proto/containers.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#define FORMAT "tercet 1"
+#define FORMAT "tercet 2"
+#define FORMAT_WITHOUT_ROSTER "tercet 1"
 #define FORMAT_FILE "FORMAT"
-#define FORMAT_DRAFT "FORMAT.new"
+#define MEMBERS_FILE "MEMBERS"
+#define START_OVER_FILE "START-OVER"
+#define SET_ASIDE "set-aside"
+
+static const char *const DATA[] = {"log", "db"};
+
+struct path {
+    char text[PATH_MAX + 32];
+};
+
+static struct path path_in(const char *directory, const char *name)
+{
+    struct path path;
+    snprintf(path.text, sizeof path.text, "%.*s/%.30s", PATH_MAX, directory, name);
+    return path;
+}
 
 void disk_check(bool ok, const char *action, const char *path)
 {
@@ -34,40 +50,129 @@ static void make_directories(const char *path)
     disk_check(mkdir(path, 0700) == 0 || errno == EEXIST, "create the data directory", path);
 }
 
-static int is_our_data(const struct dirent *entry)
+static void sync_directory(const char *path)
 {
-    return strcmp(entry->d_name, "log") == 0 || strcmp(entry->d_name, "db") == 0;
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    disk_check(fd >= 0 && fsync(fd) == 0 && close(fd) == 0, "sync", path);
 }
 
-static void stamp(int dir_fd, const char *path)
+static void replace_file(const char *directory, const char *name, struct bytes contents)
 {
-    struct dirent **found;
-    int count = scandirat(dir_fd, ".", &found, is_our_data, NULL);
-    disk_check(count >= 0, "list", path);
-    if (count > 0)
-        log_fatal("data directory %s holds '%s' but no " FORMAT_FILE " file, so its format is "
-                  "unknown; restore the file or choose another data-dir",
-                  path, found[0]->d_name);
-    free(found);
-
-    int fd = openat(dir_fd, FORMAT_DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    disk_check(fd >= 0 && dprintf(fd, FORMAT "\n") > 0 && fsync(fd) == 0 && close(fd) == 0 &&
-                   renameat(dir_fd, FORMAT_DRAFT, dir_fd, FORMAT_FILE) == 0 && fsync(dir_fd) == 0,
-               "write the format version in", path);
-    int parent = openat(dir_fd, "..", O_RDONLY | O_CLOEXEC);
-    disk_check(parent >= 0 && fsync(parent) == 0 && close(parent) == 0, "sync the parent of", path);
+    struct path draft = path_in(directory, "draft"), path = path_in(directory, name);
+    int fd = open(draft.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    disk_check(fd >= 0 && write(fd, contents.ptr, contents.len) == (ssize_t)contents.len &&
+                   fsync(fd) == 0 && close(fd) == 0 && rename(draft.text, path.text) == 0,
+               "write", path.text);
+    sync_directory(directory);
 }
 
-static void check_format(int fd, const char *path)
+/* False if there is no such file. */
+static bool read_file(const char *directory, const char *name, struct writer *out)
 {
-    char found[64] = "";
-    disk_check(read(fd, found, sizeof found - 1) >= 0, "read the format version in", path);
+    enum { MAX_FILE_BYTES = 256 * KIB };
+    struct path path = path_in(directory, name);
+    int fd = open(path.text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 && errno == ENOENT)
+        return false;
+    writer_reserve(out, MAX_FILE_BYTES);
+    ssize_t got = fd >= 0 ? read(fd, out->data, MAX_FILE_BYTES) : -1;
+    disk_check(got >= 0, "read", path.text);
     close(fd);
+    out->len = (size_t)got;
+    return true;
+}
+
+static bool exists(const char *directory, const char *name)
+{
+    return access(path_in(directory, name).text, F_OK) == 0;
+}
+
+static void check_format(const char *path)
+{
+    struct writer file = {0};
+    bool stamped = read_file(path, FORMAT_FILE, &file);
+    write_u8(&file, 0);
+    char *found = (char *)file.data;
     found[strcspn(found, "\r\n")] = '\0';
-    if (strcmp(found, FORMAT) != 0)
-        log_fatal("data directory %s has the format '%s', and this release knows only '" FORMAT
-                  "'; run the release that wrote it, or a later one",
+    for (size_t i = 0; !stamped && i < ARRAY_LEN(DATA); i++)
+        if (exists(path, DATA[i]))
+            log_fatal("data directory %s holds '%s' but no " FORMAT_FILE " file, so its format is "
+                      "unknown; restore the file or choose another data-dir",
+                      path, DATA[i]);
+    if (stamped && strcmp(found, FORMAT) != 0 && strcmp(found, FORMAT_WITHOUT_ROSTER) != 0)
+        log_fatal("data directory %s has the format '%.60s', and this release knows none after "
+                  "'" FORMAT "'; run the release that wrote it, or a later one",
                   path, found);
+    /* The stamp comes before the migration, so that no earlier release opens half of one. */
+    if (strcmp(found, FORMAT) != 0) {
+        replace_file(path, FORMAT_FILE, BYTES_LITERAL(FORMAT "\n"));
+        sync_directory(path_in(path, "..").text);
+    }
+    writer_free(&file);
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)
+{
+    (void)info;
+    (void)kind;
+    (void)place;
+    return remove(path);
+}
+
+static void remove_tree(const char *path)
+{
+    disk_check(nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT, "remove",
+               path);
+}
+
+void data_dir_drop_set_aside(const char *path)
+{
+    remove_tree(path_in(path, SET_ASIDE).text);
+}
+
+void data_dir_start_over(const char *path)
+{
+    replace_file(path, START_OVER_FILE, BYTES_LITERAL(""));
+}
+
+static void set_data_aside(const char *path)
+{
+    struct path aside = path_in(path, SET_ASIDE);
+    disk_check(mkdir(aside.text, 0700) == 0 || errno == EEXIST, "create", aside.text);
+    for (size_t i = 0; i < ARRAY_LEN(DATA); i++) {
+        if (!exists(path, DATA[i]))
+            continue;
+        struct path from = path_in(path, DATA[i]), to = path_in(aside.text, DATA[i]);
+        remove_tree(to.text);
+        disk_check(rename(from.text, to.text) == 0, "set aside", from.text);
+    }
+    sync_directory(aside.text);
+    sync_directory(path);
+    disk_check(unlink(path_in(path, START_OVER_FILE).text) == 0, "start over in", path);
+    sync_directory(path);
+}
+
+void data_dir_write_members(const char *path, struct bytes members)
+{
+    struct writer file = {0};
+    write_u64(&file, XXH3_64bits(members.ptr, members.len));
+    write_bytes(&file, members);
+    replace_file(path, MEMBERS_FILE, writer_bytes(&file));
+    writer_free(&file);
+}
+
+void data_dir_read_members(const char *path, struct writer *out)
+{
+    struct writer file = {0};
+    if (!read_file(path, MEMBERS_FILE, &file))
+        return;
+    struct reader r = {.rest = writer_bytes(&file)};
+    uint64_t checksum = read_u64(&r);
+    if (checksum == XXH3_64bits(r.rest.ptr, r.rest.len))
+        write_bytes(out, r.rest);
+    else
+        log_warn("%s/" MEMBERS_FILE " is damaged; finding the members again", path);
+    writer_free(&file);
 }
 
 int data_dir_open(const char *path)
@@ -80,20 +185,15 @@ int data_dir_open(const char *path)
         log_fatal("data directory %s is in use by another tercetd", path);
     }
 
-    int fd = openat(dir_fd, FORMAT_FILE, O_RDONLY | O_CLOEXEC);
-    disk_check(fd >= 0 || errno == ENOENT, "read the format version in", path);
-    if (fd >= 0)
-        check_format(fd, path);
-    else
-        stamp(dir_fd, path);
+    check_format(path);
+    if (exists(path, START_OVER_FILE))
+        set_data_aside(path);
     return dir_fd;
 }
 
 bool data_dir_allows_direct_io(const char *path)
 {
-    char file[PATH_MAX + sizeof FORMAT_FILE];
-    snprintf(file, sizeof file, "%s/" FORMAT_FILE, path);
-    int fd = open(file, O_RDONLY | O_DIRECT | O_CLOEXEC);
+    int fd = open(path_in(path, FORMAT_FILE).text, O_RDONLY | O_DIRECT | O_CLOEXEC);
     return fd >= 0 && close(fd) == 0;
 }
 

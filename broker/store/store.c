@@ -1,4 +1,5 @@
 /* Opening RocksDB, reading records, and giving disk space back. */
+#include "broker/store/checkpoint.h"
 #include "broker/store/data_dir.h"
 #include "broker/store/store_internal.h"
 
@@ -11,11 +12,6 @@ enum {
     MAX_OPEN_FILES = 128,
     MIN_RECLAIM_BYTES = 64 * MIB,
 };
-
-static const struct key NODE_KEY = {{KEY_NODE}, 1};
-/* Sorts between the markers and the pages, so that a cursor which runs off the end of the markers
- * stops here, and neither reads a page nor wades through deleted ones. */
-static const struct key FENCE_KEY = {{KEY_PAGE}, 1};
 
 static rocksdb_options_t *make_options(bool direct)
 {
@@ -46,6 +42,7 @@ struct store *store_open(const char *data_dir, int wake_fd)
     char path[PATH_MAX + 8], *error = NULL;
     snprintf(path, sizeof path, "%s/db", data_dir);
     struct store *store = NEW(struct store);
+    store->data_dir = data_dir;
     rocksdb_options_t *options = make_options(data_dir_allows_direct_io(data_dir));
     store->db = rocksdb_open(options, path, &error);
     rocksdb_options_destroy(options);
@@ -81,17 +78,25 @@ void store_collect(struct store *store)
 
 Pb__NodeState *store_get_node(struct store *store)
 {
-    return db_get_message(store, store->latest, NODE_KEY, &pb__node_state__descriptor);
+    return db_get_message(store, store->latest, (struct key){{KEY_NODE}, 1},
+                          &pb__node_state__descriptor);
 }
 
 void store_put_node(struct store *store, const Pb__NodeState *state)
 {
-    rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
-    db_put_message(batch, NODE_KEY, &state->base);
-    db_put(batch, FENCE_KEY, BYTES_LITERAL(""));
-    db_write(store, batch);
-    db_flush(store);
-    rocksdb_writebatch_destroy(batch);
+    struct checkpoint *cp = checkpoint_new(store);
+    checkpoint_put_node(cp, state);
+    checkpoint_write_now(cp);
+}
+
+uint32_t *store_list_groups(struct store *store)
+{
+    uint32_t *groups = NULL;
+    struct cursor c = cursor_open(store, store->latest, (struct key){{KEY_GROUP}, 1});
+    for (bool found = cursor_seek(&c, c.prefix); found; found = cursor_next(&c))
+        arrput(groups, load_be32(c.suffix.ptr));
+    cursor_close(&c);
+    return groups;
 }
 
 Pb__GroupState *store_get_group(struct store *store, uint32_t group)

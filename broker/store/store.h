@@ -31,8 +31,16 @@ void store_collect(struct store *store);
 Pb__NodeState *store_get_node(struct store *store);
 Pb__GroupState *store_get_group(struct store *store, uint32_t group);
 Pb__Block *store_get_block(struct keyspace space, uint64_t lane, uint64_t number);
+/* The groups that have a state, as an stb_ds array. */
+uint32_t *store_list_groups(struct store *store);
 /* Durable on return. */
 void store_put_node(struct store *store, const Pb__NodeState *state);
+
+/* These two run in the background. */
+void store_save_members(struct store *store, const ProtobufCMessage *members);
+void store_drop_set_aside(struct store *store);
+/* Calls `done` once every read that was asked for before has been answered. */
+void store_after_reads(struct store *store, void (*done)(void *context), void *context);
 
 typedef void record_fn(void *context, struct record_key key, struct bytes value);
 void store_scan_records(struct keyspace space, uint8_t type, record_fn *visit, void *context);

@@ -31,6 +31,7 @@ struct key {
 };
 
 struct store {
+    const char *data_dir;
     rocksdb_t *db;
     rocksdb_readoptions_t *latest;
     rocksdb_writeoptions_t *no_wal;

@@ -1,7 +1,7 @@
-/* A chunk is a sequence of: key space (1 byte), key without its prefix, value. */
 #include "broker/store/transfer.h"
 
 #include "broker/store/store_internal.h"
+#include "proto/chunk.h"
 #include "proto/page.h"
 
 enum { CHUNK_BYTES = 2 * MIB };
@@ -58,14 +58,6 @@ static bool is_usable(const struct snapshot_source *e)
     return e->state && e->state->applied->index >= e->min_index;
 }
 
-static void write_item(struct writer *chunk, enum key_space kind, struct bytes key,
-                       struct bytes value)
-{
-    write_u8(chunk, (uint8_t)kind);
-    write_short_string(chunk, key);
-    write_long_string(chunk, value);
-}
-
 /* A checkpoint under way has written pages that its state does not name yet. A receiver that
  * resumed from another node would count on those, and store_tidy would then take them away. */
 static bool is_in_state(const struct snapshot_source *e, struct marker marker)
@@ -91,7 +83,7 @@ static void export_page(struct snapshot_source *e, const struct cursor *c)
     struct buffer *page =
         db_get(e->space.store, e->view, key_append(key_prefix(KEY_PAGE, e->space), c->suffix));
     INVARIANT(page != NULL);
-    write_item(&e->chunk, KEY_PAGE, c->suffix, span_of_buffer(page).bytes);
+    chunk_write(&e->chunk, (struct chunk_item){CHUNK_PAGE, c->suffix, span_of_buffer(page).bytes});
     buffer_unref(page);
 }
 
@@ -106,7 +98,7 @@ static void run_export(struct job *job)
             if (kind == KEY_MARKER)
                 export_page(e, &c);
             else
-                write_item(&e->chunk, kind, c.suffix, c.value);
+                chunk_write(&e->chunk, (struct chunk_item){kind, c.suffix, c.value});
         }
         e->resume = found ? key_append(c.prefix, c.suffix) : (struct key){0};
         e->stage += !found;
@@ -184,14 +176,13 @@ static void run_import(struct job *job)
     const struct staging_write *write = CONTAINER_OF(job, struct staging_write, job);
     rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
     for (struct reader r = {.rest = write->chunk.bytes}; r.rest.len > 0;) {
-        enum key_space kind = read_u8(&r);
-        struct bytes key = read_short_string(&r);
-        struct bytes value = read_long_string(&r);
+        struct chunk_item item = chunk_read(&r);
         INVARIANT(!r.failed);
-        if (kind == KEY_PAGE)
-            page_put(batch, write->staging, load_be64(key.ptr), load_be64(key.ptr + 8), value);
+        if (item.kind == CHUNK_PAGE)
+            page_put(batch, write->staging, load_be64(item.key.ptr), load_be64(item.key.ptr + 8),
+                     item.value);
         else
-            db_put(batch, key_append(key_prefix(kind, write->staging), key), value);
+            db_put(batch, key_append(key_prefix(item.kind, write->staging), item.key), item.value);
     }
     db_write(write->staging.store, batch);
     rocksdb_writebatch_destroy(batch);
