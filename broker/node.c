@@ -150,7 +150,7 @@ static bool run_once(const struct settings *settings)
     struct event *signals = watch(&node, node.signal_fd, on_signal);
     node.cluster = cluster_new(ctx, node.loop, node.wake_fd);
     node.server = server_new(ctx, node.cluster);
-    node.clients = clients_new(node.loop, &settings->amqp_listen, node.server);
+    node.clients = clients_new(node.loop, settings, node.server);
     node.admin = admin_new(node.loop, ctx, node.cluster);
 
     while (!node.stop_by_ms || (ctx->now_ms < node.stop_by_ms && !cluster_has_left(node.cluster)))

@@ -14,7 +14,7 @@
 
 enum { MAX_LINE_BYTES = 64 * KIB, MAX_KEY_BYTES = 64 };
 
-enum kind { TEXT, SECRET, ADDRESS, ADDRESSES, SIZE, DURATION, BOOLEAN };
+enum kind { TEXT, SECRET, ADDRESS, ADDRESSES, COUNT, SIZE, DURATION, BOOLEAN };
 
 struct setting {
     const char *key, *placeholder;
@@ -22,7 +22,7 @@ struct setting {
     size_t offset, size;
     const char *fallback; /* NULL if the table cannot state one. */
     const char *help;
-    const char *min, *max; /* Of a size or a duration, spelled as a value is. */
+    const char *min, *max; /* Of an amount, spelled as a value is. */
 };
 
 #define FIELD(member) offsetof(struct settings, member), sizeof(((struct settings *)0)->member)
@@ -52,6 +52,11 @@ static const struct setting TABLE[] = {
     {"password", "TEXT", SECRET, FIELD(password), "guest", .help = "That user's password."},
     {"max-message-size", "SIZE", SIZE, FIELD(max_message_bytes), "128MiB",
      "The largest message body. A message in flight is held whole in memory.", "1B", "512MiB"},
+    {"max-memory", "SIZE", SIZE, FIELD(max_memory_bytes), "0",
+     "With this much memory in use, publishers are blocked. 0: 60% of the machine's or cgroup's.",
+     "0", "1024TiB"},
+    {"max-connections", "NUMBER", COUNT, FIELD(max_connections), "100000",
+     "The most clients of this node. Its limit on open files may allow fewer.", "1", "10000000"},
     {"checkpoint-size", "SIZE", SIZE, FIELD(checkpoint_bytes), "128MiB",
      "Log written between checkpoints. More means fewer writes and a slower restart.", "64KiB",
      "1TiB"},
@@ -135,8 +140,9 @@ static bool assign_text(struct loader *l, const struct setting *s, const char *v
 static bool assign_amount(struct loader *l, const struct setting *s, const char *value,
                           uint64_t *field)
 {
-    const char *(*parse)(const char *, uint64_t *) =
-        s->kind == SIZE ? settings_parse_size : settings_parse_duration;
+    const char *(*parse)(const char *, uint64_t *) = s->kind == COUNT  ? settings_parse_count
+                                                     : s->kind == SIZE ? settings_parse_size
+                                                                       : settings_parse_duration;
     const char *problem = parse(value, field);
     if (problem)
         return refuse_value(l, s, value, problem);
@@ -161,7 +167,7 @@ static bool assign(struct loader *l, const struct setting *s, const char *value)
     void *field = (char *)&l->settings + s->offset;
     if (s->kind == TEXT || s->kind == SECRET)
         return assign_text(l, s, value, field);
-    if (s->kind == SIZE || s->kind == DURATION)
+    if (s->kind == COUNT || s->kind == SIZE || s->kind == DURATION)
         return assign_amount(l, s, value, field);
     if (s->kind == BOOLEAN)
         return assign_boolean(l, s, value, field);

@@ -32,6 +32,8 @@ struct settings {
     char user[256];
     char password[256];
     uint64_t max_message_bytes;
+    uint64_t max_memory_bytes; /* 0: a share of what the machine or the cgroup has. */
+    uint64_t max_connections;
     uint64_t checkpoint_bytes;
     uint64_t log_retention_bytes;
     uint64_t link_timeout_ms;

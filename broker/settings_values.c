@@ -40,6 +40,12 @@ static bool parse_amount(const char *text, const struct unit *units, uint64_t *o
     return false;
 }
 
+const char *settings_parse_count(const char *text, uint64_t *count)
+{
+    *count = strtoull(text, NULL, 10);
+    return text[0] && text[strspn(text, DIGITS)] == '\0' ? NULL : "expected a whole number";
+}
+
 const char *settings_parse_size(const char *text, uint64_t *bytes)
 {
     return parse_amount(text, SIZE_UNITS, bytes) ? NULL

@@ -3,6 +3,7 @@
 #pragma once
 #include "broker/settings.h"
 
+const char *settings_parse_count(const char *text, uint64_t *count);
 const char *settings_parse_size(const char *text, uint64_t *bytes);
 const char *settings_parse_duration(const char *text, uint64_t *ms);
 const char *settings_parse_address(const char *text, struct address *out);

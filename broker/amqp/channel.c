@@ -22,11 +22,19 @@ struct channel *channel_new(struct connection *c, uint16_t number)
 static void unstash(struct channel *ch, size_t len)
 {
     struct connection *c = ch->connection;
-    bool wanted_input = connection_wants_input(c);
+    if (c->stashed_bytes >= SMALL_BUFFER_BYTES)
+        connection_mark_changed(c); /* Its socket may be read again. */
     c->stashed_bytes -= len;
+    c->server->memory.input_bytes -= len;
     ch->stash_head += len;
-    if (!wanted_input)
-        connection_mark_changed(c);
+}
+
+static void drop_unfinished(struct channel *ch)
+{
+    ch->incoming.state = CONTENT_NONE;
+    writer_free(&ch->incoming.bytes);
+    writer_free(&ch->transaction.publishes);
+    channel_count_unfinished(ch);
 }
 
 void channel_free(struct channel *ch)
@@ -42,8 +50,7 @@ void channel_free(struct channel *ch)
     c->recent = NULL;
     writer_free(&ch->request);
     writer_free(&ch->stash);
-    writer_free(&ch->incoming.bytes);
-    writer_free(&ch->transaction.publishes);
+    drop_unfinished(ch);
     arrfree(ch->transaction.links);
     arrfree(ch->transaction.settled);
     arrfree(ch->confirms.waiting);
@@ -69,8 +76,7 @@ void channel_release(struct channel *ch, struct channel *waiter)
     ch->resume = NULL;
     ch->awaited = 0;
     ch->awaited_version = ch->give_up_ms = ch->reply_token = 0;
-    ch->incoming.state = CONTENT_NONE;
-    writer_free(&ch->transaction.publishes);
+    drop_unfinished(ch);
     subscriptions_release(ch, waiter ? waiter->endpoint.id : 0);
     if (waiter)
         channel_await_sent(ch, waiter);
@@ -180,9 +186,6 @@ enum status channel_run_method(struct channel *ch, struct amqp_error *err)
     enum method_id id = ch->method.id;
     if (ch->number == 0)
         return connection_method(ch, err);
-    /* One read can hold thousands of gets, and each adds a whole message to the output. */
-    if (id == BASIC_GET && connection_unsent(ch->connection) >= OUTPUT_MAX_BYTES)
-        return ST_AGAIN;
     for (const struct handler *h = HANDLERS; h < HANDLERS + ARRAY_LEN(HANDLERS); h++)
         if (h->id == id)
             return h->reads_catalog && !cluster_can_route(channel_cluster(ch)) ? ST_AGAIN
@@ -258,6 +261,7 @@ void channel_receive(struct channel *ch, const struct frame *frame)
     write_u8(&ch->stash, frame->type);
     write_long_string(&ch->stash, frame->payload);
     ch->connection->stashed_bytes += ch->stash.len - before;
+    channel_server(ch)->memory.input_bytes += ch->stash.len - before;
     channel_attend(ch);
 }
 
@@ -292,6 +296,7 @@ static bool run_stashed(struct channel *ch)
 void channel_advance(struct channel *ch)
 {
     struct connection *c = ch->connection;
+    ch->is_blocked = false;
     confirms_flush(ch);
     while (ch->state != CHANNEL_ENDED && c->state < AWAITING_CLOSE_OK && !channel_is_idle(ch) &&
            (ch->resume ? run_resume(ch) : run_stashed(ch)))
@@ -311,12 +316,14 @@ void channel_advance(struct channel *ch)
     if (c->state == CONNECTION_DRAINING && ch->number != 0 && channel_is_idle(ch))
         context_stay_awake(channel_context(ch));
     /* An answer calls for attention when it comes. Room, leases and visibility are polled. */
-    if (!channel_is_idle(ch) && ch->awaited == 0 && c->state < AWAITING_CLOSE_OK)
+    if (!channel_is_idle(ch) && ch->awaited == 0 && !ch->is_blocked && c->state < AWAITING_CLOSE_OK)
         channel_attend(ch);
 }
 
 void channel_tick(struct channel *ch)
 {
+    if (ch->is_blocked)
+        channel_attend(ch);
     if (ch->give_up_ms && channel_context(ch)->now_ms >= ch->give_up_ms)
         channel_take_answer(ch, &(Pb__Event){.kind = PB__EVENT_KIND__ABSENT});
 }

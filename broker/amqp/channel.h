@@ -7,6 +7,9 @@
 #include "broker/amqp/connection.h"
 #include "broker/ledger.h"
 
+/* With this many unacked, a channel's consumers get no more, whatever their prefetch. */
+enum { MAX_UNACKED = 1000 * 1000 };
+
 struct channel;
 
 /* ST_AGAIN from a handler means that it did nothing, and is to be called again. */
@@ -71,6 +74,7 @@ struct subscription {
     uint64_t credit;
     bool recalling;
     uint64_t paused_ms; /* When it first turned a delivery down, or 0. */
+    size_t next_size;   /* Of that delivery. */
     bool needs_credit;
     bool may_advance, has_advance; /* Credit beyond its prefetch. */
     uint64_t pace_period;
@@ -110,7 +114,9 @@ struct channel {
     enum publish_mode mode;
     struct confirms confirms;
     struct transaction transaction;
-    struct link *throttle; /* Must have room before the next publish. */
+    size_t unfinished_bytes; /* As last counted, of `incoming` and `transaction`. */
+    bool is_blocked;         /* By an alarm, whose end a tick will notice. */
+    struct link *throttle;   /* Must have room before the next publish. */
 
     TAILQ_HEAD(, subscription) subscriptions, needing_credit, paused;
     struct subscription *subscribed; /* By tag. */
@@ -217,7 +223,14 @@ enum status channel_queue_name(struct channel *ch, struct bytes *name, struct am
 enum status channel_find_queue(struct channel *ch, struct bytes *name, struct queue_info **out,
                                struct amqp_error *err);
 
+/* memory.c */
+void channel_count_unfinished(struct channel *ch);
+/* That, after it has grown. Refuses with 311 if the connection has too much. */
+enum status channel_admit_unfinished(struct channel *ch, struct amqp_error *err);
+
 /* publish.c */
+/* Sends connection.unblocked, if it is due. */
+void publish_announce_unblocked(struct connection *c);
 enum status publish_begin(struct channel *ch, const struct method_publish *m,
                           struct amqp_error *err);
 enum status publish_content(struct channel *ch, const struct frame *frame, struct amqp_error *err);
@@ -252,7 +265,7 @@ void subscriptions_free(struct channel *ch);
 /* credit.c */
 channel_step on_qos;
 /* Whether the client may have one more delivery. If not, the consumer pauses until it may. */
-bool credit_admit(struct subscription *s);
+bool credit_admit(struct subscription *s, size_t size);
 /* Call before settling one of its deliveries. */
 void credit_settling(struct subscription *s, enum settlement how);
 void subscription_need_credit(struct subscription *s);

@@ -1,13 +1,10 @@
-/* A connection's frames, its heartbeats, and the ways in which it ends. */
+/* A connection's frames, and the ways in which it ends. */
 #include "broker/amqp/channel.h"
 #include "broker/logger.h"
 
 enum {
-    HANDSHAKE_TIMEOUT_MS = 10 * 1000,
     CLOSE_TIMEOUT_MS = 2 * 1000,
     MAX_STASHED_BYTES = 256 * KIB,
-    IDLE_BUFFER_BYTES = 4 * KIB,
-    IDLE_MS = 1000,
 };
 
 #define PROTOCOL_HEADER BYTES_LITERAL("AMQP\x00\x00\x09\x01")
@@ -23,8 +20,16 @@ struct connection *connection_new(struct server *s, void *socket, const char *pe
     c->received_ms = c->sent_ms = s->ctx->now_ms;
     c->deadline_ms = s->ctx->now_ms + HANDSHAKE_TIMEOUT_MS;
     c->control = channel_new(c, 0);
+    c->upkeep.key[1] = ++s->connections_made;
+    connection_wake(c);
     TAILQ_INSERT_TAIL(&s->connections, c, entry);
     return c;
+}
+
+static void give_up_admission(struct connection *c)
+{
+    c->server->admitted -= c->is_admitted;
+    c->is_admitted = false;
 }
 
 void connection_free(struct connection *c)
@@ -32,12 +37,14 @@ void connection_free(struct connection *c)
     while (c->channels)
         channel_free(c->channels);
     channel_free(c->control);
+    give_up_admission(c);
     if (c->is_changed)
         TAILQ_REMOVE(&c->server->changed, c, changed_entry);
     TAILQ_REMOVE(&c->server->connections, c, entry);
     bytes_free(c->wanted_queue);
+    heap_remove(&c->server->upkeep, &c->upkeep);
     writer_free(&c->partial);
-    writer_free(&c->out);
+    connection_drop_output(c);
     free(c);
 }
 
@@ -61,10 +68,11 @@ static void release_all(struct connection *c, struct channel *waiter)
     channel_used(c->control, link);
 }
 
-static void set_closed(struct connection *c, enum connection_state state)
+void connection_set_closed(struct connection *c, enum connection_state state)
 {
     channel_release(c->control, NULL);
     release_all(c, NULL);
+    give_up_admission(c);
     c->state = state;
     c->deadline_ms = connection_context(c)->now_ms + CLOSE_TIMEOUT_MS;
     connection_mark_changed(c);
@@ -78,14 +86,14 @@ void connection_fail(struct connection *c, const struct amqp_error *err, uint32_
         log_warn("closing the connection from %s: %s", c->peer, err->text);
     if (c->state != AWAITING_HEADER)
         method_write_close(connection_writer(c), 0, err, method);
-    set_closed(c, c->state == AWAITING_HEADER ? CONNECTION_CLOSED : AWAITING_CLOSE_OK);
+    connection_set_closed(c, c->state == AWAITING_HEADER ? CONNECTION_CLOSED : AWAITING_CLOSE_OK);
 }
 
 static enum status finish_close(struct channel *control, struct amqp_error *err)
 {
     (void)err;
     method_write_empty(channel_writer(control), 0, CONNECTION_CLOSE_OK);
-    set_closed(control->connection, CONNECTION_CLOSED);
+    connection_set_closed(control->connection, CONNECTION_CLOSED);
     /* Some clients report an error if they see the socket's end before they have shut it. */
     control->connection->client_hangs_up = true;
     return ST_OK;
@@ -109,6 +117,22 @@ static void begin_draining(struct connection *c)
     channel_then(c->control, drain);
 }
 
+/* This late because a refusal reaches the user of every client library only here. */
+static enum status admit(struct connection *c, struct amqp_error *err)
+{
+    struct server *s = c->server;
+    if (c->is_admitted)
+        return ST_OK;
+    if (s->admitted >= s->max_connections)
+        return amqp_refuse(err, AMQP_NOT_ALLOWED,
+                           "connection refused: node connection limit (%zu) is reached; it is set "
+                           "by max-connections and the limit on open files",
+                           s->max_connections);
+    c->is_admitted = true;
+    s->admitted++;
+    return ST_OK;
+}
+
 enum status connection_method(struct channel *control, struct amqp_error *err)
 {
     struct connection *c = control->connection;
@@ -121,6 +145,8 @@ enum status connection_method(struct channel *control, struct amqp_error *err)
         begin_draining(c);
         return ST_OK;
     }
+    if (c->state == AWAITING_OPEN && id == CONNECTION_OPEN && admit(c, err) != ST_OK)
+        return ST_REFUSED;
     if (c->state < CONNECTION_RUNNING)
         return handshake_method(c, &control->method, err);
     if (id == CONNECTION_UPDATE_SECRET)
@@ -184,7 +210,7 @@ static void await_close_ok(struct connection *c, const struct frame *frame)
     if (id == CONNECTION_CLOSE)
         method_write_empty(connection_writer(c), 0, CONNECTION_CLOSE_OK);
     if (id == CONNECTION_CLOSE || id == CONNECTION_CLOSE_OK)
-        set_closed(c, CONNECTION_CLOSED);
+        connection_set_closed(c, CONNECTION_CLOSED);
 }
 
 static inline void take_frame(struct connection *c, const struct frame *frame)
@@ -218,7 +244,7 @@ static void take_protocol_header(struct connection *c, struct bytes header)
     log_warn("closing the connection from %s: it does not start with the header of AMQP 0-9-1",
              c->peer);
     write_bytes(connection_writer(c), PROTOCOL_HEADER);
-    set_closed(c, CONNECTION_CLOSED);
+    connection_set_closed(c, CONNECTION_CLOSED);
 }
 
 /* Returns the start of a frame that has not all come. */
@@ -239,7 +265,7 @@ static struct bytes take_frames(struct connection *c, struct bytes input)
         if (status == ST_REFUSED) {
             /* There is no telling where the next frame starts, so no close-ok can be read. */
             connection_fail(c, &err, 0);
-            set_closed(c, CONNECTION_CLOSED);
+            connection_set_closed(c, CONNECTION_CLOSED);
             break;
         }
         input = bytes_from(input, frame.payload.len + FRAME_OVERHEAD);
@@ -260,6 +286,7 @@ static size_t partial_lacks(const struct connection *c)
 void connection_receive(struct connection *c, struct bytes input)
 {
     c->received_ms = connection_context(c)->now_ms;
+    connection_wake(c);
     /* Only the frame that straddles two reads is copied. */
     while (c->partial.len > 0 && input.len > 0) {
         size_t len = MIN(partial_lacks(c), input.len);
@@ -274,10 +301,21 @@ void connection_receive(struct connection *c, struct bytes input)
         connection_mark_changed(c);
 }
 
+static bool input_is_crowded(const struct connection *c)
+{
+    return c->server->memory.input_bytes >= c->server->memory.share_bytes;
+}
+
+size_t connection_read_size(const struct connection *c)
+{
+    return input_is_crowded(c) && c->unfinished_bytes == 0 ? SMALL_BUFFER_BYTES : SIZE_MAX;
+}
+
 bool connection_wants_input(const struct connection *c)
 {
+    size_t max_stashed = input_is_crowded(c) ? SMALL_BUFFER_BYTES : MAX_STASHED_BYTES;
     uint64_t max_unsent = OUTPUT_MAX_BYTES + connection_context(c)->settings->max_message_bytes;
-    return c->stashed_bytes < MAX_STASHED_BYTES && connection_unsent(c) < max_unsent;
+    return c->stashed_bytes < max_stashed && connection_unsent(c) < max_unsent;
 }
 
 struct bytes connection_output(const struct connection *c)
@@ -303,7 +341,20 @@ void connection_sent(struct connection *c, size_t len)
         c->out.len = unsent;
         c->out_sent = 0;
     }
-    if (!c->has_paused || unsent > OUTPUT_FULL_BYTES / 2)
+    connection_count_output(c);
+    connection_resume_output(c);
+}
+
+void connection_drop_output(struct connection *c)
+{
+    writer_free(&c->out);
+    c->out_sent = 0;
+    connection_count_output(c);
+}
+
+void connection_resume_output(struct connection *c)
+{
+    if (!c->has_paused || connection_unsent(c) > OUTPUT_FULL_BYTES / 2)
         return;
     c->has_paused = false;
     context_stay_awake(connection_context(c));
@@ -331,75 +382,4 @@ void connection_hang_up(struct connection *c)
         c->deadline_ms = ctx->now_ms + ctx->settings->link_timeout_ms;
     else
         connection_free(c);
-}
-
-static void keep_heartbeats(struct connection *c, uint64_t now_ms)
-{
-    uint64_t interval_ms = 1000 * (uint64_t)c->heartbeat_s;
-    /* Its heartbeats are in the socket that we are not reading, or no longer due. */
-    if (!connection_wants_input(c) || c->state == CONNECTION_DRAINING)
-        c->received_ms = now_ms;
-    if (now_ms > c->received_ms + 2 * interval_ms + interval_ms / 2) {
-        struct amqp_error err;
-        amqp_error_set(&err, AMQP_CONNECTION_FORCED, "missed heartbeats from client, timeout: %us",
-                       c->heartbeat_s);
-        connection_fail(c, &err, 0);
-        set_closed(c, CONNECTION_CLOSED);
-    } else if (now_ms >= c->sent_ms + interval_ms / 2 && connection_unsent(c) == 0) {
-        frame_write_heartbeat(connection_writer(c));
-    }
-}
-
-static void miss_deadline(struct connection *c)
-{
-    if (c->state >= AWAITING_CLOSE_OK) {
-        c->overdue = true;
-        connection_mark_changed(c);
-        return;
-    }
-    struct amqp_error err;
-    if (c->state == CONNECTION_DRAINING)
-        amqp_error_set(&err, AMQP_CONNECTION_FORCED, "it has gone, and its last methods are stuck");
-    else if (channel_is_idle(c->control))
-        amqp_error_set(&err, AMQP_CONNECTION_FORCED, "the handshake took more than %d s",
-                       HANDSHAKE_TIMEOUT_MS / 1000);
-    else
-        amqp_error_set(&err, AMQP_CONNECTION_FORCED, "this node has yet to join its cluster");
-    connection_fail(c, &err, 0);
-}
-
-static void shrink_if_empty(struct writer *w)
-{
-    if (w->len == 0 && w->capacity > IDLE_BUFFER_BYTES)
-        writer_free(w);
-}
-
-void connection_tick(struct connection *c)
-{
-    uint64_t now_ms = connection_context(c)->now_ms;
-    if (c->deadline_ms && now_ms >= c->deadline_ms)
-        miss_deadline(c);
-    if (!c->socket && c->state >= AWAITING_CLOSE_OK) {
-        connection_free(c);
-        return;
-    }
-    if (c->heartbeat_s && c->state < AWAITING_CLOSE_OK)
-        keep_heartbeats(c, now_ms);
-    if (c->told_blocked && c->state == CONNECTION_RUNNING &&
-        !cluster_has_alarm(c->server->cluster)) {
-        c->told_blocked = false;
-        method_write_empty(connection_writer(c), 0, CONNECTION_UNBLOCKED);
-    }
-    bool idle = now_ms > MAX(c->received_ms, c->sent_ms) + IDLE_MS;
-    if (idle) {
-        shrink_if_empty(&c->partial);
-        shrink_if_empty(&c->out);
-    }
-    for (struct channel *ch = c->channels; ch; ch = ch->hh.next) {
-        channel_tick(ch);
-        if (idle) {
-            shrink_if_empty(&ch->stash);
-            shrink_if_empty(&ch->incoming.bytes);
-        }
-    }
 }

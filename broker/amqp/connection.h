@@ -2,16 +2,28 @@
 #pragma once
 #include "broker/amqp/server.h"
 #include "broker/cluster/dispatch.h"
+#include "broker/queue/heap.h"
 #include "proto/method.h"
 
 enum {
     CHANNEL_MAX = 2047,
     FRAME_MAX = 128 * KIB,
     HEARTBEAT_S = 60,
+    HANDSHAKE_TIMEOUT_MS = 10 * 1000,
+    MAX_TRANSACTION_BYTES = 256 * MIB,
+    /* What a connection may buffer in each direction, however much the others do. */
+    SMALL_BUFFER_BYTES = 16 * KIB,
     /* With this much unsent, consumers pause. */
     OUTPUT_FULL_BYTES = 512 * KIB,
     /* With this much, gets wait. With one message more, the client is not read from either. */
     OUTPUT_MAX_BYTES = 32 * MIB,
+};
+
+struct memory {
+    uint64_t max_bytes;
+    uint64_t share_bytes; /* Of that: for all output, and for one connection's unfinished input. */
+    size_t input_bytes, output_bytes; /* Of all connections. */
+    bool alarm;
 };
 
 struct server {
@@ -19,7 +31,10 @@ struct server {
     struct cluster *cluster;
     TAILQ_HEAD(, connection) connections, changed;
     TAILQ_HEAD(, channel) attention; /* Channels with something to do, or to check each turn. */
-    uint64_t names_made;
+    struct heap upkeep;              /* Connections, by when they next need a tick. */
+    uint64_t connections_made, names_made;
+    size_t admitted, max_connections;
+    struct memory memory;
 
     /* Scratch space, for one message at a time. */
     struct dispatch dispatch;
@@ -50,6 +65,7 @@ struct connection {
     bool qos_is_channel_wide;  /* As the specification has it, and not as RabbitMQ does. */
     struct bytes wanted_queue; /* The client would rather be on the node that leads it. */
     bool told_blocked;
+    bool is_admitted; /* It counts towards max_connections. */
     bool has_exclusive;
 
     /* Channel 0. Its id names the connection, and it waits for whatever the connection does. */
@@ -57,16 +73,24 @@ struct connection {
     struct channel *channels, *recent;
     uint32_t open_channels;  /* Those of `channels` that have not ended. */
     uint32_t crossed_closes; /* Ended channels that are still owed a close-ok. */
+    uint32_t subscriptions;
 
-    struct writer partial; /* The start of a frame. */
-    size_t stashed_bytes;  /* In all its channels. */
+    struct writer partial;   /* The start of a frame. */
+    size_t stashed_bytes;    /* In all its channels. */
+    size_t unfinished_bytes; /* Of their messages and transactions. */
+    uint64_t unfinished_ms;  /* When that last changed. */
     struct writer out;
     size_t out_sent;
-    bool has_paused; /* A consumer waits for room in `out`. */
+    size_t counted_output; /* Its part of the server's. */
+    bool has_paused;       /* A consumer waits for room in `out`. */
 
     uint64_t received_ms, sent_ms;
     uint64_t deadline_ms; /* Of the handshake or the close; else 0. */
     bool overdue, client_hangs_up;
+    struct heap_node upkeep;
+    bool is_awake;    /* It is due at the next tick. */
+    bool was_active;  /* Since its last one. */
+    uint64_t trim_ms; /* When to free its empty buffers, or 0. */
 
     bool is_changed;
     TAILQ_ENTRY(connection) entry, changed_entry;
@@ -80,6 +104,12 @@ static inline struct context *connection_context(const struct connection *c)
 static inline size_t connection_unsent(const struct connection *c)
 {
     return c->out.len - c->out_sent;
+}
+
+static inline void connection_count_output(struct connection *c)
+{
+    c->server->memory.output_bytes += connection_unsent(c) - c->counted_output;
+    c->counted_output = connection_unsent(c);
 }
 
 static inline void connection_mark_changed(struct connection *c)
@@ -99,12 +129,25 @@ static inline struct writer *connection_writer(struct connection *c)
 
 /* Sends connection.close and lets go of everything. Channels are freed only later. */
 void connection_fail(struct connection *c, const struct amqp_error *err, uint32_t method);
-void connection_tick(struct connection *c);
+void connection_set_closed(struct connection *c, enum connection_state state);
+void connection_drop_output(struct connection *c);
+/* Lets its paused consumers try again, if enough has been sent. */
+void connection_resume_output(struct connection *c);
 void connection_free(struct connection *c);
 /* Refuses a method of the connection class that came on another channel than 0. */
 enum status connection_refuse_misplaced(enum method_id id, struct amqp_error *err);
 /* Handles a method on channel 0. */
 enum status connection_method(struct channel *control, struct amqp_error *err);
+
+/* upkeep.c */
+/* Something has happened to it, so it needs a tick. */
+void connection_wake(struct connection *c);
+
+/* memory.c */
+/* Closes it if it sits on memory that others are waiting for. */
+void connection_check_stall(struct connection *c);
+/* Closes those that hold the most, while buffers alone exceed max-memory. */
+void server_shed_memory(struct server *s);
 
 /* handshake.c */
 void handshake_begin(struct connection *c);

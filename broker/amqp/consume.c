@@ -3,7 +3,18 @@
 #include "broker/catalog/arguments.h"
 #include "broker/logger.h"
 
+enum { MAX_SUBSCRIPTIONS = 200 * 1000 };
+
 static const struct endpoint_ops SUBSCRIPTION_OPS;
+
+static enum status require_room(const struct channel *ch, struct amqp_error *err)
+{
+    if (ch->connection->subscriptions < MAX_SUBSCRIPTIONS)
+        return ST_OK;
+    return amqp_refuse(err, AMQP_NOT_ALLOWED,
+                       "reached maximum (%d) of consumers and unacked gets per connection",
+                       MAX_SUBSCRIPTIONS);
+}
 
 static struct subscription *subscription_new(struct channel *ch, const struct queue_info *queue,
                                              enum subscription_state state, bool no_ack)
@@ -18,6 +29,7 @@ static struct subscription *subscription_new(struct channel *ch, const struct qu
     s->counts_deliveries = queue->counts_deliveries;
     endpoint_add(channel_context(ch), &s->endpoint, &SUBSCRIPTION_OPS);
     TAILQ_INSERT_TAIL(&ch->subscriptions, s, entry);
+    ch->connection->subscriptions++;
     return s;
 }
 
@@ -41,6 +53,7 @@ static void subscription_free(struct subscription *s)
 {
     stop(s);
     TAILQ_REMOVE(&s->channel->subscriptions, s, entry);
+    s->channel->connection->subscriptions--;
     endpoint_remove(channel_context(s->channel), &s->endpoint);
     bytes_free(s->tag);
     free(s);
@@ -108,7 +121,7 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
         return direct_reply_consume(ch, tag, err);
 
     struct queue_info *queue;
-    if (channel_find_queue(ch, &m->queue, &queue, err) != ST_OK)
+    if (require_room(ch, err) || channel_find_queue(ch, &m->queue, &queue, err))
         return ST_REFUSED;
     struct argument_owner owner = {"queue", m->queue};
     int64_t priority = 0, timeout_ms = 0;
@@ -173,7 +186,7 @@ static enum status get_answered(struct channel *ch, struct amqp_error *err)
 enum status on_get(struct channel *ch, struct amqp_error *err)
 {
     struct queue_info *queue;
-    if (channel_find_queue(ch, &ch->method.get.queue, &queue, err) != ST_OK)
+    if (require_room(ch, err) || channel_find_queue(ch, &ch->method.get.queue, &queue, err))
         return ST_REFUSED;
     struct subscription *s =
         subscription_new(ch, queue, SUBSCRIPTION_GETTING, ch->method.get.no_ack);

@@ -39,27 +39,33 @@ static inline uint32_t prefetch_room(const struct subscription *s)
 {
     const struct channel *ch = s->channel;
     uint32_t room = s->no_ack || s->prefetch == 0 ? UINT32_MAX : s->prefetch - s->unacked;
-    if (s->no_ack || ch->shared_prefetch == 0)
+    if (ch->shared_prefetch == 0 || s->no_ack || s->is_get)
         return room;
     return MIN(room, ch->shared_prefetch - MIN(ch->shared_prefetch, ch->shared_unacked));
 }
 
-static inline bool socket_is_full(const struct subscription *s)
+static inline bool output_is_full(const struct subscription *s, size_t next_size)
 {
     const struct connection *c = s->channel->connection;
+    const struct memory *memory = &c->server->memory;
     size_t unsent = connection_unsent(c);
+    if (memory->output_bytes >= memory->share_bytes && unsent + next_size > SMALL_BUFFER_BYTES)
+        return true;
+    if (s->is_get)
+        return unsent >= OUTPUT_MAX_BYTES;
     return c->state != CONNECTION_RUNNING ||
            (unsent >= OUTPUT_FULL_BYTES &&
             (unsent >= REMOTE_OUTPUT_FULL_BYTES || link_is_fed_locally(s->link)));
 }
 
-bool credit_admit(struct subscription *s)
+bool credit_admit(struct subscription *s, size_t size)
 {
     struct channel *ch = s->channel;
     if (s->paused_ms)
         return false;
-    if (prefetch_room(s) > 0 && !socket_is_full(s))
+    if (prefetch_room(s) > 0 && !output_is_full(s, size))
         return true;
+    s->next_size = size;
     s->paused_ms = channel_context(ch)->now_ms;
     TAILQ_INSERT_TAIL(&ch->paused, s, paused_entry);
     channel_attend(ch);
@@ -136,7 +142,8 @@ void credit_settling(struct subscription *s, enum settlement how)
 
 static void grant_credit(struct subscription *s)
 {
-    if (s->state > SUBSCRIPTION_ACTIVE || s->recalling)
+    if (s->state > SUBSCRIPTION_ACTIVE || s->recalling ||
+        (s->channel->unacked.count >= MAX_UNACKED && !s->no_ack))
         return;
     uint32_t room = prefetch_room(s);
     bool unlimited = room == UINT32_MAX;
@@ -176,8 +183,9 @@ static void resume_paused(struct channel *ch)
         if (prefetch_room(s) == 0) {
             if (s->state == SUBSCRIPTION_ACTIVE)
                 hold_back(s);
-        } else if (socket_is_full(s)) {
+        } else if (output_is_full(s, s->next_size)) {
             ch->connection->has_paused = true;
+            connection_wake(ch->connection);
         } else {
             unpause(s);
             link_want(s->link, s->endpoint.id, s->received);

@@ -24,6 +24,7 @@ void deliver_content(struct channel *ch, const struct message *message, uint32_t
                                   : message->properties;
     frame_write_content(channel_writer(ch), ch->number, ch->connection->frame_max, properties,
                         message->body);
+    connection_count_output(ch->connection);
 }
 
 static void write_get_ok(struct channel *ch, uint64_t tag, bool redelivered,
@@ -48,7 +49,7 @@ bool subscription_deliver(struct endpoint *e, const struct delivery *delivery)
     /* A repeat, or one that follows something lost on the way. The link asks for those again. */
     if (delivery->number != s->received || s->state == SUBSCRIPTION_STARTING)
         return !s->paused_ms;
-    if (!s->is_get && !credit_admit(s))
+    if (!credit_admit(s, delivery->message.len))
         return false;
 
     struct message message = message_load(delivery->message);

@@ -1,20 +1,39 @@
 /* Taking in a published message, and sending it on its way. */
 #include "broker/amqp/channel.h"
 
-enum { MAX_KEPT_BODY_BYTES = MIB };
+enum { MAX_KEPT_BODY_BYTES = MIB, MAX_UNCOUNTED_BYTES = KIB };
 
-static bool wait_for_alarm(struct connection *c)
+static bool has_alarm(const struct server *s)
 {
-    if (!cluster_has_alarm(c->server->cluster))
+    return s->memory.alarm || cluster_has_alarm(s->cluster);
+}
+
+static bool wait_for_alarm(struct channel *ch)
+{
+    struct connection *c = ch->connection;
+    if (!has_alarm(c->server))
+        return false;
+    /* What it has begun frees its memory only by ending, and the end is behind this frame. */
+    bool on_disk = cluster_has_alarm(c->server->cluster);
+    if (!on_disk && c->unfinished_bytes > 0)
         return false;
     if (c->hears_blocked && !c->told_blocked) {
         struct writer *w = connection_writer(c);
         size_t start = method_begin(w, 0, CONNECTION_BLOCKED);
-        write_short_string(w, BYTES_LITERAL("low on disk"));
+        write_short_string(w, bytes_of_string(on_disk ? "low on disk" : "low on memory"));
         method_end(w, start);
         c->told_blocked = true;
     }
+    ch->is_blocked = true;
     return true;
+}
+
+void publish_announce_unblocked(struct connection *c)
+{
+    if (c->told_blocked && c->state == CONNECTION_RUNNING && !has_alarm(c->server)) {
+        c->told_blocked = false;
+        method_write_empty(connection_writer(c), 0, CONNECTION_UNBLOCKED);
+    }
 }
 
 enum status publish_begin(struct channel *ch, const struct method_publish *m,
@@ -22,7 +41,7 @@ enum status publish_begin(struct channel *ch, const struct method_publish *m,
 {
     if (m->immediate)
         return amqp_refuse(err, AMQP_NOT_IMPLEMENTED, "immediate=true");
-    if (wait_for_alarm(ch->connection) || !cluster_can_route(channel_cluster(ch)) ||
+    if (wait_for_alarm(ch) || !cluster_can_route(channel_cluster(ch)) ||
         (ch->throttle && !link_has_room(ch->throttle)))
         return ST_AGAIN;
     struct incoming *in = &ch->incoming;
@@ -120,6 +139,8 @@ static enum status finish(struct channel *ch, struct bytes body, struct amqp_err
     ch->incoming.bytes.len = 0;
     if (ch->incoming.bytes.capacity > MAX_KEPT_BODY_BYTES)
         writer_free(&ch->incoming.bytes);
+    if (status == ST_OK && (ch->unfinished_bytes > 0 || ch->mode == MODE_TRANSACTION))
+        return channel_admit_unfinished(ch, err);
     return status;
 }
 
@@ -147,7 +168,9 @@ static enum status take_header(struct channel *ch, const struct frame *frame,
     in->body_size = header.body_size;
     in->properties_len = header.properties.len;
     write_bytes(&in->bytes, header.properties);
-    return header.body_size == 0 ? finish(ch, (struct bytes){0}, err) : ST_OK;
+    if (header.body_size == 0)
+        return finish(ch, (struct bytes){0}, err);
+    return header.properties.len > MAX_UNCOUNTED_BYTES ? channel_admit_unfinished(ch, err) : ST_OK;
 }
 
 enum status publish_content(struct channel *ch, const struct frame *frame, struct amqp_error *err)
@@ -168,6 +191,6 @@ enum status publish_content(struct channel *ch, const struct frame *frame, struc
         return finish(ch, frame->payload, err);
     write_bytes(&in->bytes, frame->payload);
     if (in->bytes.len - body_at < in->body_size)
-        return ST_OK;
+        return channel_admit_unfinished(ch, err);
     return finish(ch, bytes_from(writer_bytes(&in->bytes), body_at), err);
 }

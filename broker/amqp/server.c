@@ -7,6 +7,8 @@ struct server *server_new(struct context *ctx, struct cluster *cluster)
     struct server *s = NEW(struct server);
     s->ctx = ctx;
     s->cluster = cluster;
+    s->max_connections = SIZE_MAX;
+    server_note_memory(s, 0, UINT64_MAX);
     TAILQ_INIT(&s->connections);
     TAILQ_INIT(&s->changed);
     TAILQ_INIT(&s->attention);
@@ -17,6 +19,7 @@ void server_free(struct server *s)
 {
     while (!TAILQ_EMPTY(&s->connections))
         connection_free(TAILQ_FIRST(&s->connections));
+    arrfree(s->upkeep.nodes);
     dispatch_free(&s->dispatch);
     writer_free(&s->headers);
     writer_free(&s->properties);
@@ -38,12 +41,9 @@ void server_advance(struct server *s)
     }
 }
 
-void server_tick(struct server *s)
+void server_limit_connections(struct server *s, size_t max)
 {
-    for (struct connection *c = TAILQ_FIRST(&s->connections), *next; c; c = next) {
-        next = TAILQ_NEXT(c, entry);
-        connection_tick(c);
-    }
+    s->max_connections = max;
 }
 
 void server_close_all(struct server *s, const char *reason)
@@ -63,9 +63,10 @@ void *server_next_changed(struct server *s)
     for (struct connection *c; (c = TAILQ_FIRST(&s->changed));) {
         TAILQ_REMOVE(&s->changed, c, changed_entry);
         c->is_changed = false;
+        connection_wake(c);
         if (c->socket)
             return c->socket;
-        c->out.len = c->out_sent = 0; /* Nobody will read it, and gets would wait for that. */
+        connection_drop_output(c); /* Nobody will read it, and gets would wait for that. */
     }
     return NULL;
 }

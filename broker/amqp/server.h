@@ -14,6 +14,9 @@ void server_free(struct server *s);
 void server_advance(struct server *s);
 /* A few times a second: heartbeats and timeouts. */
 void server_tick(struct server *s);
+/* Until these are first called there is no limit. */
+void server_note_memory(struct server *s, uint64_t used_bytes, uint64_t max_bytes);
+void server_limit_connections(struct server *s, size_t max);
 /* Closes every connection with 320. `reason` is one word. */
 void server_close_all(struct server *s, const char *reason);
 
@@ -26,6 +29,8 @@ struct connection *connection_new(struct server *s, void *socket, const char *pe
 void connection_receive(struct connection *c, struct bytes input);
 /* False while the socket should be left unread. */
 bool connection_wants_input(const struct connection *c);
+/* The most to read at once. */
+size_t connection_read_size(const struct connection *c);
 struct bytes connection_output(const struct connection *c);
 /* The socket has room again. */
 void connection_mark_writable(struct connection *c);

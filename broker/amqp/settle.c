@@ -10,6 +10,7 @@ void settle_item(struct channel *ch, struct ledger_item *item, enum settlement h
         link_settle(s->link, s->endpoint.id, item->value, how);
         channel_used(ch, s->link);
     }
+    ch->room_grew |= ch->unacked.count == MAX_UNACKED;
     ledger_remove(&ch->unacked, item);
     s->unacked--;
     if (!s->is_get && s->in_shard) {

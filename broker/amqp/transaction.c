@@ -2,8 +2,6 @@
  * each shard gets its part in one entry, and applies all of it or none. */
 #include "broker/amqp/channel.h"
 
-enum { MAX_TRANSACTION_BYTES = 256 * MIB };
-
 enum status on_tx_select(struct channel *ch, struct amqp_error *err)
 {
     if (ch->mode == MODE_CONFIRM)
@@ -47,9 +45,11 @@ static enum status require_transaction(const struct channel *ch, struct amqp_err
     return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "channel is not transactional");
 }
 
-static void reset(struct transaction *tx)
+static void reset(struct channel *ch)
 {
+    struct transaction *tx = &ch->transaction;
     writer_free(&tx->publishes);
+    channel_count_unfinished(ch);
     arrfree(tx->links);
     arrfree(tx->settled);
     tx->settled_up_to = 0;
@@ -89,7 +89,7 @@ enum status on_tx_commit(struct channel *ch, struct amqp_error *err)
         struct ledger_item *item = ledger_seek(&ch->unacked, *tag);
         settle_item(ch, item, (enum settlement)(item->extra - 1));
     }
-    reset(tx);
+    reset(ch);
     channel_await_sent(ch, ch);
     return channel_then(ch, committed);
 }
@@ -100,6 +100,6 @@ enum status on_tx_rollback(struct channel *ch, struct amqp_error *err)
         return ST_REFUSED;
     ARRAY_FOREACH (tag, ch->transaction.settled)
         ledger_seek(&ch->unacked, *tag)->extra = 0;
-    reset(&ch->transaction);
+    reset(ch);
     return channel_reply(ch, TX_ROLLBACK_OK, false);
 }

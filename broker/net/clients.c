@@ -1,7 +1,17 @@
 #include "broker/net/clients.h"
 
+#include "broker/logger.h"
+#include "broker/net/resources.h"
+
 #include <errno.h>
 #include <unistd.h>
+
+enum {
+    MEASURE_PERIOD_MS = 100,
+    WARNING_PERIOD_MS = 10 * 1000,
+    /* Beyond the limit on connections, for clients that are being told of it. */
+    MAX_SPARE_SOCKETS = 256,
+};
 
 struct client {
     struct clients *all;
@@ -18,6 +28,9 @@ struct clients {
     struct listener *listener;
     LIST_HEAD(, client) list;
     uint32_t count;
+    const struct settings *settings;
+    struct memory_gauge *memory;
+    uint64_t next_measure_ms, next_warning_ms;
 };
 
 static void hang_up(struct client *client)
@@ -36,7 +49,8 @@ static void on_readable(evutil_socket_t fd, short events, void *context)
     (void)events;
     struct client *client = context;
     struct loop *loop = client->all->loop;
-    ssize_t got = recv(fd, loop->scratch, LOOP_SCRATCH_BYTES, 0);
+    size_t size = MIN(connection_read_size(client->connection), LOOP_SCRATCH_BYTES);
+    ssize_t got = recv(fd, loop->scratch, size, 0);
     loop_read_clocks(loop);
     if (got > 0)
         connection_receive(client->connection, (struct bytes){loop->scratch, (size_t)got});
@@ -75,9 +89,34 @@ static void flush(struct client *client)
     loop_watch(client->readable, connection_wants_input(connection));
 }
 
+/* Tells the server how many connections it may have, and returns how many sockets we may. */
+static size_t apply_limits(const struct clients *clients)
+{
+    size_t files = files_for_clients(), spare = MIN(files / 8, MAX_SPARE_SOCKETS);
+    size_t connections = MIN(clients->settings->max_connections, files - spare);
+    server_limit_connections(clients->server, connections);
+    return connections + spare;
+}
+
+static void turn_away(struct clients *clients, const struct accepted *accepted)
+{
+    close(accepted->fd);
+    if (*clients->loop->now_ms < clients->next_warning_ms)
+        return;
+    clients->next_warning_ms = *clients->loop->now_ms + WARNING_PERIOD_MS;
+    log_warn("turning away %s and others: %zu clients are all that max-connections and the limit "
+             "on open files allow",
+             accepted->peer, clients->count);
+}
+
 static void on_accept(void *context, const struct accepted *accepted)
 {
     struct clients *clients = context;
+    if (clients->count >= apply_limits(clients)) {
+        turn_away(clients, accepted);
+        return;
+    }
+    clients->count++;
     struct event_base *base = clients->loop->base;
     struct client *client = NEW(struct client);
     client->all = clients;
@@ -91,12 +130,16 @@ static void on_accept(void *context, const struct accepted *accepted)
     loop_watch(client->readable, true);
 }
 
-struct clients *clients_new(struct loop *loop, const struct address *address, struct server *server)
+struct clients *clients_new(struct loop *loop, const struct settings *settings,
+                            struct server *server)
 {
     struct clients *clients = NEW(struct clients);
     clients->loop = loop;
     clients->server = server;
-    clients->listener = listener_new(loop, address, "amqp-listen", on_accept, clients);
+    clients->settings = settings;
+    clients->memory = memory_gauge_new(settings->max_memory_bytes);
+    clients->listener =
+        listener_new(loop, &settings->amqp_listen, "amqp-listen", on_accept, clients);
     return clients;
 }
 
@@ -115,11 +158,18 @@ void clients_free(struct clients *clients)
     listener_free(clients->listener);
     while (!LIST_EMPTY(&clients->list))
         hang_up(LIST_FIRST(&clients->list));
+    memory_gauge_free(clients->memory);
     free(clients);
 }
 
 void clients_flush(struct clients *clients)
 {
+    uint64_t now_ms = *clients->loop->now_ms;
+    if (now_ms >= clients->next_measure_ms) {
+        clients->next_measure_ms = now_ms + MEASURE_PERIOD_MS;
+        server_note_memory(clients->server, memory_gauge_read(clients->memory, now_ms),
+                           memory_gauge_limit(clients->memory));
+    }
     for (struct client *client; (client = server_next_changed(clients->server));)
         flush(client);
 }

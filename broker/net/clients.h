@@ -5,7 +5,7 @@
 
 struct clients;
 
-struct clients *clients_new(struct loop *loop, const struct address *address,
+struct clients *clients_new(struct loop *loop, const struct settings *settings,
                             struct server *server);
 /* Hangs up on those that are left. */
 void clients_free(struct clients *clients);

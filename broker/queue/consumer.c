@@ -1,6 +1,9 @@
 /* Consumers: whose turn it is, and what each one holds. */
 #include "broker/queue/queue.h"
 
+/* More than a consumer needs that acks as it goes. */
+enum { MAX_IDLE_CAPACITY = 32 * 1024 };
+
 struct consumer *consumer_new(struct queue *q, uint64_t id, uint32_t node)
 {
     struct consumer *c = NEW(struct consumer);
@@ -111,6 +114,8 @@ void consumer_drop(struct consumer *c)
 static void finish_change(struct consumer *c)
 {
     struct queue *q = c->queue;
+    if (c->held.count == 0 && c->held.capacity > MAX_IDLE_CAPACITY)
+        ledger_free(&c->held);
     if (!c->subscribed && c->held.count == 0)
         consumer_free(c);
     queue_advance(q);
