@@ -60,7 +60,7 @@ static Pb__Consumer *consumer_record(const struct consumer *c)
     record->advance = c->advance;
     record->yields = c->yields;
     record->next_number = c->next_number;
-    record->turn = c->turn.key[1];
+    record->turn = c->subscribed ? c->turn.key[1] : 0;
     record->announced_by = c->announced_by;
     record->purged_before = c->purged_before;
     record->held = must_calloc(c->held.count * WORDS_PER_HELD, sizeof(uint64_t));
