@@ -4,6 +4,8 @@
 # make sanitize      runs the same tests under AddressSanitizer and UBSan
 # make lint          checks format and runs the linters; `make format` fixes the format
 # make fuzz          runs each fuzzer briefly, or for FUZZ_SECONDS; `make fuzz/amqp` runs one
+# make soak          simulates clusters under faults, from fresh seeds, for SOAK_SECONDS
+# make mutants       shows that the simulator catches four sabotaged builds
 # make soak-backlog  fills a queue with 5 GB and drains it (SOAK_ARGS=--help lists the options)
 # make soak-faults   breaks a busy cluster at random, as root (SOAK_ARGS='--seconds 60 --seed 1')
 # make bench-features  times each queue feature (BENCH_ARGS=--help lists the options)
@@ -30,15 +32,15 @@ LANGUAGE = -std=gnu11 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
 ALL_CFLAGS = $(LANGUAGE) -g -pthread -fstack-protector-strong $(OPTIMIZE) $(WARNINGS) $(CFLAGS)
 LIBRARIES = -levent_extra -levent_core -ljansson -lcrypto -lrocksdb -lprotobuf-c -lxxhash -linih -lstb -lm
 
-SOURCES := $(sort $(shell find raft proto broker -name '*.c'))
-HEADERS := $(sort $(shell find raft proto broker -name '*.h'))
+SOURCES := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.c'))
+HEADERS := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.h'))
 SCHEMAS := $(wildcard proto/*.proto)
 SCRIPTS := .ci/run deploy/install-packages deploy/local-cluster deploy/tercetctl.bash
 
 GENERATED_SOURCES := $(SCHEMAS:%.proto=$(BUILD)/generated/%.pb-c.c)
 GENERATED_HEADERS := $(GENERATED_SOURCES:.c=.h)
 objects_of = $(patsubst %.c,$(BUILD)/%.o,$(1))
-LIBRARY_OBJECTS := $(call objects_of,$(filter-out broker/main.c broker/ctl/% %_test.c %_testkit.c %_fuzz.c,$(SOURCES))) \
+LIBRARY_OBJECTS := $(call objects_of,$(filter-out broker/main.c broker/ctl/% cluster-tests/% %_test.c %_testkit.c %_fuzz.c,$(SOURCES))) \
                    $(GENERATED_SOURCES:.c=.o)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(filter %_test.c,$(SOURCES)))
 testkit_beside = $(call objects_of,$(wildcard $(dir $(1))*_testkit.c))
@@ -96,6 +98,7 @@ run:
 test:
 	@deploy/install-packages build test
 	@$(MAKE) unit-tests all
+	@$(MAKE) simulator-tests
 	@$(MAKE) cluster-tests
 
 sanitize:
@@ -149,6 +152,8 @@ $(FUZZ_RUNS:%=run-%): run-fuzz/%: $$(call fuzzer_named,$$*)
 	@if $< $(FUZZ_LENGTH) -timeout=20 -artifact_prefix=$<. $<.corpus >$<.log 2>&1; \
 	then echo "passed: fuzz/$*: $$(tail -n 1 $<.log)"; \
 	else tail -n 60 $<.log; echo "FAILED: fuzz/$*; $< INPUT replays it"; exit 1; fi
+
+include cluster-tests/simulator/simulator.mk
 
 # Linting
 

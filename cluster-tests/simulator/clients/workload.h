@@ -1,0 +1,38 @@
+/* cluster-tests/simulator/clients/workload.h: a seed's queues, and the clients that use them. */
+#pragma once
+#include "cluster-tests/simulator/clients/client.h"
+#include "cluster-tests/simulator/clients/model.h"
+
+enum phase {
+    PHASE_BUSY,
+    PHASE_DRAINING, /* Publishers finish, and consumers ack whatever comes. */
+    PHASE_OVER,
+};
+
+struct workload {
+    enum phase phase;
+    uint32_t max_message_bytes, max_burst;
+    uint64_t max_rest_us;
+    int64_t bytes_left;
+    uint64_t backlog_until_us; /* Consumers start then. */
+    struct model_queue **queues;
+    struct fiber **publishers, **consumers;
+};
+
+extern struct workload workload;
+
+/* A heavy one has a backlog that does not fit in the nodes' memory. */
+void workload_start(bool heavy, uint64_t duration_us);
+/* Returns once every message that is owed has been consumed. */
+void workload_drain(void);
+/* Stops the consumers, and asks every host that serves whether the queues are empty. */
+void workload_finish(void);
+
+/* For the clients, each of which is a fiber. */
+void publisher_run(void *queue);
+void consumer_run(void *queue);
+void binder_run(void *unused);
+/* With its exchange, its twin and its dead letters' queue. */
+void declare_queue(struct client *c, const struct model_queue *q);
+/* Its count of ready messages is then in `ready`. */
+bool ask_queue(struct client *c, const struct model_queue *q, uint32_t *ready);

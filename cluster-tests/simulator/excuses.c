@@ -1,0 +1,36 @@
+#include "cluster-tests/simulator/excuses.h"
+
+/* A link may still run out of time this long after a fault. */
+enum { AFTERMATH_US = 3 * SECOND };
+
+static uint32_t under_way, excused;
+static uint64_t began_us, ended_us, excused_until_us[MAX_HOSTS];
+
+void excuses_begin(uint32_t victims)
+{
+    bool crowded = under_way > 0 || now_us() < ended_us + RECOVERY_US;
+    excused |= crowded ? ALL_HOSTS : victims;
+    under_way++;
+    began_us = now_us();
+}
+
+void excuses_end(void)
+{
+    ended_us = now_us();
+    if (--under_way > 0)
+        return;
+    for (uint32_t i = 0; i < MAX_HOSTS; i++)
+        if (excused & 1U << i)
+            excused_until_us[i] = now_us() + AFTERMATH_US;
+    excused = 0;
+}
+
+bool excuses_cover(const struct host *host, uint64_t since_us)
+{
+    return excused & 1U << host->index || since_us < excused_until_us[host->index];
+}
+
+bool excuses_fault_since(uint64_t since_us)
+{
+    return began_us > since_us;
+}

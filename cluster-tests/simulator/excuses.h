@@ -1,0 +1,18 @@
+/* cluster-tests/simulator/excuses.h: when promise 2 lets a node close its clients: if a fault hit
+ * that node, or if several came so close together that a shard may have lost its majority. */
+#pragma once
+#include "cluster-tests/simulator/system/host.h"
+
+enum {
+    ALL_HOSTS = (1 << MAX_HOSTS) - 1,
+    LINK_TIMEOUT_US = 5 * SECOND,
+    RECOVERY_US = 2 * SECOND, /* A fault sooner than this after another counts as a second one. */
+};
+
+/* `victims` has a bit for each host that a fault stops or cuts off. It may be empty. */
+void excuses_begin(uint32_t victims);
+void excuses_end(void);
+
+/* Whether a connection to the host may have been lost at some time since `since_us`. */
+bool excuses_cover(const struct host *host, uint64_t since_us);
+bool excuses_fault_since(uint64_t since_us);

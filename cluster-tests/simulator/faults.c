@@ -1,0 +1,260 @@
+/* Each fault is a fiber that does its harm, waits, and undoes it. */
+#include "cluster-tests/simulator/faults.h"
+
+#include "cluster-tests/simulator/excuses.h"
+#include "cluster-tests/simulator/report.h"
+#include "cluster-tests/simulator/system/network.h"
+
+#define FOR_EACH_HOST(each, set)                                                                   \
+    for (struct host *each = hosts; each < hosts + MAX_HOSTS; each++)                              \
+        if ((set)&1U << each->index)
+
+enum {
+    /* Twice this is less than a consumer's timeout, which would rightly cancel it. */
+    MAX_CLOCK_ERROR_US = 600 * SECOND,
+    MAX_FAULT_US = 3 * LINK_TIMEOUT_US,
+    MAX_AIM_US = 2 * SECOND,
+};
+
+static uint32_t claimed; /* The hosts whose process some fault is in charge of. */
+
+static uint32_t serving(void)
+{
+    uint32_t set = 0;
+    FOR_EACH_HOST (host, ALL_HOSTS)
+        set |= (uint32_t)host->serves << host->index;
+    return set;
+}
+
+static uint32_t bit(const struct host *host)
+{
+    return 1U << host->index;
+}
+
+static struct host *pick(uint32_t set)
+{
+    struct host *chosen = NULL;
+    uint64_t candidates = 0;
+    FOR_EACH_HOST (host, set)
+        chosen = one_in(++candidates) ? host : chosen;
+    return chosen;
+}
+
+static void begin(enum tally kind, const char *what, uint32_t named, uint32_t victims)
+{
+    char names[4 * MAX_HOSTS] = "", *end = names;
+    FOR_EACH_HOST (host, named)
+        end = stpcpy(stpcpy(end, " "), host->name);
+    trace("FAULT %s:%s", what, names);
+    tally(kind);
+    excuses_begin(victims);
+}
+
+static void last(const char *what)
+{
+    fiber_sleep(random_scale(one_in(2) ? MS : 500 * MS, MAX_FAULT_US));
+    trace("OVER %s", what);
+    excuses_end();
+}
+
+static void change_cuts(uint32_t from, uint32_t to, int change)
+{
+    FOR_EACH_HOST (a, from)
+        FOR_EACH_HOST (b, to)
+            network.paths[a->index][b->index].cuts += change;
+}
+
+static void cut(enum tally kind, const char *what, uint32_t side, uint32_t others, uint32_t victims)
+{
+    bool outward = kind != TALLY_ONE_WAY_CUTS || one_in(2);
+    bool inward = kind != TALLY_ONE_WAY_CUTS || !outward;
+    begin(kind, what, kind == TALLY_PARTIAL_CUTS ? side | others : side, victims);
+    change_cuts(side, others, outward);
+    change_cuts(others, side, inward);
+    last(what);
+    change_cuts(side, others, -outward);
+    change_cuts(others, side, -inward);
+}
+
+static void partition(struct host *host)
+{
+    uint32_t side = bit(host) | (one_in(3) ? bit(pick(serving())) : 0);
+    cut(TALLY_PARTITIONS, "partition", side, ~side, side == bit(host) ? side : ALL_HOSTS);
+}
+
+/* The two can still talk through a third. */
+static void cut_pair(struct host *host)
+{
+    const struct host *other = pick(serving() & ~bit(host));
+    if (other)
+        cut(TALLY_PARTIAL_CUTS, "cut pair", bit(host), bit(other), 0);
+}
+
+static void cut_one_way(struct host *host)
+{
+    const struct host *other = one_in(2) ? pick(serving() & ~bit(host)) : NULL;
+    cut(TALLY_ONE_WAY_CUTS, "one-way cut", bit(host), other ? bit(other) : ~bit(host),
+        other ? 0 : bit(host));
+}
+
+static void change_delay(const struct host *slow, int64_t change_us)
+{
+    FOR_EACH_HOST (host, ~bit(slow)) {
+        network.paths[slow->index][host->index].extra_delay_us += change_us;
+        network.paths[host->index][slow->index].extra_delay_us += change_us;
+    }
+}
+
+static void delay(struct host *host)
+{
+    int64_t delay_us = (int64_t)random_scale(5 * MS, SECOND);
+    begin(TALLY_DELAYS, "delay", bit(host), delay_us < 200 * MS ? bit(host) : ALL_HOSTS);
+    change_delay(host, delay_us);
+    last("delay");
+    change_delay(host, -delay_us);
+}
+
+static void break_connections(struct host *host)
+{
+    excuses_begin(0);
+    for (uint64_t count = random_scale(1, 8); count > 0; count--) {
+        const struct host *other = pick(serving() & ~bit(host));
+        if (other && network_break(host, other)) {
+            trace("FAULT broken connection: %s %s", host->name, other->name);
+            tally(TALLY_RESETS);
+        }
+        fiber_sleep(random_scale(MS, 300 * MS));
+    }
+    excuses_end();
+}
+
+static void jump_clock(struct host *host)
+{
+    int64_t error_us = (int64_t)random_scale(MS, MAX_CLOCK_ERROR_US);
+    host->wall_offset_us = one_in(2) ? error_us : -error_us;
+    trace("FAULT clock off by %.3f s: %s", (double)host->wall_offset_us / SECOND, host->name);
+    tally(TALLY_CLOCK_JUMPS);
+}
+
+static void stall_disk(struct host *host)
+{
+    begin(TALLY_DISK_STALLS, "stalled disk", bit(host), ALL_HOSTS);
+    host->disk.stalls++;
+    last("stalled disk");
+    host->disk.stalls--;
+}
+
+static void aim(struct host *host)
+{
+    host_trap(host, random_below(MOMENTS), one_in(3) ? 0 : MAX_AIM_US);
+}
+
+static void pause_process(struct host *host)
+{
+    aim(host);
+    begin(TALLY_PAUSES, "pause", bit(host), bit(host));
+    last("pause");
+    gang_thaw(&host->process->gang);
+}
+
+static void restart_later(const char *what, struct host *host)
+{
+    last(what);
+    host_start(host);
+    /* Recovery has to bear a crash too. */
+    while (one_in(6)) {
+        excuses_begin(bit(host));
+        host_trap(host, random_below(MOMENTS), 100 * MS);
+        trace("FAULT crash during start: %s", host->name);
+        (one_in(2) ? host_kill : host_cut_power)(host);
+        host_start(host);
+        excuses_end();
+    }
+}
+
+static void stop(struct host *host)
+{
+    begin(TALLY_STOPS, "SIGTERM", bit(host), bit(host));
+    host_stop(host);
+    restart_later("SIGTERM", host);
+}
+
+static void kill_process(struct host *host)
+{
+    aim(host);
+    begin(TALLY_KILLS, "kill", bit(host), bit(host));
+    host_kill(host);
+    restart_later("kill", host);
+}
+
+static void cut_power(struct host *host)
+{
+    aim(host);
+    begin(TALLY_POWER_LOSSES, "power loss", bit(host), bit(host));
+    host_cut_power(host);
+    restart_later("power loss", host);
+}
+
+static void black_out(struct host *first)
+{
+    uint32_t others = serving() & ~bit(first);
+    if (claimed & others)
+        return;
+    claimed |= others;
+    aim(first);
+    begin(TALLY_BLACKOUTS, "power loss", others | bit(first), ALL_HOSTS);
+    FOR_EACH_HOST (host, others | bit(first))
+        host_cut_power(host);
+    /* Whoever had the most may well come back last. */
+    for (uint32_t down = others | bit(first); down;) {
+        fiber_sleep(random_scale(MS, 2 * SECOND));
+        struct host *host = pick(down);
+        host_start(host);
+        down &= ~bit(host);
+    }
+    trace("OVER power loss");
+    excuses_end();
+    claimed &= ~others;
+}
+
+static const struct fault {
+    void (*inject)(struct host *host);
+    bool needs_process;
+} FAULTS[] = {
+    {partition, false},   {cut_pair, false},          {cut_one_way, false},
+    {delay, false},       {break_connections, false}, {jump_clock, false},
+    {stall_disk, false},  {pause_process, true},      {stop, true},
+    {kill_process, true}, {cut_power, true},          {black_out, true},
+};
+
+static void run_fault(void *argument)
+{
+    const struct fault *fault = argument;
+    struct host *host = pick(serving() & ~(fault->needs_process ? claimed : 0));
+    if (!host)
+        return;
+    uint32_t claim = fault->needs_process ? bit(host) : 0;
+    claimed |= claim;
+    fault->inject(host);
+    claimed &= ~claim;
+}
+
+void faults_inject(uint64_t duration_us)
+{
+    /* With only some kinds in each seed, the rare mixes come up too. */
+    const struct fault **kinds = NULL;
+    for (uint64_t count = random_scale(1, 2 * ARRAY_LEN(FAULTS)); count > 0; count--)
+        arrput(kinds, &FAULTS[random_below(ARRAY_LEN(FAULTS))]);
+    bool one_at_a_time = one_in(3);
+    uint64_t max_gap_us = random_scale(500 * MS, 5 * SECOND);
+
+    struct fiber **started = NULL;
+    for (uint64_t end_us = now_us() + duration_us; now_us() < end_us;) {
+        fiber_sleep(one_at_a_time ? RECOVERY_US + random_below(SECOND) : random_below(max_gap_us));
+        arrput(started, fiber_start(NULL, run_fault, (void *)kinds[random_below(arrlenu(kinds))]));
+        if (one_at_a_time)
+            fiber_join(arrlast(started));
+    }
+    ARRAY_FOREACH (fiber, started)
+        fiber_join(*fiber);
+}

@@ -1,0 +1,8 @@
+/* cluster-tests/simulator/inspector.h: looks inside the nodes, for what clients would see only
+ * by luck: replicas that differ, two leaders, a forgotten vote, memory and disk that are not given
+ * back. It changes nothing. */
+#pragma once
+#include "cluster-tests/simulator/system/host.h"
+
+/* Why the cluster is not yet at rest with empty queues, or NULL. */
+const char *inspector_unrest(void);

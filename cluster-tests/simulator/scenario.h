@@ -1,0 +1,6 @@
+/* cluster-tests/simulator/scenario.h: one seed, from founding the cluster to its last check. */
+#pragma once
+#include <stdint.h>
+
+/* Exits with 0 if all went well. */
+_Noreturn void scenario_run(uint64_t seed);

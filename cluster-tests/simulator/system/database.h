@@ -1,0 +1,25 @@
+/* cluster-tests/simulator/system/database.h: what stands in for RocksDB with its write-ahead log
+ * off: an ordered map, of which a crash keeps some version no older than the last flush.
+ * Ownership: a version never changes and is never freed. */
+#pragma once
+#include "proto/bytes.h"
+
+struct record {
+    struct bytes key, value;
+};
+
+/* A treap whose versions share their nodes. NULL is the empty one. */
+struct version;
+
+struct database {
+    const struct version *latest;
+    const struct version **earlier; /* From the last flush on. */
+};
+
+void database_crash(struct database *db);
+
+const struct version *version_put(const struct version *v, struct record *record);
+/* Removes the keys from `first` to just before `end`. */
+const struct version *version_delete(const struct version *v, struct bytes first, struct bytes end);
+/* The first record at or after `key`, or only after it; or NULL. */
+struct record *version_seek(const struct version *v, struct bytes key, bool after);

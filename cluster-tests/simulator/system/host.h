@@ -1,0 +1,54 @@
+/* cluster-tests/simulator/system/host.h: a machine, and the tercetd process that runs on it.
+ * The process is the production program from main() on. A crash abandons its fibers and memory. */
+#pragma once
+#include "cluster-tests/simulator/system/disk.h"
+
+enum { MAX_HOSTS = 8 };
+
+/* The system calls within which a fault can be made to strike. */
+enum moment { AT_SEND, AT_SYNC, AT_RENAME, AT_DATABASE_WRITE, MOMENTS };
+
+struct process {
+    struct gang gang;
+    struct host *host;
+    struct fiber *loop;
+    struct descriptor **descriptors;
+    struct counter *signals; /* NULL until it catches them. */
+    bool ready, stopping;
+
+    enum moment trap;
+    uint32_t trap_countdown;
+    struct fiber *trapper;
+};
+
+struct host {
+    uint32_t index;
+    char name[8];
+    char **arguments;
+    struct process *process; /* NULL while none runs. */
+    struct disk disk;
+
+    bool serves; /* Clients are given its address. */
+    bool powered;
+    uint64_t booted_us;
+    int64_t drift_ppm, wall_offset_us;
+};
+
+extern struct host hosts[MAX_HOSTS];
+
+void hosts_init(void);
+/* Adds a flag for the host's next starts. */
+void host_configure(struct host *host, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+void host_start(struct host *host);
+/* Sends SIGTERM, and waits for the process to end. */
+void host_stop(struct host *host);
+void host_kill(struct host *host);
+void host_cut_power(struct host *host);
+/* Freezes the process: within one of its next such calls, or else at the timeout. */
+void host_trap(struct host *host, enum moment moment, uint64_t timeout_us);
+
+/* The one whose code is running, or NULL. */
+struct process *process_self(void);
+void process_reach(enum moment moment);
+void process_log(struct bytes line);
