@@ -6,8 +6,9 @@
 # make fuzz          runs each fuzzer briefly, or for FUZZ_SECONDS; `make fuzz/amqp` runs one
 # make soak          simulates clusters under faults, from fresh seeds, for SOAK_SECONDS
 # make mutants       shows that the simulator catches four sabotaged builds
-# make soak-backlog  fills a queue with 5 GB and drains it (SOAK_ARGS=--help lists the options)
 # make soak-faults   breaks a busy cluster at random, as root (SOAK_ARGS='--seconds 60 --seed 1')
+# make soak-scale    measures many connections, queues and messages (SOAK_ARGS=--help lists options)
+# make soak-backlog  is one part of that: fills a queue with 5 GB and drains it
 # make bench-features  times each queue feature (BENCH_ARGS=--help lists the options)
 #
 # All but plain make first install any Debian packages that they miss.
@@ -87,7 +88,7 @@ clean:
 
 # Running and testing. Packages come first and in a step of their own, as the build needs them.
 
-.PHONY: run test sanitize soak-backlog bench-features unit-tests cluster-tests
+.PHONY: run test sanitize soak-scale soak-backlog bench-features unit-tests cluster-tests
 export TERCETD = $(abspath $(BUILD)/tercetd)
 
 run:
@@ -104,10 +105,10 @@ test:
 sanitize:
 	@UBSAN_OPTIONS=print_stacktrace=1 $(MAKE) test BUILD=$(BUILD)/sanitize OPTIMIZE='$(SANITIZE)'
 
-soak-backlog:
+soak-scale soak-backlog:
 	@deploy/install-packages build test
 	@$(MAKE) all
-	$(PYTHON) cluster-tests/soak_backlog.py $(SOAK_ARGS)
+	$(PYTHON) cluster-tests/soak_scale.py $(if $(filter soak-backlog,$@),--only backlog) $(SOAK_ARGS)
 
 .PHONY: soak-faults
 soak-faults:

@@ -54,7 +54,8 @@ def open_channels(wire):
 
 
 def message_start(channel, queue, size):
-    return method_frame(channel, spec.Basic.Publish(routing_key=queue)) + header_frame(channel, size)
+    return (method_frame(channel, spec.Basic.Publish(routing_key=queue))
+            + header_frame(channel, size))
 
 
 def begin_messages(wire, count):
@@ -160,7 +161,8 @@ def test_a_consumer_that_never_acks_stops_at_a_million(new_cluster, connect, dia
 def test_half_sent_messages_on_every_channel_are_refused(node, connect, dial):
     wire = open_channels(dial(node).open())
     for number in CHANNELS:
-        wire.send(message_start(number, "nowhere", len(LARGE)) + body_frames(number, bytes(200_000)))
+        wire.send(message_start(number, "nowhere", len(LARGE)))
+        wire.send(body_frames(number, bytes(200_000)))
     close = wire.expect(spec.Channel.Close)
     assert close.reply_code == 311 and "64 MiB of unfinished messages" in close.reply_text
     assert_others_are_served(connect(node))
