@@ -122,7 +122,7 @@ bench-features:
 	$(PYTHON) cluster-tests/bench_features.py $(BENCH_ARGS)
 
 cluster-tests: all
-	$(PYTHON) -m pytest cluster-tests $(PYTEST_ARGS)
+	$(PYTHON) -m pytest cluster-tests --numprocesses=4 $(PYTEST_ARGS)
 
 UNIT_TEST_RUNS := $(UNIT_TESTS:$(BUILD)/%=run/%)
 .PHONY: $(UNIT_TEST_RUNS)

@@ -22,7 +22,7 @@ def dispose(cluster: Cluster) -> None:
     try:
         cluster.close()
     finally:
-        for node in cluster:
+        for node in cluster.nodes + cluster.retired:
             tail = node.log_path.read_text(errors="replace").splitlines()[-LOG_TAIL_LINES:]
             print(f"--- {node.log_path}", *tail, sep="\n")
             shutil.rmtree(node.data_dir, ignore_errors=True)

@@ -11,7 +11,7 @@ from harness.job import Job
 def test_a_node_cut_off_from_the_leader_alone_goes_through_another(new_cluster, connect, size, far):
     cluster = new_cluster(size, link_timeout="2s")
     leader, node = cluster[0], cluster[far]
-    with Cable(leader, node) as cable, Job(cluster.start(), home=leader) as job:
+    with Cable(cluster, leader, node) as cable, Job(cluster.start(), home=leader) as job:
         job.add_clients([leader, node])
         job.wait_for_progress()
         cable.cut()

@@ -37,7 +37,7 @@ def test_with_no_arguments_it_is_a_working_node(new_cluster, connect):
     channel = connect(node)
     queue = declare_queue(channel)
     assert publish(channel, queue, 3) == get_all(channel, queue)
-    assert (node.data_dir / "FORMAT").read_text() == "tercet 1\n"
+    assert (node.data_dir / "FORMAT").read_text() == "tercet 2\n"
 
 
 def test_help_and_version_start_nothing(tercetd, tmp_path):
@@ -102,13 +102,13 @@ def test_a_data_directory_of_an_unknown_format_is_left_alone(new_cluster, connec
     bodies = publish(channel, queue, 3)
     node.terminate()
     stamp = node.data_dir / "FORMAT"
-    assert stamp.read_text() == "tercet 1\n"
+    assert stamp.read_text() == "tercet 2\n"
 
     stamp.write_text("tercet 999\n")
     assert "format" in refusal_to_start(node)
     assert stamp.read_text() == "tercet 999\n"
 
-    stamp.write_text("tercet 1\n")
+    stamp.write_text("tercet 2\n")
     node.start()
     assert get_all(connect(node), queue) == bodies
 

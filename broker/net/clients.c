@@ -104,7 +104,7 @@ static void turn_away(struct clients *clients, const struct accepted *accepted)
     if (*clients->loop->now_ms < clients->next_warning_ms)
         return;
     clients->next_warning_ms = *clients->loop->now_ms + WARNING_PERIOD_MS;
-    log_warn("turning away %s and others: %zu clients are all that max-connections and the limit "
+    log_warn("turning away %s and others: %u clients are all that max-connections and the limit "
              "on open files allow",
              accepted->peer, clients->count);
 }

@@ -3,24 +3,29 @@ import socket
 import threading
 from contextlib import suppress
 
-from harness.cluster import HOST, Node
+from harness.cluster import HOST, Cluster, Node
+
+CHUNK_BYTES = 1 << 16
 
 
 class Cable:
-    """Stands in each node's seeds for the other's address. Make it before they start."""
+    """Takes all calls to either node, and knows the other's by its hello. Make it before they
+    start."""
 
-    def __init__(self, one: Node, other: Node) -> None:
-        self._whole = threading.Event()
+    def __init__(self, cluster: Cluster, one: Node, other: Node) -> None:
+        self._whole, self._elsewhere = threading.Event(), threading.Event()
         self._whole.set()
+        self._elsewhere.set()
         self._sockets: list[socket.socket] = []
         for caller, callee in [(one, other), (other, one)]:
             listener = socket.create_server((HOST, 0))
             self._sockets.append(listener)
-            address = callee.settings["peer_listen"]
-            caller.settings["seeds"] = caller.settings["seeds"].replace(
-                address, f"{HOST}:{listener.getsockname()[1]}")
+            address, stand_in = callee.settings["peer_listen"], f"{HOST}:{listener.getsockname()[1]}"
+            callee.settings["peer_advertise"] = stand_in
+            for node in cluster:
+                node.settings["seeds"] = node.settings["seeds"].replace(address, stand_in)
             port = int(address.rpartition(":")[2])
-            threading.Thread(target=self._accept, args=(listener, port), daemon=True).start()
+            threading.Thread(target=self._accept, args=(listener, port, caller), daemon=True).start()
 
     def __enter__(self) -> "Cable":
         return self
@@ -39,21 +44,25 @@ class Cable:
     def mend(self) -> None:
         self._whole.set()
 
-    def _accept(self, listener: socket.socket, port: int) -> None:
+    def _accept(self, listener: socket.socket, port: int, caller: Node) -> None:
+        name = bytes([0x0A, len(caller.name)]) + caller.name.encode()
         with suppress(OSError):
             while True:
                 near = listener.accept()[0]
                 far = socket.socket()
                 self._sockets += [near, far]
                 far.connect_ex((HOST, port))
+                hello = near.recv(CHUNK_BYTES, socket.MSG_PEEK)
+                path = self._whole if name in hello else self._elsewhere
                 for source, sink in [(near, far), (far, near)]:
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._carry, args=(source, sink), daemon=True).start()
+                    threading.Thread(target=_carry, args=(source, sink, path), daemon=True).start()
 
-    def _carry(self, source: socket.socket, sink: socket.socket) -> None:
-        with suppress(OSError):
-            while self._whole.wait() and (data := source.recv(1 << 16)) and self._whole.wait():
-                sink.sendall(data)
-        self._whole.wait()
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
+
+def _carry(source: socket.socket, sink: socket.socket, path: threading.Event) -> None:
+    with suppress(OSError):
+        while path.wait() and (data := source.recv(CHUNK_BYTES)) and path.wait():
+            sink.sendall(data)
+    path.wait()
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_RDWR)

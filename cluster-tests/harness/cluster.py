@@ -1,15 +1,20 @@
 """Starts, breaks and stops tercetd processes on loopback."""
+import base64
 import ctypes
+import http.client
+import json
 import os
 import random
 import re
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 TERCETD = Path(os.environ.get("TERCETD", ROOT / "build/tercetd")).resolve()
@@ -17,7 +22,11 @@ HOST = "127.0.0.1"
 PATIENCE_S = 60
 
 # Below the ephemeral range, so that no outgoing connection takes the port of a node that is down.
-PORTS = range(10000, 15000)
+# Each of pytest's workers has a share of its own.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_SHARE = 10000 // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+PORTS = range(10000, 20000)[_WORKER * _SHARE:][:_SHARE]
+HTTP_DISTANCE = 10000  # From a node's AMQP port to that of its API.
 PR_SET_PDEATHSIG = 1
 CRASH_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:|invariant failed")
 
@@ -48,7 +57,8 @@ def free_ports(count: int) -> range:
     while True:
         start = random.randrange(len(PORTS) - count)
         ports = PORTS[start:start + count]
-        if _ports_given.isdisjoint(ports) and all(map(is_free, ports)):
+        if _ports_given.isdisjoint(ports) and all(
+                is_free(port) and is_free(port + HTTP_DISTANCE) for port in ports):
             _ports_given.update(ports)
             return ports
 
@@ -61,6 +71,11 @@ def _die_with_parent() -> None:
     _libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+class Answer(NamedTuple):
+    status: int
+    body: Any
+
+
 class Node:
     """One tercetd, across its restarts. `settings` become its flags at each start."""
 
@@ -69,6 +84,7 @@ class Node:
         self.folder = folder
         self.name = folder.name
         self.port = port
+        self.http_port = port + HTTP_DISTANCE
         self.settings = settings
         self.environment: dict[str, str] = {}
         self.data_dir = folder / "tercet-data"
@@ -116,10 +132,13 @@ class Node:
         self._process = None
         return status
 
-    def send_fault(self, signum: int) -> None:
-        assert self.process.poll() is None, f"{self.name} had already exited:\n{self.log()}"
+    def excuse_clients(self) -> None:
         self.serving = False
         self.faults += 1
+
+    def send_fault(self, signum: int) -> None:
+        assert self.process.poll() is None, f"{self.name} had already exited:\n{self.log()}"
+        self.excuse_clients()
         self.process.send_signal(signum)
 
     def kill(self) -> None:
@@ -137,6 +156,39 @@ class Node:
 
     def thaw(self) -> None:
         self.process.send_signal(signal.SIGCONT)
+
+    def wipe(self) -> None:
+        shutil.rmtree(self.data_dir)
+
+    def request(self, method: str, path: str, body: Any = None,
+                login: str = "guest:guest") -> Answer:
+        connection = http.client.HTTPConnection(HOST, self.http_port, timeout=PATIENCE_S)
+        try:
+            connection.request(method, path, None if body is None else json.dumps(body), {
+                "Authorization": f"Basic {base64.b64encode(login.encode()).decode()}",
+                "Content-Type": "application/json"})
+            response = connection.getresponse()
+            return Answer(response.status, json.loads(response.read() or "null"))
+        finally:
+            connection.close()
+
+    def api(self, method: str, path: str, body: Any = None) -> Any:
+        """Asks until the node is able to answer, and expects success."""
+        answers: list[Answer] = []
+
+        def answered() -> bool:
+            assert self.process.poll() is None, f"{self.name} exited:\n{self.log()}"
+            try:
+                answers.append(self.request(method, path, body))
+            except ConnectionError:
+                return False
+            return answers[-1].status != http.HTTPStatus.SERVICE_UNAVAILABLE
+        wait_until(f"{self.name} answers {method} {path}", answered)
+        assert answers[-1].status < 300, f"{method} {path}: {answers[-1]}"
+        return answers[-1].body
+
+    def members(self) -> dict[str, Any]:
+        return {member["name"]: member for member in self.api("GET", "/api/members")}
 
     def peak_memory_bytes(self) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -167,15 +219,41 @@ class Cluster:
     """Nodes that are set up to found a cluster, but not yet started."""
 
     def __init__(self, folder: Path, size: int, **settings: str) -> None:
-        ports = free_ports(2 * size)
-        peers = [f"{HOST}:{port}" for port in ports[size:]]
-        if size > 1:
-            settings = {"seeds": ",".join(peers), "secret": secrets.token_hex(16), **settings}
-        self.nodes = [
-            Node(folder / f"n{i}", ports[i], {
-                "name": f"n{i}", "amqp_listen": f"{HOST}:{ports[i]}", "peer_listen": peers[i],
-                **settings})
-            for i in range(size)]
+        self._folder = folder
+        self._settings = {"secret": secrets.token_hex(16), **settings}
+        self.nodes: list[Node] = []
+        self.retired: list[Node] = []
+        for _ in range(size):
+            self.add(seeds="")
+        seeds = ",".join(node.settings["peer_listen"] for node in self)
+        for node in self:
+            if size > 1:
+                node.settings["seeds"] = settings.get("seeds", seeds)
+            elif "secret" not in settings:
+                del node.settings["secret"]
+
+    def add(self, **settings: str) -> Node:
+        """Sets up one more node. Unless told otherwise, it will join those that are here."""
+        name, (port, peer_port) = f"n{len(self.nodes) + len(self.retired)}", free_ports(2)
+        self.nodes.append(Node(self._folder / name, port, {
+            "name": name, "amqp_listen": f"{HOST}:{port}", "peer_listen": f"{HOST}:{peer_port}",
+            "seeds": ",".join(node.settings["peer_listen"] for node in self),
+            **self._settings, **settings}))
+        return self.nodes[-1]
+
+    def retire(self, node: Node) -> None:
+        """For one that is no longer a member. It is stopped with the others."""
+        self.nodes.remove(node)
+        self.retired.append(node)
+
+    def wait_settled(self) -> None:
+        """Until each node says that these are the members, all is well, and nothing will move."""
+        def agrees(node: Node) -> bool:
+            view = node.api("GET", "/api/cluster")
+            return bool(view["settled"] and view["health"] == "healthy" and
+                        {member["name"] for member in view["members"]} == names)
+        names = {node.settings["name"] for node in self}
+        wait_until("the cluster has settled", lambda: all(map(agrees, self)))
 
     def __getitem__(self, index: int) -> Node:
         return self.nodes[index]
@@ -205,5 +283,5 @@ class Cluster:
             node.terminate()
 
     def close(self) -> None:
-        problems = [problem for node in self for problem in node.close()]
+        problems = [problem for node in self.nodes + self.retired for problem in node.close()]
         assert not problems, "\n".join(problems)
