@@ -126,7 +126,6 @@ static void on_accept(void *context, const struct accepted *accepted)
     client->readable = event_new(base, client->fd, EV_READ | EV_PERSIST, on_readable, client);
     client->writable = event_new(base, client->fd, EV_WRITE | EV_PERSIST, on_writable, client);
     LIST_INSERT_HEAD(&clients->list, client, entry);
-    clients->count++;
     loop_watch(client->readable, true);
 }
 
