@@ -59,6 +59,7 @@ static void choose_settings(uint32_t founders, bool heavy)
         host_configure(host, "--password=" CLIENT_USER);
         host_configure(host, "--checkpoint-size=%" PRIu64, checkpoint_bytes);
         host_configure(host, "--log-retention=%" PRIu64, retention_bytes);
+        host_configure(host, "--max-memory=1GiB");
         host_configure(host, "--link-timeout=%dms", LINK_TIMEOUT_US / MS);
         host_configure(host, "--place-queues-remotely=%s", remotely ? "true" : "false");
     }

@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <stdarg.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -123,6 +124,42 @@ REPLACE(unlinkat, int, int dir_fd, const char *path, int flags IGNORED)
     return 0;
 }
 
+REPLACE(rename, int, const char *from, const char *to)
+{
+    return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+
+REPLACE(unlink, int, const char *path)
+{
+    return unlinkat(AT_FDCWD, path, 0);
+}
+
+REPLACE(remove, int, const char *path)
+{
+    return unlink(path);
+}
+
+REPLACE(access, int, const char *path, int mode IGNORED)
+{
+    return locate(AT_FDCWD, path).inode ? 0 : fail_with(ENOENT);
+}
+
+/* Only for removing a tree: what is deepest comes first, and each visit takes its entry away. */
+REPLACE(nftw, int, const char *path, __nftw_func_t visit, int descriptors, int flags)
+{
+    INVARIANT(flags & FTW_DEPTH);
+    const struct inode *inode = locate(AT_FDCWD, path).inode;
+    if (!inode)
+        return fail_with(ENOENT);
+    while (arrlen(inode->names) > 0) {
+        char inner[PATH_MAX];
+        snprintf(inner, sizeof inner, "%s/%s", path, inode->names[0].text);
+        if (nftw(inner, visit, descriptors, flags) != 0)
+            return -1;
+    }
+    return visit(path, &(struct stat){0}, inode->is_directory ? FTW_DP : FTW_F, &(struct FTW){0});
+}
+
 REPLACE(scandirat, int, int dir_fd, const char *path, struct dirent ***out,
         int (*wanted)(const struct dirent *),
         int (*compare)(const struct dirent **, const struct dirent **))
@@ -147,7 +184,7 @@ REPLACE(scandirat, int, int dir_fd, const char *path, struct dirent ***out,
 
 REPLACE(pread, ssize_t, int fd, void *to, size_t len, off_t offset)
 {
-    return read_at(inode_at(fd), to, len, (size_t)offset);
+    return fd < 0 ? fail_with(EBADF) : read_at(inode_at(fd), to, len, (size_t)offset);
 }
 
 REPLACE(pwrite, ssize_t, int fd, const void *from, size_t len, off_t offset)

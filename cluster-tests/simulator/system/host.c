@@ -19,6 +19,7 @@ void hosts_init(void)
 {
     for (uint32_t i = 0; i < MAX_HOSTS; i++) {
         hosts[i].index = i;
+        hosts[i].address = (uint8_t)(i + 1);
         snprintf(hosts[i].name, sizeof hosts[i].name, "n%u", i);
         host_configure(&hosts[i], "tercetd");
         disk_format(&hosts[i].disk);

@@ -13,6 +13,7 @@ struct process {
     struct host *host;
     struct fiber *loop;
     struct descriptor **descriptors;
+    struct admin *admin;     /* NULL while the node starts or stops. */
     struct counter *signals; /* NULL until it catches them. */
     bool ready, stopping;
 
@@ -24,6 +25,7 @@ struct process {
 struct host {
     uint32_t index;
     char name[8];
+    uint8_t address; /* The last part of 127.0.0.x. */
     char **arguments;
     struct process *process; /* NULL while none runs. */
     struct disk disk;

@@ -22,14 +22,20 @@ void port_open(struct port *port)
     arrput(ports, port);
 }
 
+void port_refuse(struct port *port)
+{
+    port->refusing = true;
+    ARRAY_FOREACH (waiting, port->backlog)
+        socket_close(*waiting);
+    arrfree(port->backlog);
+}
+
 void port_close(struct port *port)
 {
     for (ptrdiff_t i = arrlen(ports) - 1; i >= 0; i--)
         if (ports[i] == port)
             arrdel(ports, i);
-    ARRAY_FOREACH (waiting, port->backlog)
-        socket_close(*waiting);
-    arrfree(port->backlog);
+    port_refuse(port);
 }
 
 static void dispatch(struct socket *to)
@@ -54,7 +60,7 @@ static void answer_call(struct socket *s)
     uint16_t number = s->dialled_port;
     s->dialled_port = 0;
     ARRAY_FOREACH (port, ports) {
-        if ((*port)->host == s->host && (*port)->number == number) {
+        if ((*port)->host == s->host && (*port)->number == number && !(*port)->refusing) {
             arrput((*port)->backlog, s);
             arrput(sockets, s);
             s->owner = s->host->process->loop;

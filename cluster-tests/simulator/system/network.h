@@ -37,10 +37,12 @@ struct port {
     struct descriptor descriptor;
     struct host *host;
     uint16_t number;
+    bool refusing;
     struct socket **backlog;
 };
 
 void port_open(struct port *port);
+void port_refuse(struct port *port);
 void port_close(struct port *port);
 
 void socket_connect(struct socket *s, struct host *to, uint16_t port);

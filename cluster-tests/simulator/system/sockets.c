@@ -1,4 +1,5 @@
-/* Sockets, names and libevent's listeners, as nodes call them. Host nK is at 10.0.0.K. */
+/* Sockets, names and libevent's listeners, as nodes call them. All addresses are on loopback,
+ * where nothing is encrypted. */
 #include "cluster-tests/simulator/system/network.h"
 #include "cluster-tests/simulator/system/replace.h"
 
@@ -9,13 +10,14 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { SUBNET = 10 << 24, CLIENTS_ADDRESS = SUBNET + 200, EPHEMERAL_PORT = 40000 };
+enum { SUBNET = 127 << 24, CLIENTS_ADDRESS = SUBNET + 255, EPHEMERAL_PORT = 40000 };
 
 static struct sockaddr_in address_of(const struct host *host, uint16_t port)
 {
-    return (struct sockaddr_in){.sin_family = AF_INET,
-                                .sin_port = htons(port),
-                                .sin_addr = {htonl(host ? SUBNET + host->index : CLIENTS_ADDRESS)}};
+    return (struct sockaddr_in){
+        .sin_family = AF_INET,
+        .sin_port = htons(port),
+        .sin_addr = {htonl(host ? SUBNET + host->address : CLIENTS_ADDRESS)}};
 }
 
 struct lookup {
@@ -23,13 +25,13 @@ struct lookup {
     struct sockaddr_in address;
 };
 
-REPLACE(getaddrinfo, int, const char *name, const char *port, const struct addrinfo *hints IGNORED,
+REPLACE(getaddrinfo, int, const char *name, const char *port, const struct addrinfo *hints,
         struct addrinfo **out)
 {
     struct sockaddr_in address = address_of(NULL, (uint16_t)strtoul(port, NULL, 10));
     bool found = inet_pton(AF_INET, name, &address.sin_addr) == 1;
     for (const struct host *host = hosts; host < hosts + MAX_HOSTS; host++) {
-        if (strcmp(name, host->name) == 0) {
+        if (strcmp(name, host->name) == 0 && !(hints->ai_flags & AI_NUMERICHOST)) {
             address.sin_addr = address_of(host, 0).sin_addr;
             found = true;
         }
@@ -84,16 +86,19 @@ REPLACE(connect, int, int fd, __CONST_SOCKADDR_ARG to, socklen_t len IGNORED)
 {
     struct sockaddr_in address;
     memcpy(&address, *(const void **)&to, sizeof address);
-    uint32_t index = ntohl(address.sin_addr.s_addr) - SUBNET;
-    if (index >= MAX_HOSTS)
-        return fail_with(ENETUNREACH);
-    socket_connect(socket_at(fd), &hosts[index], ntohs(address.sin_port));
-    return fail_with(EINPROGRESS);
+    for (struct host *host = hosts; host < hosts + MAX_HOSTS; host++) {
+        if (address_of(host, 0).sin_addr.s_addr == address.sin_addr.s_addr) {
+            socket_connect(socket_at(fd), host, ntohs(address.sin_port));
+            return fail_with(EINPROGRESS);
+        }
+    }
+    return fail_with(ENETUNREACH);
 }
 
-REPLACE(shutdown, int, int fd, int how IGNORED)
+REPLACE(getsockname, int, int fd IGNORED, __SOCKADDR_ARG to, socklen_t *len)
 {
-    socket_shut(socket_at(fd));
+    struct sockaddr_in address = address_of(process_self()->host, EPHEMERAL_PORT);
+    memcpy(*(void **)&to, &address, *len = sizeof address);
     return 0;
 }
 
@@ -154,6 +159,21 @@ static void close_port(struct descriptor *d)
 
 static const struct descriptor_ops PORT_OPS = {.poll = poll_port, .close = close_port};
 
+REPLACE(listen, int, int fd, int backlog IGNORED)
+{
+    ((struct port *)descriptor_get(fd, &PORT_OPS))->refusing = false;
+    return 0;
+}
+
+REPLACE(shutdown, int, int fd, int how)
+{
+    if (how == SHUT_RD)
+        port_refuse((struct port *)descriptor_get(fd, &PORT_OPS));
+    else
+        socket_shut(socket_at(fd));
+    return 0;
+}
+
 static void accept_one(evutil_socket_t fd IGNORED, short events IGNORED, void *context)
 {
     struct evconnlistener *listener = context;
@@ -174,7 +194,7 @@ struct evconnlistener *evconnlistener_new_bind(struct event_base *base, evconnli
 {
     uint16_t number = ntohs(((const struct sockaddr_in *)address)->sin_port);
     struct evconnlistener *listener = NEW(struct evconnlistener);
-    listener->port = (struct port){{&PORT_OPS}, process_self()->host, number, NULL};
+    listener->port = (struct port){{&PORT_OPS}, process_self()->host, .number = number};
     listener->fd = descriptor_add(&listener->port.descriptor);
     listener->readable = event_new(base, listener->fd, EV_READ | EV_PERSIST, accept_one, listener);
     listener->callback = callback;
@@ -189,6 +209,18 @@ void evconnlistener_free(struct evconnlistener *listener)
     event_free(listener->readable);
     close(listener->fd);
     free(listener);
+}
+
+void evconnlistener_set_cb(struct evconnlistener *listener, evconnlistener_cb callback,
+                           void *context)
+{
+    listener->callback = callback;
+    listener->context = context;
+}
+
+evutil_socket_t evconnlistener_get_fd(struct evconnlistener *listener)
+{
+    return listener->fd;
 }
 
 int evconnlistener_enable(struct evconnlistener *listener)

@@ -1,0 +1,62 @@
+#include "cluster-tests/simulator/system/admin.h"
+
+#include "broker/admin/admin.h"
+
+struct admin {
+    struct cluster *cluster;
+    struct step *step; /* NULL unless one is waiting. */
+    enum step_result *result;
+};
+
+struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *cluster)
+{
+    (void)loop;
+    (void)ctx;
+    struct admin *admin = process_self()->admin = NEW(struct admin);
+    admin->cluster = cluster;
+    return admin;
+}
+
+/* Its memory stays, as whoever asked still looks at it. */
+void admin_free(struct admin *admin)
+{
+    (void)admin;
+    process_self()->admin = NULL;
+}
+
+void admin_advance(struct admin *admin)
+{
+    if (admin->step && (*admin->result = step_advance(admin->cluster, admin->step)) != STEP_WAITING)
+        admin->step = NULL;
+}
+
+void admin_tick(struct admin *admin)
+{
+    (void)admin;
+}
+
+static struct admin *admin_on(const struct host *host)
+{
+    return host->process ? host->process->admin : NULL;
+}
+
+enum step_result admin_ask(struct host *host, struct step *step, uint64_t timeout_us)
+{
+    enum step_result result = STEP_WAITING;
+    struct admin *admin = admin_on(host);
+    if (!admin || admin->step)
+        return result;
+    admin->step = step;
+    admin->result = &result;
+    for (uint64_t end_us = now_us() + timeout_us;
+         result == STEP_WAITING && admin_on(host) == admin && now_us() < end_us;)
+        fiber_sleep(10 * MS);
+    if (admin->step == step)
+        admin->step = NULL;
+    return result;
+}
+
+const struct cluster *admin_view(const struct host *host)
+{
+    return admin_on(host) ? admin_on(host)->cluster : NULL;
+}

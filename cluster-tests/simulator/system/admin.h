@@ -1,0 +1,10 @@
+/* cluster-tests/simulator/system/admin.h: stands in for the HTTP API, which is left out. */
+#pragma once
+#include "broker/cluster/steps.h"
+#include "cluster-tests/simulator/system/host.h"
+
+/* Has the node take an operator's step. STEP_WAITING if it stops or the time runs out first, and
+ * then the step may or may not take effect. */
+enum step_result admin_ask(struct host *host, struct step *step, uint64_t timeout_us);
+/* To read from, until the caller next waits. NULL unless the node is running. */
+const struct cluster *admin_view(const struct host *host);
