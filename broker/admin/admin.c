@@ -1,41 +1,19 @@
 /* Taking requests in: who sent them, what they ask for, and those that have to wait. */
-#include "broker/admin/request.h"
+#include "broker/admin/list.h"
 #include "broker/logger.h"
-#include "broker/login.h"
 #include "broker/net/loop.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/listener.h>
-#include <openssl/evp.h>
+#include <time.h>
 
 enum {
     MAX_HEADERS_BYTES = 16 * KIB,
-    MAX_BODY_BYTES = 64 * KIB,
     IDLE_TIMEOUT_S = 30,
-    PATIENCE_MS = 6000,
     ACCEPT_PAUSE_MS = 1000,
-};
-
-/* A `*` stands for one segment of the path. */
-static const struct route {
-    enum evhttp_cmd_type method;
-    const char *path;
-    handler_fn *handler;
-} ROUTES[] = {
-    {EVHTTP_REQ_GET, "/api/cluster", get_cluster},
-    {EVHTTP_REQ_GET, "/api/members", get_members},
-    {EVHTTP_REQ_POST, "/api/members", post_member},
-    {EVHTTP_REQ_DELETE, "/api/members/*", delete_member},
-    {EVHTTP_REQ_PUT, "/api/members/*/drain", put_drain},
-    {EVHTTP_REQ_DELETE, "/api/members/*/drain", delete_drain},
-    {EVHTTP_REQ_GET, "/api/shards", get_shards},
-    {EVHTTP_REQ_POST, "/api/rebalance", post_rebalance},
-    {EVHTTP_REQ_GET, "/api/recovery", get_recovery},
-    {EVHTTP_REQ_POST, "/api/recovery", post_recovery},
-    {EVHTTP_REQ_GET, "/api/queues", get_queues},
-    {EVHTTP_REQ_GET, "/api/queues/*", get_queues},
-    {EVHTTP_REQ_GET, "/api/queues/*/*", get_queue},
+    /* For all requests together, each time that they are advanced. */
+    SHARE_OF_TURN_US = 2000,
 };
 
 struct admin {
@@ -44,100 +22,72 @@ struct admin {
     struct loop *loop;
     struct evhttp *http;
     struct evconnlistener *socket;
-    uint64_t enabled_ms;
-    TAILQ_HEAD(, request) waiting;
+    uint64_t enabled_ms, share_ends_us;
+    TAILQ_HEAD(requests, request) waiting;
 };
 
-static const char *header_of(const struct request *r, const char *name)
+const char *request_header(const struct request *r, const char *name)
 {
     const char *value = evhttp_find_header(evhttp_request_get_input_headers(r->http), name);
     return value ? value : "";
 }
 
-static bool log_in(struct request *r)
+const char *request_query(const struct request *r, const char *name)
 {
-    static const char SCHEME[] = "Basic ";
-    const char *header = header_of(r, "Authorization"),
-               *refusal = "Log in with HTTP basic authentication";
-    if (strncasecmp(header, SCHEME, strlen(SCHEME)) == 0) {
-        unsigned char decoded[MAX_HEADERS_BYTES + 1] = "";
-        const char *encoded = header + strlen(SCHEME);
-        /* The padding comes out as NULs, which end the text. */
-        EVP_DecodeBlock(decoded, (const unsigned char *)encoded,
-                        (int)strnlen(encoded, MAX_HEADERS_BYTES));
-        char *password = (char *)decoded, *user = strsep(&password, ":");
-        const struct sockaddr *peer =
-            evhttp_connection_get_addr(evhttp_request_get_connection(r->http));
-        refusal = login_refusal(r->ctx->settings, bytes_of_string(user),
-                                bytes_of_string(password ? password : ""),
-                                peer && address_is_loopback(peer));
-    }
-    if (!refusal)
+    const char *value = evhttp_find_header(&r->query, name);
+    return value && *value ? value : NULL;
+}
+
+bool request_query_is_true(const struct request *r, const char *name)
+{
+    const char *value = request_query(r, name);
+    return value && strcasecmp(value, "true") == 0;
+}
+
+void *request_keep(struct request *r, void *state, void (*free_state)(void *state))
+{
+    if (r->state)
+        r->free_state(r->state);
+    r->free_state = free_state;
+    return r->state = state;
+}
+
+static uint64_t now_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+bool request_has_time(struct request *r)
+{
+    if (now_us() < r->admin->share_ends_us)
         return true;
-    evhttp_add_header(evhttp_request_get_output_headers(r->http), "WWW-Authenticate",
-                      "Basic realm=\"Tercet\", charset=\"UTF-8\"");
-    reply_error(r, HTTP_UNAUTHORIZED, "%s", refusal);
+    context_stay_awake(r->ctx);
     return false;
 }
 
-/* Fills in the segments that the stars stand for, still encoded. */
-static bool matches(const char *pattern, const char *path, struct bytes segments[MAX_PARAMETERS])
+/* Another site's page can have a browser post a form here, with the login that it remembers. */
+static bool refuse_forgery(struct request *r)
 {
-    for (; *pattern; pattern++) {
-        size_t len = *pattern == '*' ? strcspn(path, "/") : *pattern == *path;
-        if (len == 0)
-            return false;
-        if (*pattern == '*')
-            *segments++ = (struct bytes){(const uint8_t *)path, len};
-        path += len;
-    }
-    return path[*path == '/'] == '\0';
-}
-
-static struct bytes decode(struct bytes segment)
-{
-    struct bytes decoded;
-    char *encoded = strndup((const char *)segment.ptr, segment.len);
-    INVARIANT(encoded != NULL);
-    decoded.ptr = (uint8_t *)evhttp_uridecode(encoded, false, &decoded.len);
-    INVARIANT(decoded.ptr != NULL);
-    free(encoded);
-    return decoded;
-}
-
-static bool find_route(struct request *r)
-{
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(r->http));
-    bool path_exists = false;
-    for (const struct route *route = ROUTES; path && route < ROUTES + ARRAY_LEN(ROUTES); route++) {
-        struct bytes segments[MAX_PARAMETERS] = {0};
-        if (!matches(route->path, path, segments))
-            continue;
-        path_exists = true;
-        if (route->method != evhttp_request_get_command(r->http))
-            continue;
-        r->handler = route->handler;
-        for (size_t i = 0; i < MAX_PARAMETERS && segments[i].len; i++)
-            r->parameters[i] = decode(segments[i]);
-        return true;
-    }
-    if (path_exists)
-        reply_error(r, HTTP_BADMETHOD, "%s does not take this method", path);
-    else
-        reply_error(r, HTTP_NOTFOUND, "there is no such route; try /api/cluster");
-    return false;
+    static const char JSON[] = "application/json";
+    const char *site = request_header(r, "Sec-Fetch-Site");
+    if (r->route->method == EVHTTP_REQ_GET)
+        return false;
+    if (*site && strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0)
+        reply_error(r, HTTP_FORBIDDEN, "a page of another site may change nothing here");
+    else if (r->route->method == EVHTTP_REQ_POST && *request_header(r, "Origin") &&
+             strncasecmp(request_header(r, "Content-Type"), JSON, strlen(JSON)) != 0)
+        reply_error(r, HTTP_UNSUPPORTED_TYPE, "a POST needs the header Content-Type: %s", JSON);
+    return r->http == NULL;
 }
 
 static bool read_body(struct request *r)
 {
-    static const char JSON[] = "application/json";
-    if (evhttp_request_get_command(r->http) != EVHTTP_REQ_POST)
+    if (r->route->method != EVHTTP_REQ_POST && r->route->method != EVHTTP_REQ_PUT)
         return true;
-    /* No other site's page can make a browser send that, with the login that it remembers. */
-    if (strncasecmp(header_of(r, "Content-Type"), JSON, strlen(JSON)) != 0) {
-        reply_error(r, HTTP_UNSUPPORTED_TYPE, "a POST needs the header Content-Type: %s", JSON);
-        return false;
-    }
+    if (r->route->raw_body)
+        return true;
     struct evbuffer *input = evhttp_request_get_input_buffer(r->http);
     struct bytes text = {evbuffer_pullup(input, -1), evbuffer_get_length(input)};
     if (bytes_has_prefix(text, BYTES_LITERAL("\xEF\xBB\xBF")))
@@ -152,12 +102,54 @@ static bool read_body(struct request *r)
     return json_is_object(r->body);
 }
 
+static bool node_can_serve(struct request *r)
+{
+    enum membership membership = report_membership(r->cluster);
+    if (r->route->needs == NEEDS_NOTHING)
+        return true;
+    if (membership == MEMBERSHIP_ENDED)
+        reply_error(r, HTTP_GONE, "%s was removed from its cluster; ask a member",
+                    r->ctx->settings->name);
+    else if (membership == MEMBERSHIP_PENDING)
+        reply_error(r, HTTP_SERVUNAVAIL,
+                    "%s has yet to join a cluster; its log says what it waits for",
+                    r->ctx->settings->name);
+    else if (r->route->needs == NEEDS_CATALOG && !cluster_can_route(r->cluster))
+        reply_if_overdue(r, "this node does not reach a majority of the cluster");
+    else
+        return true;
+    return false;
+}
+
+static bool log_in(struct request *r)
+{
+    const char *refusal = NULL;
+    enum status status =
+        r->user.ptr || r->route->access == ACCESS_PUBLIC ? ST_OK : access_log_in(r, &refusal);
+    if (status == ST_REFUSED)
+        reply_error(r, HTTP_UNAUTHORIZED, "%s", refusal);
+    else if (status == ST_AGAIN)
+        reply_if_overdue(r, "too many passwords are waiting to be checked");
+    return status == ST_OK;
+}
+
+static void admit(struct request *r)
+{
+    if (refuse_forgery(r) || !node_can_serve(r) || !log_in(r) || !access_check(r) || !read_body(r))
+        return;
+    r->handler = r->route->handler;
+    r->handler(r);
+}
+
 static void request_free(struct request *r)
 {
-    if (r->state)
-        r->free_state(r->state);
+    request_keep(r, NULL, NULL);
+    listing_free(r->listing);
+    submission_free(r->submission);
     for (size_t i = 0; i < MAX_PARAMETERS; i++)
         bytes_free(r->parameters[i]);
+    evhttp_clear_headers(&r->query);
+    bytes_free(r->user);
     json_decref(r->body);
     free(r);
 }
@@ -166,38 +158,37 @@ static void on_request(struct evhttp_request *http, void *context)
 {
     struct admin *admin = context;
     loop_read_clocks(admin->loop);
+    const struct sockaddr *peer = evhttp_connection_get_addr(evhttp_request_get_connection(http));
     struct request *r = NEW(struct request);
-    *r = (struct request){admin->ctx, admin->cluster, http,
+    *r = (struct request){admin->ctx,
+                          admin->cluster,
+                          admin,
+                          http,
+                          .handler = admit,
+                          .loopback = peer && address_is_loopback(peer),
                           .deadline_ms = admin->ctx->now_ms + PATIENCE_MS};
-    if (log_in(r) && find_route(r) && read_body(r))
-        TAILQ_INSERT_TAIL(&admin->waiting, r, entry);
+    TAILQ_INIT(&r->query);
+    if (route_find(r))
+        TAILQ_INSERT_HEAD(&admin->waiting, r, entry);
     else
         request_free(r);
 }
 
-static void advance(struct request *r)
-{
-    enum membership membership = report_membership(r->cluster);
-    if (membership == MEMBERSHIP_ENDED)
-        reply_error(r, HTTP_GONE, "%s was removed from its cluster; ask a member",
-                    r->ctx->settings->name);
-    else if (membership == MEMBERSHIP_PENDING)
-        reply_error(r, HTTP_SERVUNAVAIL,
-                    "%s has yet to join a cluster; its log says what it waits for",
-                    r->ctx->settings->name);
-    else
-        r->handler(r);
-}
-
+/* Those that have had their turn go to the back, so that long ones take turns. */
 void admin_advance(struct admin *admin)
 {
-    for (struct request *r = TAILQ_FIRST(&admin->waiting), *next; r; r = next) {
-        next = TAILQ_NEXT(r, entry);
-        advance(r);
-        if (!r->http) {
-            TAILQ_REMOVE(&admin->waiting, r, entry);
+    const struct request *last = TAILQ_LAST(&admin->waiting, requests);
+    if (last)
+        admin->share_ends_us = now_us() + SHARE_OF_TURN_US;
+    while (last) {
+        struct request *r = TAILQ_FIRST(&admin->waiting);
+        TAILQ_REMOVE(&admin->waiting, r, entry);
+        r->handler(r);
+        last = r == last || !request_has_time(r) ? NULL : last;
+        if (r->http)
+            TAILQ_INSERT_TAIL(&admin->waiting, r, entry);
+        else
             request_free(r);
-        }
     }
 }
 
@@ -228,7 +219,7 @@ struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *
     evhttp_set_gencb(admin->http, on_request, admin);
     evhttp_set_allowed_methods(admin->http, UINT16_MAX);
     evhttp_set_max_headers_size(admin->http, MAX_HEADERS_BYTES);
-    evhttp_set_max_body_size(admin->http, MAX_BODY_BYTES);
+    evhttp_set_max_body_size(admin->http, SMALL_BODY_BYTES);
     evhttp_set_timeout(admin->http, IDLE_TIMEOUT_S);
     return admin;
 }

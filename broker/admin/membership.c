@@ -66,22 +66,22 @@ static void begin_on_member(struct request *r, enum step_kind kind, const char *
     begin(r, step, json_object());
 }
 
-void delete_member(struct request *r)
+static void delete_member(struct request *r)
 {
     begin_on_member(r, STEP_REMOVE, "remove");
 }
 
-void put_drain(struct request *r)
+static void put_drain(struct request *r)
 {
     begin_on_member(r, STEP_DRAIN, "drain");
 }
 
-void delete_drain(struct request *r)
+static void delete_drain(struct request *r)
 {
     begin_on_member(r, STEP_RESUME, "resume");
 }
 
-void post_member(struct request *r)
+static void post_member(struct request *r)
 {
     struct step step = {.kind = STEP_ADD};
     const char *address = json_string_value(json_object_get(r->body, "address"));
@@ -95,7 +95,7 @@ void post_member(struct request *r)
     begin(r, step, json_object());
 }
 
-void post_rebalance(struct request *r)
+static void post_rebalance(struct request *r)
 {
     begin(r, (struct step){.kind = STEP_REBALANCE}, json_object());
 }
@@ -140,14 +140,14 @@ static json_t *assess_recovery(struct request *r)
     return cost;
 }
 
-void get_recovery(struct request *r)
+static void get_recovery(struct request *r)
 {
     json_t *cost = assess_recovery(r);
     if (cost)
         reply_json(r, HTTP_OK, cost);
 }
 
-void post_recovery(struct request *r)
+static void post_recovery(struct request *r)
 {
     enum { RECOVERY_PATIENCE_MS = 15 * 1000 };
     if (!json_is_true(json_object_get(r->body, "accept_data_loss"))) {
@@ -162,3 +162,21 @@ void post_recovery(struct request *r)
     r->deadline_ms = r->ctx->now_ms + RECOVERY_PATIENCE_MS;
     begin(r, (struct step){.kind = STEP_RECOVER}, cost);
 }
+
+const struct route MEMBERSHIP_ROUTES[] = {
+    {EVHTTP_REQ_POST, "/api/members", post_member, .access = ACCESS_ADMINISTRATOR,
+     .needs = NEEDS_MEMBERSHIP},
+    {EVHTTP_REQ_DELETE, "/api/members/*", delete_member, .access = ACCESS_ADMINISTRATOR,
+     .needs = NEEDS_MEMBERSHIP},
+    {EVHTTP_REQ_PUT, "/api/members/*/drain", put_drain, .access = ACCESS_ADMINISTRATOR,
+     .needs = NEEDS_MEMBERSHIP},
+    {EVHTTP_REQ_DELETE, "/api/members/*/drain", delete_drain, .access = ACCESS_ADMINISTRATOR,
+     .needs = NEEDS_MEMBERSHIP},
+    {EVHTTP_REQ_POST, "/api/rebalance", post_rebalance, .access = ACCESS_ADMINISTRATOR,
+     .needs = NEEDS_MEMBERSHIP},
+    {EVHTTP_REQ_GET, "/api/recovery", get_recovery, .access = ACCESS_MONITORING,
+     .needs = NEEDS_MEMBERSHIP},
+    {EVHTTP_REQ_POST, "/api/recovery", post_recovery, .access = ACCESS_ADMINISTRATOR,
+     .needs = NEEDS_MEMBERSHIP},
+    {0},
+};

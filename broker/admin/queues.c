@@ -11,7 +11,7 @@ struct counted {
     bool known;
 };
 
-struct listing {
+struct counting {
     struct endpoint endpoint;
     struct context *ctx;
     uint64_t *ids;   /* Rising. */
@@ -24,7 +24,7 @@ struct listing {
 
 static void on_tally(struct endpoint *e, const Pb__Tally *tally)
 {
-    struct listing *l = CONTAINER_OF(e, struct listing, endpoint);
+    struct counting *l = CONTAINER_OF(e, struct counting, endpoint);
     if (tally->serial != l->from)
         return;
     size_t next = 0;
@@ -43,13 +43,13 @@ static const struct endpoint_ops LISTING_OPS = {.tally = on_tally};
 
 static void free_listing(void *state)
 {
-    struct listing *l = state;
+    struct counting *l = state;
     endpoint_remove(l->ctx, &l->endpoint);
     arrfree(l->ids);
     free(l);
 }
 
-static void count_next_slice(struct request *r, struct listing *l)
+static void count_next_slice(struct request *r, struct counting *l)
 {
     l->from = l->to;
     l->to = MIN(l->from + SLICE_QUEUES, arrlenu(l->ids));
@@ -106,7 +106,7 @@ static json_t *json_of_queue(const struct queue_info *q, const struct group_repo
     return queue;
 }
 
-static void write_slice(struct request *r, struct listing *l)
+static void write_slice(struct request *r, struct counting *l)
 {
     struct group_report *groups = report_groups(r->cluster);
     for (size_t i = l->from; i < l->to; i++) {
@@ -132,7 +132,7 @@ static void reply_no_queue(struct request *r)
 
 static void go_on(struct request *r)
 {
-    struct listing *l = r->state;
+    struct counting *l = r->state;
     if (l->awaited > 0 && r->ctx->now_ms < l->give_up_ms)
         return;
     write_slice(r, l);
@@ -148,8 +148,8 @@ static void go_on(struct request *r)
 
 static void begin(struct request *r, uint64_t *ids, bool is_array)
 {
-    struct listing *l = r->state = NEW(struct listing);
-    *l = (struct listing){.ctx = r->ctx, .ids = ids, .is_array = is_array};
+    struct counting *l = r->state = NEW(struct counting);
+    *l = (struct counting){.ctx = r->ctx, .ids = ids, .is_array = is_array};
     endpoint_add(r->ctx, &l->endpoint, &LISTING_OPS);
     r->free_state = free_listing;
     r->handler = go_on;
@@ -157,24 +157,8 @@ static void begin(struct request *r, uint64_t *ids, bool is_array)
     count_next_slice(r, l);
 }
 
-/* False if the request has been answered, or has to wait. */
-static bool can_read_vhost(struct request *r)
+static void get_queues(struct request *r)
 {
-    struct bytes vhost = r->parameters[0];
-    if (vhost.ptr && !bytes_is(vhost, VHOST))
-        reply_error(r, HTTP_NOTFOUND, "no vhost '%.*s'; the vhost / is written %%2F",
-                    BYTES_FORMAT(vhost));
-    else if (!cluster_can_route(r->cluster))
-        reply_if_overdue(r, "this node does not reach a majority of the cluster");
-    else
-        return true;
-    return false;
-}
-
-void get_queues(struct request *r)
-{
-    if (!can_read_vhost(r))
-        return;
     uint64_t *ids = NULL;
     for (const struct queue_info *q = NULL;
          (q = catalog_next_queue(cluster_catalog(r->cluster), q));)
@@ -183,10 +167,8 @@ void get_queues(struct request *r)
     begin(r, ids, true);
 }
 
-void get_queue(struct request *r)
+static void get_queue(struct request *r)
 {
-    if (!can_read_vhost(r))
-        return;
     const struct queue_info *q = catalog_queue(cluster_catalog(r->cluster), r->parameters[1]);
     if (!q) {
         reply_no_queue(r);
@@ -196,3 +178,10 @@ void get_queue(struct request *r)
     arrput(ids, q->settings.id);
     begin(r, ids, false);
 }
+
+const struct route QUEUE_ROUTES[] = {
+    {EVHTTP_REQ_GET, "/api/queues", get_queues, .access = ACCESS_MANAGEMENT},
+    {EVHTTP_REQ_GET, "/api/queues/{vhost}", get_queues, .access = ACCESS_MANAGEMENT},
+    {EVHTTP_REQ_GET, "/api/queues/{vhost}/*", get_queue, .access = ACCESS_MANAGEMENT},
+    {0},
+};

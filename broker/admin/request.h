@@ -1,19 +1,23 @@
-/* broker/admin/request.h: one HTTP request, and the handlers of the routes.
+/* broker/admin/request.h: routes, and the HTTP requests that their handlers answer.
  *
- * A handler that cannot answer yet returns without replying, and is called again each turn. */
+ * A handler runs once the caller is known to be allowed. One that cannot answer yet returns without
+ * replying, and `r->handler` is called again each turn. */
 #pragma once
 #include "broker/admin/admin.h"
 #include "broker/cluster/report.h"
 
 #include <event2/http.h>
+#include <event2/keyvalq_struct.h>
 #include <jansson.h>
 
-enum { MAX_PARAMETERS = 2 };
+enum { MAX_PARAMETERS = 4, SMALL_BODY_BYTES = 64 * KIB, PATIENCE_MS = 6000 };
 
 /* Those that libevent has no name for. */
 enum {
+    HTTP_CREATED = 201,
     HTTP_ACCEPTED = 202,
     HTTP_UNAUTHORIZED = 401,
+    HTTP_FORBIDDEN = 403,
     HTTP_CONFLICT = 409,
     HTTP_GONE = 410,
     HTTP_UNSUPPORTED_TYPE = 415,
@@ -22,32 +26,117 @@ enum {
 struct request;
 typedef void handler_fn(struct request *r);
 
+/* The tag that a user needs. Any of the four counts as `management`, and `administrator` as all. */
+enum access {
+    ACCESS_ADMINISTRATOR,
+    ACCESS_MONITORING,
+    ACCESS_POLICYMAKER,
+    ACCESS_MANAGEMENT,
+    ACCESS_PUBLIC, /* No login. */
+};
+
+/* What the node must have before the handler is first called. */
+enum route_needs {
+    NEEDS_CATALOG, /* A copy with every change that any node has answered. */
+    NEEDS_MEMBERSHIP,
+    NEEDS_NOTHING,
+};
+
+struct route {
+    enum evhttp_cmd_type method;
+    /* `*` stands for one segment. So does `{vhost}`, which must exist; and but for administrators,
+     * and monitors on their routes, the user must have permissions in it. */
+    const char *path;
+    handler_fn *handler;
+    enum access access;
+    enum route_needs needs;
+    size_t max_body_bytes; /* 0 stands for SMALL_BODY_BYTES. */
+    bool raw_body;         /* The handler reads the input buffer itself. */
+};
+
 struct request {
     struct context *ctx;
     struct cluster *cluster;
+    struct admin *admin;
     struct evhttp_request *http; /* NULL once it is answered. */
+    const struct route *route;
     handler_fn *handler;
-    struct bytes parameters[MAX_PARAMETERS]; /* From the path, decoded, and followed by a NUL. */
-    json_t *body;                            /* An object, or NULL. */
+    /* From the path, in order, decoded, and followed by a NUL. `vhost` is one of them, or NULL. */
+    struct bytes parameters[MAX_PARAMETERS], vhost;
+    struct evkeyvalq query;
+    json_t *body;      /* Of a PUT or POST: an object. */
+    struct bytes user; /* Owned. */
+    bool loopback;
     uint64_t deadline_ms;
 
     /* The handler's, from one call to the next. */
     void *state;
     void (*free_state)(void *state);
+
+    struct listing *listing;
+    struct submission *submission;
+    bool is_streaming;
     TAILQ_ENTRY(request) entry;
 };
 
-/* reply.c. Each of these answers the request. */
-/* Takes over the body. */
+/* admin.c */
+/* "" if there is none. */
+const char *request_header(const struct request *r, const char *name);
+/* NULL if there is none. */
+const char *request_query(const struct request *r, const char *name);
+bool request_query_is_true(const struct request *r, const char *name);
+/* Sets r->state, and frees the one before. */
+void *request_keep(struct request *r, void *state, void (*free_state)(void *state));
+/* False once the requests have had their share of this turn; the next then follows at once. Long
+ * work asks between small steps. */
+bool request_has_time(struct request *r);
+
+/* routes.c */
+/* NULL if there is none; `path_exists` is then set if another method has one. */
+const struct route *route_for(enum evhttp_cmd_type method, const char *path, bool *path_exists);
+/* Sets the route and the parameters, or answers. */
+bool route_find(struct request *r);
+
+/* access.c */
+/* Sets r->user. ST_AGAIN while the password is being checked. */
+enum status access_log_in(struct request *r, const char **refusal);
+/* Whether the route, and the vhost in its path, are open to the user. Answers if not. */
+bool access_check(struct request *r);
+bool request_has_tag(const struct request *r, enum access tag);
+/* Whether lists are to show the user what is in this vhost. */
+bool request_sees_vhost(const struct request *r, struct bytes vhost);
+
+/* submission.c */
+/* Has the catalog carry out a command, which is copied. Once every node routes by the result,
+ * `then` becomes the handler; a refusal is answered here. */
+void request_submit(struct request *r, Pb__Command *command, handler_fn *then);
+/* Afterwards: whether the command changed anything. */
+bool request_has_changed(const struct request *r);
+void submission_free(struct submission *s);
+
+/* reply.c. These answer the request. */
+/* Takes over the body, and keeps the `columns` that the query asks for. */
 void reply_json(struct request *r, int status, json_t *body);
-/* The JSON is in the request's output buffer already. */
-void reply_written(struct request *r, int status);
 void reply_error(struct request *r, int status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+/* With the status that RabbitMQ gives for the code. */
+void reply_refusal(struct request *r, const struct amqp_error *err);
 /* Only once the request has waited for too long. */
 void reply_if_overdue(struct request *r, const char *reason);
-/* Appends to the request's output buffer, and takes over the value. */
+/* 201, 204, and after request_submit 201 if it changed anything and else 204. */
+handler_fn reply_created, reply_no_content, reply_created_if_changed;
+handler_fn reply_not_found;
+/* Ends an answer that has been appended. It is JSON unless a Content-Type has been set. */
+void reply_written(struct request *r, int status);
+
+/* These build an answer piece by piece. */
+/* Takes over the value. */
 void reply_append(struct request *r, json_t *value);
+void reply_append_text(struct request *r, struct bytes text);
+/* Ask before each piece of a long answer, and return if false: the turn's time is up, or the client
+ * has yet to read. It sends what has gathered, so the status is 200 from then on, and an error can
+ * only cut the answer short. If the client has gone, it ends the request. */
+bool reply_has_room(struct request *r);
 
 /* json.c. Bytes that are not UTF-8 become U+FFFD. */
 json_t *json_of_bytes(struct bytes text);
@@ -57,10 +146,8 @@ json_t *json_of_text(const char *text);
 json_t *json_of_names(const char **names);
 json_t *json_of_table(struct bytes table);
 
-/* overview.c */
-handler_fn get_cluster, get_members, get_shards;
-/* membership.c */
-handler_fn post_member, delete_member, put_drain, delete_drain, post_rebalance, get_recovery,
-    post_recovery;
-/* queues.c */
-handler_fn get_queues, get_queue;
+/* Empty unless it is a string. */
+static inline struct bytes bytes_of_json(const json_t *text)
+{
+    return (struct bytes){(const uint8_t *)json_string_value(text), json_string_length(text)};
+}

@@ -24,14 +24,14 @@ static json_t *json_of_members(const struct member_report *members)
     return list;
 }
 
-void get_members(struct request *r)
+static void get_members(struct request *r)
 {
     struct member_report *members = report_members(r->cluster);
     reply_json(r, HTTP_OK, json_of_members(members));
     arrfree(members);
 }
 
-void get_shards(struct request *r)
+static void get_shards(struct request *r)
 {
     struct group_report *groups = report_groups(r->cluster);
     json_t *list = json_array();
@@ -141,7 +141,7 @@ static void sum_up_member(struct summary *s, const struct member_report *m)
                     m->name);
 }
 
-void get_cluster(struct request *r)
+static void get_cluster(struct request *r)
 {
     struct member_report *members = report_members(r->cluster);
     struct group_report *groups = report_groups(r->cluster);
@@ -165,3 +165,13 @@ void get_cluster(struct request *r)
     report_free_groups(groups);
     arrfree(members);
 }
+
+const struct route CLUSTER_ROUTES[] = {
+    {EVHTTP_REQ_GET, "/api/cluster", get_cluster, .access = ACCESS_MONITORING,
+     .needs = NEEDS_MEMBERSHIP},
+    {EVHTTP_REQ_GET, "/api/members", get_members, .access = ACCESS_MONITORING,
+     .needs = NEEDS_MEMBERSHIP},
+    {EVHTTP_REQ_GET, "/api/shards", get_shards, .access = ACCESS_MONITORING,
+     .needs = NEEDS_MEMBERSHIP},
+    {0},
+};

@@ -1,0 +1,319 @@
+#include "broker/admin/list.h"
+
+#include "broker/admin/columns.h"
+#include "broker/admin/sorter.h"
+
+#include <math.h>
+
+enum { DEFAULT_PAGE_ITEMS = 100, MAX_PAGE_ITEMS = 500, ITEMS_PER_LOOK_AT_CLOCK = 256 };
+
+/* A part of the listing's `texts`. */
+struct text {
+    uint32_t at, len;
+};
+
+struct entry {
+    uint64_t id;
+    struct text vhost, name;
+    /* The value that it is sorted by: a missing one comes first, and texts after numbers. */
+    double number;
+    struct text text;
+};
+
+struct listing {
+    const struct list_source *source;
+    const char *filter, *sort, *columns;
+    bool is_single, is_reversed, sorts_by_name, is_measuring;
+    long page, page_size; /* With page 0, the answer is a bare array. */
+
+    struct writer texts;
+    struct entry *entries;
+    size_t offered, total;
+    struct text seen_vhost;
+    struct sorter sorter;
+
+    struct list_item *slice; /* Its first is number `slice_from` in the order. */
+    size_t slice_from, next, written;
+    struct writer measured; /* Apart from `texts`, into which the slice points. */
+};
+
+void listing_free(struct listing *l)
+{
+    if (!l)
+        return;
+    writer_free(&l->texts);
+    writer_free(&l->measured);
+    arrfree(l->entries);
+    arrfree(l->sorter.order);
+    arrfree(l->slice);
+    sorter_free(&l->sorter);
+    free(l);
+}
+
+static struct text keep(struct writer *texts, struct bytes text)
+{
+    write_bytes(texts, text);
+    return (struct text){(uint32_t)(texts->len - text.len), (uint32_t)text.len};
+}
+
+static struct bytes kept(const struct writer *texts, struct text text)
+{
+    return text.len ? bytes_slice(writer_bytes(texts), text.at, text.len) : BYTES_LITERAL("");
+}
+
+static bool passes_filter(const struct listing *l, struct bytes name)
+{
+    size_t len = l->filter ? strlen(l->filter) : 0;
+    for (size_t i = 0; len > 0 && i + len <= name.len; i++)
+        if (strncasecmp((const char *)name.ptr + i, l->filter, len) == 0)
+            return true;
+    return len == 0;
+}
+
+static bool admit_vhost(struct request *r, struct listing *l, struct bytes vhost)
+{
+    if (vhost.len == 0 || bytes_equal(vhost, kept(&l->texts, l->seen_vhost)))
+        return true;
+    if (r->vhost.ptr ? !bytes_equal(vhost, r->vhost) : !request_sees_vhost(r, vhost))
+        return false;
+    l->seen_vhost = keep(&l->texts, vhost);
+    return true;
+}
+
+bool list_add(struct request *r, struct list_item item)
+{
+    struct listing *l = r->listing;
+    bool is_visible = admit_vhost(r, l, item.vhost);
+    l->total += is_visible;
+    if (is_visible && passes_filter(l, item.name)) {
+        arrput(l->sorter.order, (uint32_t)arrlenu(l->entries));
+        arrput(l->entries,
+               ((struct entry){item.id, item.vhost.len ? l->seen_vhost : (struct text){0},
+                               .name = keep(&l->texts, item.name)}));
+    }
+    return ++l->offered % ITEMS_PER_LOOK_AT_CLOCK != 0 || request_has_time(r);
+}
+
+bool list_wants(const struct request *r, const char *field)
+{
+    const struct listing *l = r->listing;
+    const char *columns = l->is_measuring ? l->sort : l->columns;
+    return !columns || columns_include(columns, field);
+}
+
+static int compare_texts(const struct writer *texts, struct text a, struct text b)
+{
+    int order = a.len && b.len && a.at != b.at
+                    ? memcmp(texts->data + a.at, texts->data + b.at, MIN(a.len, b.len))
+                    : 0;
+    return order ? order : (a.len > b.len) - (a.len < b.len);
+}
+
+static int compare_by_name(const struct listing *l, const struct entry *a, const struct entry *b)
+{
+    int order = compare_texts(&l->texts, a->name, b->name);
+    return order ? order : compare_texts(&l->texts, a->vhost, b->vhost);
+}
+
+static int compare_by_value(const struct listing *l, const struct entry *a, const struct entry *b)
+{
+    int order = (a->number > b->number) - (a->number < b->number);
+    order = order ? order : compare_texts(&l->measured, a->text, b->text);
+    order = order ? order : compare_texts(&l->texts, a->vhost, b->vhost);
+    return order ? order : compare_texts(&l->texts, a->name, b->name);
+}
+
+static int compare(const void *first, const void *second, void *context)
+{
+    const struct listing *l = context;
+    const struct entry *a = &l->entries[*(const uint32_t *)first],
+                       *b = &l->entries[*(const uint32_t *)second];
+    int order = l->sorts_by_name ? compare_by_name(l, a, b) : compare_by_value(l, a, b);
+    order = order ? order : (a > b) - (a < b);
+    return l->is_reversed ? -order : order;
+}
+
+/* Describes item `next` of the order, whose slice ends by `end`. False if that has to wait. */
+static bool describe_next(struct request *r, struct listing *l, size_t end, json_t **out)
+{
+    if (l->next < l->slice_from || l->next >= l->slice_from + arrlenu(l->slice)) {
+        ARRAY_CLEAR(l->slice);
+        l->slice_from = l->next;
+        for (size_t i = l->next; i < MIN(end, l->next + LIST_SLICE_ITEMS); i++) {
+            const struct entry *e = &l->entries[l->sorter.order[i]];
+            arrput(l->slice, ((struct list_item){kept(&l->texts, e->vhost),
+                                                 kept(&l->texts, e->name), e->id}));
+        }
+        if (l->source->fetch)
+            l->source->fetch(r, l->slice, arrlenu(l->slice));
+    }
+    if (l->source->fetch && !l->source->has_fetched(r))
+        return false;
+    size_t index = l->next++ - l->slice_from;
+    *out = l->source->describe(r, &l->slice[index], index);
+    return true;
+}
+
+static void write_single(struct request *r)
+{
+    struct listing *l = r->listing;
+    json_t *item = NULL;
+    if (l->entries && !describe_next(r, l, 1, &item))
+        return;
+    if (item)
+        reply_json(r, HTTP_OK, item);
+    else
+        reply_not_found(r);
+}
+
+static long page_count(const struct listing *l)
+{
+    return ((long)arrlenu(l->entries) + l->page_size - 1) / l->page_size;
+}
+
+static void write_items(struct request *r)
+{
+    struct listing *l = r->listing;
+    for (json_t *item; l->next < l->sorter.wanted.to;) {
+        if (!reply_has_room(r) || !describe_next(r, l, l->sorter.wanted.to, &item))
+            return;
+        if (item && l->written++ > 0)
+            reply_append_text(r, BYTES_LITERAL(","));
+        if (item)
+            reply_append(r, columns_keep(item, l->columns));
+    }
+    char end[256] = "]";
+    if (l->page)
+        snprintf(end, sizeof end,
+                 "],\"filtered_count\":%zu,\"item_count\":%zu,\"page\":%ld,\"page_count\":%ld,"
+                 "\"page_size\":%ld,\"total_count\":%zu}",
+                 arrlenu(l->entries), l->written, l->page, page_count(l), l->page_size, l->total);
+    reply_append_text(r, bytes_of_string(end));
+    reply_written(r, HTTP_OK);
+}
+
+static void proceed(struct request *r, handler_fn *step)
+{
+    r->handler = step;
+    step(r);
+}
+
+static void sort(struct request *r)
+{
+    struct listing *l = r->listing;
+    while (sorter_step(&l->sorter))
+        if (!request_has_time(r))
+            return;
+    ARRAY_CLEAR(l->slice);
+    l->next = l->sorter.wanted.from;
+    reply_append_text(r, bytes_of_string(l->page ? "{\"items\":[" : "["));
+    proceed(r, write_items);
+}
+
+static void measure(struct request *r)
+{
+    struct listing *l = r->listing;
+    for (json_t *item; l->is_measuring && l->next < arrlenu(l->entries);) {
+        struct entry *e = &l->entries[l->next];
+        if ((l->next % 16 == 0 && !request_has_time(r)) ||
+            !describe_next(r, l, arrlenu(l->entries), &item))
+            return;
+        const json_t *value = columns_follow(item, l->sort);
+        e->number = json_is_string(value)    ? INFINITY
+                    : json_is_number(value)  ? json_number_value(value)
+                    : json_is_boolean(value) ? json_is_true(value)
+                                             : -INFINITY;
+        e->text = keep(&l->measured, bytes_of_json(value));
+        json_decref(item);
+    }
+    l->is_measuring = false;
+    sorter_begin(&l->sorter, arrlenu(l->entries));
+    proceed(r, sort);
+}
+
+static void collect(struct request *r)
+{
+    struct listing *l = r->listing;
+    if (!l->source->collect(r) || !r->http)
+        return;
+    size_t count = arrlenu(l->entries);
+    if (l->page > MAX(page_count(l), 1)) {
+        reply_error(r, HTTP_BADREQUEST, "page_out_of_range: page %ld of %ld", l->page,
+                    page_count(l));
+        return;
+    }
+    size_t from = l->page ? (size_t)((l->page - 1) * l->page_size) : 0;
+    l->sorter.wanted =
+        (struct sorter_range){from, l->page ? MIN(from + l->page_size, count) : count};
+    proceed(r, l->is_single ? write_single : measure);
+}
+
+/* False if the query has it, and it is no number from 1 to `max`. */
+static bool read_number(const struct request *r, const char *name, long max, long *out)
+{
+    const char *text = request_query(r, name);
+    char *end = NULL;
+    if (text)
+        *out = strtol(text, &end, 10);
+    return !text || (*end == '\0' && *out >= 1 && *out <= max);
+}
+
+static struct listing *begin(struct request *r, const struct list_source *source)
+{
+    struct listing *l = r->listing = NEW(struct listing);
+    *l = (struct listing){source, .columns = request_query(r, "columns"),
+                          .page_size = DEFAULT_PAGE_ITEMS,
+                          .sorter = {.compare = compare, .context = l}};
+    return l;
+}
+
+void reply_list(struct request *r, const struct list_source *source)
+{
+    struct listing *l = begin(r, source);
+    l->filter = source->is_nameless ? NULL : request_query(r, "name");
+    l->sort = request_query(r, "sort");
+    l->sorts_by_name = l->sort && strcmp(l->sort, "name") == 0 && !source->is_nameless;
+    l->is_measuring = l->sort && !l->sorts_by_name;
+    l->is_reversed = request_query_is_true(r, "sort_reverse");
+    if (read_number(r, "page", INT32_MAX, &l->page) &&
+        read_number(r, "page_size", MAX_PAGE_ITEMS, &l->page_size))
+        proceed(r, collect);
+    else
+        reply_error(r, HTTP_BADREQUEST,
+                    "Invalid pagination parameters: page counts from 1, and page_size is 1 to %d",
+                    MAX_PAGE_ITEMS);
+}
+
+void reply_item(struct request *r, const struct list_source *source)
+{
+    begin(r, source)->is_single = true;
+    proceed(r, collect);
+}
+
+static bool collect_array(struct request *r)
+{
+    for (size_t i = 0; i < json_array_size(r->state); i++) {
+        const json_t *item = json_array_get(r->state, i);
+        list_add(r, (struct list_item){bytes_of_json(json_object_get(item, "vhost")),
+                                       bytes_of_json(json_object_get(item, "name")), i});
+    }
+    return true;
+}
+
+static json_t *describe_element(struct request *r, const struct list_item *item, size_t index)
+{
+    (void)index;
+    return json_incref(json_array_get(r->state, item->id));
+}
+
+static void free_array(void *array)
+{
+    json_decref(array);
+}
+
+void reply_array(struct request *r, json_t *array)
+{
+    static const struct list_source ARRAY = {collect_array, .describe = describe_element};
+    request_keep(r, array, free_array);
+    reply_list(r, &ARRAY);
+}

@@ -1,0 +1,92 @@
+/* Which handler a request is for. */
+#include "broker/admin/request.h"
+
+/* Each file brings a table that ends with an empty route. The first route that matches wins. */
+extern const struct route CLUSTER_ROUTES[];
+extern const struct route MEMBERSHIP_ROUTES[];
+extern const struct route QUEUE_ROUTES[];
+
+/* clang-format off */
+static const struct route *const TABLES[] = {
+    CLUSTER_ROUTES,
+    MEMBERSHIP_ROUTES,
+    QUEUE_ROUTES,
+};
+/* clang-format on */
+
+/* The segments that a pattern leaves open, still encoded. */
+struct match {
+    struct bytes segments[MAX_PARAMETERS];
+    size_t count, vhost;
+};
+
+static bool matches(const char *pattern, const char *path, struct match *m)
+{
+    static const char VHOST_SEGMENT[] = "{vhost}";
+    *m = (struct match){.vhost = MAX_PARAMETERS};
+    while (*pattern) {
+        bool is_vhost = *pattern == VHOST_SEGMENT[0];
+        if (*pattern != '*' && !is_vhost) {
+            if (*pattern++ != *path++)
+                return false;
+            continue;
+        }
+        /* An empty one before a slash is the name of the default exchange. */
+        size_t len = strcspn(path, "/");
+        if (*path == '\0')
+            return false;
+        m->vhost = is_vhost ? m->count : m->vhost;
+        m->segments[m->count++] = (struct bytes){(const uint8_t *)path, len};
+        pattern += is_vhost ? strlen(VHOST_SEGMENT) : 1;
+        path += len;
+    }
+    return path[*path == '/'] == '\0';
+}
+
+static struct bytes decode(struct bytes segment)
+{
+    struct bytes decoded;
+    char *encoded = strndup((const char *)segment.ptr, segment.len);
+    INVARIANT(encoded != NULL);
+    decoded.ptr = (uint8_t *)evhttp_uridecode(encoded, false, &decoded.len);
+    INVARIANT(decoded.ptr != NULL);
+    free(encoded);
+    return decoded;
+}
+
+const struct route *route_for(enum evhttp_cmd_type method, const char *path, bool *path_exists)
+{
+    for (size_t i = 0; path && i < ARRAY_LEN(TABLES); i++)
+        for (const struct route *route = TABLES[i]; route->path; route++) {
+            if (!matches(route->path, path, &(struct match){0}))
+                continue;
+            *path_exists = true;
+            if (route->method == (method == EVHTTP_REQ_HEAD ? EVHTTP_REQ_GET : method))
+                return route;
+        }
+    return NULL;
+}
+
+bool route_find(struct request *r)
+{
+    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(r->http);
+    const char *path = evhttp_uri_get_path(uri), *query = evhttp_uri_get_query(uri);
+    bool path_exists = false;
+    r->route = route_for(evhttp_request_get_command(r->http), path, &path_exists);
+    if (!r->route && path_exists)
+        reply_error(r, HTTP_BADMETHOD, "%s does not take this method", path);
+    else if (!r->route)
+        reply_error(r, HTTP_NOTFOUND, "there is no such route; try /api/overview");
+    else if (query && evhttp_parse_query_str(query, &r->query) != 0)
+        reply_error(r, HTTP_BADREQUEST, "each part of the query must have the form name=value");
+    if (!r->http)
+        return false;
+
+    struct match m;
+    matches(r->route->path, path, &m);
+    for (size_t i = 0; i < m.count; i++)
+        r->parameters[i] = decode(m.segments[i]);
+    if (m.vhost < m.count)
+        r->vhost = r->parameters[m.vhost];
+    return true;
+}
