@@ -31,7 +31,7 @@ WARNINGS = -Wall -Wextra -Wshadow -Werror -Wformat=2 -Wstrict-prototypes -Wmissi
            -Wold-style-definition -Wpointer-arith -Wundef -Wvla -Wwrite-strings
 LANGUAGE = -std=gnu11 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
 ALL_CFLAGS = $(LANGUAGE) -g -pthread -fstack-protector-strong $(OPTIMIZE) $(WARNINGS) $(CFLAGS)
-LIBRARIES = -levent_extra -levent_core -ljansson -lcrypto -lrocksdb -lprotobuf-c -lxxhash -linih -lstb -lm
+LIBRARIES = -levent_extra -levent_core -ljansson -lcrypto -lrocksdb -lprotobuf-c -lpcre2-8 -lxxhash -linih -lstb -lm
 
 SOURCES := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.c'))
 HEADERS := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.h'))

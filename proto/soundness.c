@@ -10,6 +10,7 @@
 
 /* A shard keeps a table as long as the highest number of a shard that has sent it a dead letter. */
 enum { MAX_SHARD_NUMBER = UINT16_MAX };
+enum { MAX_HASH_ITERATIONS = 10 * 1000 * 1000 };
 
 bool message_is_sound(struct bytes stored)
 {
@@ -60,6 +61,24 @@ static bool binding_is_sound(const Pb__BindingDefinition *binding)
     return is_name(binding->key) && is_table(binding->arguments);
 }
 
+static bool is_given_name(ProtobufCBinaryData name)
+{
+    return name.len > 0 && is_name(name);
+}
+
+static bool permission_is_sound(const Pb__PermissionDefinition *permission)
+{
+    return is_given_name(permission->user) && is_given_name(permission->vhost) &&
+           is_name(permission->exchange);
+}
+
+static bool password_is_sound(const Pb__PasswordHash *hash)
+{
+    return !hash ||
+           ((unsigned)hash->algorithm <= PB__PASSWORD_HASH__ALGORITHM__MD5 && is_name(hash->salt) &&
+            is_name(hash->digest) && hash->iterations <= MAX_HASH_ITERATIONS);
+}
+
 static bool definition_is_sound(const Pb__Definition *definition, uint32_t sender)
 {
     switch (definition->kind_case) {
@@ -70,13 +89,37 @@ static bool definition_is_sound(const Pb__Definition *definition, uint32_t sende
                definition->queue->owner_node == (definition->queue->owner_connection ? sender : 0);
     case PB__DEFINITION__KIND_BINDING:
         return binding_is_sound(definition->binding);
+    case PB__DEFINITION__KIND_VHOST:
+        return is_given_name(definition->vhost->name);
+    case PB__DEFINITION__KIND_USER:
+        return is_given_name(definition->user->name) &&
+               password_is_sound(definition->user->password);
+    case PB__DEFINITION__KIND_PERMISSION:
+        return permission_is_sound(definition->permission);
+    case PB__DEFINITION__KIND_TOPIC_PERMISSION:
+        return permission_is_sound(definition->topic_permission);
+    case PB__DEFINITION__KIND_LIMIT:
+        return (definition->limit->user.len == 0) != (definition->limit->vhost.len == 0);
     default:
         return false;
     }
 }
 
+static bool definitions_are_sound(const Pb__Definitions *all, uint32_t sender)
+{
+    for (size_t i = 0; i < all->n_items; i++)
+        if (!definition_is_sound(all->items[i], sender))
+            return false;
+    return true;
+}
+
 static bool command_is_sound(const Pb__Command *command, uint32_t sender)
 {
+    if (command->action_case == PB__COMMAND__ACTION_DECLARE_ALL)
+        return definitions_are_sound(command->declare_all, sender);
+    if (command->action_case == PB__COMMAND__ACTION_REMOVE)
+        return command->remove->kind_case >= PB__DEFINITION__KIND_VHOST &&
+               definition_is_sound(command->remove, sender);
     if (command->action_case == PB__COMMAND__ACTION_DECLARE)
         return definition_is_sound(command->declare, sender);
     if (command->action_case == PB__COMMAND__ACTION_UNBIND)

@@ -32,7 +32,7 @@ bool request_has_tag(const struct request *r, enum access tag)
 
 bool request_sees_vhost(const struct request *r, struct bytes vhost)
 {
-    return r->user.ptr && bytes_is(vhost, "/");
+    return r->user.ptr && catalog_vhost(cluster_catalog(r->cluster), vhost);
 }
 
 bool access_check(struct request *r)

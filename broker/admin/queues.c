@@ -87,12 +87,13 @@ static json_t *json_of_queue(const struct queue_info *q, const struct group_repo
     ARRAY_FOREACH (name, g->leaving)
         json_array_append_new(members, json_of_text(*name));
     json_t *queue = json_pack(
-        "{s:o, s:s, s:b, s:b, s:b, s:o, s:o, s:o, s:o, s:o, s:i, s:s}", "name",
-        json_of_bytes(q->destination.name), "vhost", VHOST, "durable", definition->durable,
-        "auto_delete", definition->auto_delete, "exclusive", definition->owner_node != 0,
-        "arguments", json_of_table(bytes_of_pb(definition->arguments)), "node",
-        json_of_text(g->leader), "leader", json_of_text(g->leader), "members", members, "online",
-        json_of_names(g->online), "shard", g->id, "state", counted->known ? "running" : "down");
+        "{s:o, s:o, s:b, s:b, s:b, s:o, s:o, s:o, s:o, s:o, s:i, s:s}", "name",
+        json_of_bytes(q->destination.name), "vhost", json_of_bytes(q->destination.vhost->name),
+        "durable", definition->durable, "auto_delete", definition->auto_delete, "exclusive",
+        definition->owner_node != 0, "arguments", json_of_table(bytes_of_pb(definition->arguments)),
+        "node", json_of_text(g->leader), "leader", json_of_text(g->leader), "members", members,
+        "online", json_of_names(g->online), "shard", g->id, "state",
+        counted->known ? "running" : "down");
     if (!counted->known)
         return queue;
     const uint64_t *counts = counted->counts;
@@ -126,8 +127,8 @@ static void write_slice(struct request *r, struct counting *l)
 
 static void reply_no_queue(struct request *r)
 {
-    reply_error(r, HTTP_NOTFOUND, "no queue '%.*s' in vhost '" VHOST "'",
-                BYTES_FORMAT(r->parameters[1]));
+    reply_error(r, HTTP_NOTFOUND, "no queue '%.*s' in vhost '%.*s'", BYTES_FORMAT(r->parameters[1]),
+                BYTES_FORMAT(r->vhost));
 }
 
 static void go_on(struct request *r)
@@ -169,7 +170,8 @@ static void get_queues(struct request *r)
 
 static void get_queue(struct request *r)
 {
-    const struct queue_info *q = catalog_queue(cluster_catalog(r->cluster), r->parameters[1]);
+    const struct queue_info *q =
+        catalog_queue(catalog_vhost(cluster_catalog(r->cluster), r->vhost), r->parameters[1]);
     if (!q) {
         reply_no_queue(r);
         return;

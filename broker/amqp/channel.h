@@ -150,6 +150,14 @@ static inline struct catalog *channel_catalog(const struct channel *ch)
     return cluster_catalog(channel_cluster(ch));
 }
 
+static inline struct vhost *channel_vhost(const struct channel *ch)
+{
+    return ch->connection->rights.vhost;
+}
+
+/* The arguments for a "%.*s". */
+#define VHOST_OF(ch) BYTES_FORMAT((ch)->connection->vhost_name)
+
 static inline struct writer *channel_writer(const struct channel *ch)
 {
     return connection_writer(ch->connection);

@@ -42,6 +42,8 @@ void connection_free(struct connection *c)
         TAILQ_REMOVE(&c->server->changed, c, changed_entry);
     TAILQ_REMOVE(&c->server->connections, c, entry);
     bytes_free(c->wanted_queue);
+    bytes_free(c->user_name);
+    bytes_free(c->vhost_name);
     heap_remove(&c->server->upkeep, &c->upkeep);
     writer_free(&c->partial);
     connection_drop_output(c);
@@ -285,6 +287,7 @@ static size_t partial_lacks(const struct connection *c)
 
 void connection_receive(struct connection *c, struct bytes input)
 {
+    server_review_rights(c->server);
     c->received_ms = connection_context(c)->now_ms;
     connection_wake(c);
     /* Only the frame that straddles two reads is copied. */

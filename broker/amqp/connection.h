@@ -1,6 +1,7 @@
 /* broker/amqp/connection.h: the inside of the server and its connections. */
 #pragma once
 #include "broker/amqp/server.h"
+#include "broker/catalog/rights.h"
 #include "broker/cluster/dispatch.h"
 #include "broker/queue/heap.h"
 #include "proto/method.h"
@@ -35,6 +36,7 @@ struct server {
     uint64_t connections_made, names_made;
     size_t admitted, max_connections;
     struct memory memory;
+    uint64_t access_epoch; /* As of which the connections' rights have been reviewed. */
 
     /* Scratch space, for one message at a time. */
     struct dispatch dispatch;
@@ -58,6 +60,10 @@ struct connection {
     enum connection_state state;
     char peer[64];
     bool loopback;
+
+    struct bytes user_name, vhost_name; /* Empty until the handshake has got that far. */
+    uint64_t vhost_id;
+    struct rights rights; /* For its handlers only: server_review_rights keeps it good for them. */
 
     uint32_t frame_max;
     uint16_t channel_max, heartbeat_s;
@@ -148,6 +154,10 @@ void connection_wake(struct connection *c);
 void connection_check_stall(struct connection *c);
 /* Closes those that hold the most, while buffers alone exceed max-memory. */
 void server_shed_memory(struct server *s);
+
+/* review.c */
+/* To be called before any handler runs, whenever the catalog may have changed. */
+void server_review_rights(struct server *s);
 
 /* handshake.c */
 void handshake_begin(struct connection *c);

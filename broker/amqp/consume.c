@@ -104,9 +104,8 @@ static enum status consume_answered(struct channel *ch, struct amqp_error *err)
         return channel_retry_without_queue(ch);
     if (ch->answer.kind == PB__EVENT_KIND__DONE)
         return ST_OK;
-    return amqp_refuse(err, AMQP_ACCESS_REFUSED,
-                       "queue '%.*s' in vhost '" VHOST "' in exclusive use",
-                       BYTES_FORMAT(ch->method.consume.queue));
+    return amqp_refuse(err, AMQP_ACCESS_REFUSED, "queue '%.*s' in vhost '%.*s' in exclusive use",
+                       BYTES_FORMAT(ch->method.consume.queue), VHOST_OF(ch));
 }
 
 enum status on_consume(struct channel *ch, struct amqp_error *err)
@@ -123,7 +122,7 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
     struct queue_info *queue;
     if (require_room(ch, err) || channel_find_queue(ch, &m->queue, &queue, err))
         return ST_REFUSED;
-    struct argument_owner owner = {"queue", m->queue};
+    struct argument_owner owner = {"queue", m->queue, channel_vhost(ch)->name};
     int64_t priority = 0, timeout_ms = 0;
     if (argument_integer(owner, m->arguments, "x-priority", INT32_MIN, INT32_MAX, &priority, err) ||
         argument_integer(owner, m->arguments, "x-consumer-timeout", 1, MAX_DURATION_MS, &timeout_ms,

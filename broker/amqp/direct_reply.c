@@ -52,8 +52,8 @@ static enum status question_answered(struct channel *ch, struct amqp_error *err)
 {
     if (ch->answer.kind == PB__EVENT_KIND__PRESENT)
         return channel_declare_ok(ch, 0, 1);
-    return amqp_refuse(err, AMQP_NOT_FOUND, "no queue '%.*s' in vhost '" VHOST "'",
-                       BYTES_FORMAT(ch->method.queue_declare.queue));
+    return amqp_refuse(err, AMQP_NOT_FOUND, "no queue '%.*s' in vhost '%.*s'",
+                       BYTES_FORMAT(ch->method.queue_declare.queue), VHOST_OF(ch));
 }
 
 enum status direct_reply_declare(struct channel *ch, struct amqp_error *err)

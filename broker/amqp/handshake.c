@@ -79,7 +79,7 @@ static struct bytes take_part(struct bytes *rest)
     return part;
 }
 
-static enum status authenticate(const struct connection *c, const struct method_start_ok *m,
+static enum status authenticate(struct connection *c, const struct method_start_ok *m,
                                 struct amqp_error *err)
 {
     const struct settings *settings = connection_context(c)->settings;
@@ -98,6 +98,7 @@ static enum status authenticate(const struct connection *c, const struct method_
     }
 
     const char *refusal = login_refusal(settings, user, password, c->loopback);
+    c->user_name = bytes_copy(user);
     if (!refusal)
         return ST_OK;
     return amqp_refuse(err, AMQP_ACCESS_REFUSED,
@@ -144,12 +145,15 @@ static enum status on_tune_ok(struct connection *c, const struct method_tune_ok 
 static enum status on_open(struct connection *c, const struct method_open *m,
                            struct amqp_error *err)
 {
-    if (!bytes_is(m->vhost, VHOST))
-        return amqp_refuse(err, AMQP_NOT_ALLOWED, "vhost %.*s not found", BYTES_FORMAT(m->vhost));
     if (!cluster_can_route(c->server->cluster))
         return ST_AGAIN;
-    const struct queue_info *queue =
-        catalog_queue(cluster_catalog(c->server->cluster), c->wanted_queue);
+    struct vhost *vhost = catalog_vhost(cluster_catalog(c->server->cluster), m->vhost);
+    if (!vhost)
+        return amqp_refuse(err, AMQP_NOT_ALLOWED, "vhost %.*s not found", BYTES_FORMAT(m->vhost));
+    c->rights.vhost = vhost;
+    c->vhost_id = vhost->entity.id;
+    c->vhost_name = bytes_copy(vhost->name);
+    const struct queue_info *queue = catalog_queue(vhost, c->wanted_queue);
     const char *leader = queue ? cluster_redirection(c->server->cluster, queue->shard) : NULL;
     if (leader)
         return amqp_refuse(err, AMQP_REDIRECT, "%s", leader);

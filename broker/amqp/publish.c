@@ -113,12 +113,12 @@ static enum status accept_message(struct channel *ch, struct bytes body, struct 
 
     struct exchange *exchange;
     if (dispatch_read(d, true, err) != ST_OK ||
-        catalog_require_exchange(channel_catalog(ch), d->message.exchange, &exchange, err) != ST_OK)
+        catalog_require_exchange(channel_vhost(ch), d->message.exchange, &exchange, err) != ST_OK)
         return ST_REFUSED;
     if (exchange->internal)
         return amqp_refuse(err, AMQP_ACCESS_REFUSED,
-                           "cannot publish to internal exchange '%.*s' in vhost '" VHOST "'",
-                           BYTES_FORMAT(d->message.exchange));
+                           "cannot publish to internal exchange '%.*s' in vhost '%.*s'",
+                           BYTES_FORMAT(d->message.exchange), VHOST_OF(ch));
     if ((d->properties.flags & PROPERTY_USER_ID) && !bytes_is(d->properties.user_id, user))
         return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
                            "user_id property set to '%.*s' but authenticated user was '%s'",

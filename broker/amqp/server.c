@@ -29,6 +29,7 @@ void server_free(struct server *s)
 
 void server_advance(struct server *s)
 {
+    server_review_rights(s);
     /* A channel that is still waiting goes to the back, for the next turn. */
     size_t count = 0;
     struct channel *ch;

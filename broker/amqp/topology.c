@@ -29,7 +29,7 @@ enum status channel_find_queue(struct channel *ch, struct bytes *name, struct qu
 {
     if (channel_queue_name(ch, name, err) != ST_OK)
         return ST_REFUSED;
-    return catalog_require_queue(channel_catalog(ch), *name, channel_connection_id(ch), out, err);
+    return catalog_require_queue(channel_vhost(ch), *name, channel_connection_id(ch), out, err);
 }
 
 static enum status declare(struct channel *ch, Pb__Definition *definition, channel_step *step,
@@ -58,12 +58,13 @@ enum status on_exchange_declare(struct channel *ch, struct amqp_error *err)
     strip_line_breaks(&m->exchange);
     if (m->passive && m->exchange.len > 0) {
         struct exchange *found;
-        if (catalog_require_exchange(channel_catalog(ch), m->exchange, &found, err) != ST_OK)
+        if (catalog_require_exchange(channel_vhost(ch), m->exchange, &found, err) != ST_OK)
             return ST_REFUSED;
         ch->awaited_version = found->destination.entity.id;
         return channel_then(ch, exchange_declared);
     }
     Pb__ExchangeDefinition exchange = PB__EXCHANGE_DEFINITION__INIT;
+    exchange.vhost = pb_of_bytes(channel_vhost(ch)->name);
     exchange.name = pb_of_bytes(m->exchange);
     exchange.type = pb_of_bytes(m->type);
     exchange.durable = m->durable;
@@ -88,6 +89,7 @@ enum status on_exchange_delete(struct channel *ch, struct amqp_error *err)
     struct method_exchange_delete *m = &ch->method.exchange_delete;
     strip_line_breaks(&m->exchange);
     Pb__DeleteExchange request = PB__DELETE_EXCHANGE__INIT;
+    request.vhost = pb_of_bytes(channel_vhost(ch)->name);
     request.name = pb_of_bytes(m->exchange);
     request.if_unused = m->if_unused;
     Pb__Command command = PB__COMMAND__INIT;
@@ -117,6 +119,7 @@ enum status on_bind(struct channel *ch, struct amqp_error *err)
     strip_line_breaks(&m->destination);
 
     Pb__BindingDefinition binding = PB__BINDING_DEFINITION__INIT;
+    binding.vhost = pb_of_bytes(channel_vhost(ch)->name);
     binding.source = pb_of_bytes(m->source);
     binding.destination = pb_of_bytes(m->destination);
     binding.to_exchange = to_exchange;
@@ -180,7 +183,7 @@ static enum status queue_declared(struct channel *ch, struct amqp_error *err)
 {
     (void)err;
     const struct method_queue_declare *m = &ch->method.queue_declare;
-    const struct queue_info *queue = catalog_queue(channel_catalog(ch), m->queue);
+    const struct queue_info *queue = catalog_queue(channel_vhost(ch), m->queue);
     bool is_new = ch->answer.second;
     if (is_new) {
         warn_of_unknown_arguments(m);
@@ -199,7 +202,7 @@ enum status on_queue_declare(struct channel *ch, struct amqp_error *err)
         return direct_reply_declare(ch, err);
     if (m->passive) {
         struct queue_info *queue;
-        if (catalog_require_queue(channel_catalog(ch), m->queue, channel_connection_id(ch), &queue,
+        if (catalog_require_queue(channel_vhost(ch), m->queue, channel_connection_id(ch), &queue,
                                   err) != ST_OK)
             return ST_REFUSED;
         ch->awaited_version = queue->settings.id;
@@ -210,8 +213,9 @@ enum status on_queue_declare(struct channel *ch, struct amqp_error *err)
                            "queue name '%.*s' contains reserved prefix 'amq.*'",
                            BYTES_FORMAT(m->queue));
     struct queue_wishes wishes = {0};
-    if (!catalog_queue(channel_catalog(ch), m->queue) &&
-        queue_wishes_parse(m->queue, m->arguments, &wishes, err) != ST_OK)
+    if (!catalog_queue(channel_vhost(ch), m->queue) &&
+        queue_wishes_parse((struct argument_owner){"queue", m->queue, channel_vhost(ch)->name},
+                           m->arguments, &wishes, err) != ST_OK)
         return ST_REFUSED;
     uint32_t shard = new_queue_shard(ch, wishes);
     if (!shard)
@@ -223,6 +227,7 @@ enum status on_queue_declare(struct channel *ch, struct amqp_error *err)
     }
 
     Pb__QueueDefinition queue = PB__QUEUE_DEFINITION__INIT;
+    queue.vhost = pb_of_bytes(channel_vhost(ch)->name);
     queue.name = pb_of_bytes(m->queue);
     queue.durable = m->durable && !m->exclusive;
     queue.auto_delete = m->auto_delete;
@@ -273,8 +278,8 @@ static enum status queue_forgotten(struct channel *ch, struct amqp_error *err)
 static enum status queue_deleted(struct channel *ch, struct amqp_error *err)
 {
     if (ch->answer.kind == PB__EVENT_KIND__REFUSED)
-        return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "queue '%.*s' in vhost '" VHOST "' %s",
-                           BYTES_FORMAT(ch->method.queue_delete.queue),
+        return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "queue '%.*s' in vhost '%.*s' %s",
+                           BYTES_FORMAT(ch->method.queue_delete.queue), VHOST_OF(ch),
                            ch->answer.first == REFUSAL_IN_USE ? "in use" : "not empty");
     ch->deleted_messages = ch->answer.first;
     channel_forget_queue(ch, ch->queue_id);
@@ -287,7 +292,7 @@ enum status on_queue_delete(struct channel *ch, struct amqp_error *err)
     struct queue_info *queue;
     if (channel_queue_name(ch, &m->queue, err) != ST_OK)
         return ST_REFUSED;
-    if (!catalog_queue(channel_catalog(ch), m->queue)) {
+    if (!catalog_queue(channel_vhost(ch), m->queue)) {
         ch->deleted_messages = 0;
         ch->awaited_version = catalog_version(channel_catalog(ch));
         return channel_then(ch, queue_forgotten);

@@ -8,8 +8,6 @@ enum {
     MAX_DEDUP_SIZE = 10 * 1000 * 1000,
 };
 
-#define OWNER_FORMAT "%s '%.*s' in vhost '" VHOST "'"
-#define OWNER(owner) (owner).kind, BYTES_FORMAT((owner).name)
 #define refuse_argument(err, owner, name, format, ...)                                             \
     amqp_refuse(err, AMQP_PRECONDITION_FAILED, "invalid arg '%s' for " OWNER_FORMAT ": " format,   \
                 name, OWNER(owner), __VA_ARGS__)
@@ -180,7 +178,8 @@ enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct 
                                   struct amqp_error *err)
 {
     enum { CLASSIC, QUORUM };
-    struct argument_owner owner = {"queue", bytes_of_pb(definition->name)};
+    struct argument_owner owner = {"queue", bytes_of_pb(definition->name),
+                                   vhost_named(definition->vhost)};
     struct bytes arguments = bytes_of_pb(definition->arguments);
     Pb__QueueSettings *s = &out->settings;
     pb__queue_settings__init(s);
@@ -221,22 +220,20 @@ enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct 
     return ST_OK;
 }
 
-enum status queue_arguments_compare(struct bytes name, struct bytes received, struct bytes current,
-                                    struct amqp_error *err)
+enum status queue_arguments_compare(struct argument_owner owner, struct bytes received,
+                                    struct bytes current, struct amqp_error *err)
 {
     for (size_t i = 0; i < ARRAY_LEN(QUEUE_ARGUMENTS); i++)
-        if (argument_compare((struct argument_owner){"queue", name}, QUEUE_ARGUMENTS[i], received,
-                             current, err) != ST_OK)
+        if (argument_compare(owner, QUEUE_ARGUMENTS[i], received, current, err) != ST_OK)
             return ST_REFUSED;
     return ST_OK;
 }
 
-enum status queue_wishes_parse(struct bytes name, struct bytes arguments, struct queue_wishes *out,
-                               struct amqp_error *err)
+enum status queue_wishes_parse(struct argument_owner owner, struct bytes arguments,
+                               struct queue_wishes *out, struct amqp_error *err)
 {
     enum { CLIENT_LOCAL };
     static const char LOCATORS[] = "client-local, balanced, random, least-leaders, min-masters";
-    struct argument_owner owner = {"queue", name};
     int locator = CLIENT_LOCAL;
     int64_t replicas = 0;
     if (argument_choice(owner, arguments, "x-queue-master-locator", "invalid_queue_locator_arg",
@@ -272,7 +269,8 @@ bool queue_argument_is_unknown(struct bytes name)
 enum status exchange_arguments_parse(const Pb__ExchangeDefinition *definition,
                                      struct exchange_kind *out, struct amqp_error *err)
 {
-    struct argument_owner owner = {"exchange", bytes_of_pb(definition->name)};
+    struct argument_owner owner = {"exchange", bytes_of_pb(definition->name),
+                                   vhost_named(definition->vhost)};
     struct bytes arguments = bytes_of_pb(definition->arguments), text;
     struct bytes name = bytes_of_pb(definition->type);
     bool delays = bytes_is(name, "x-delayed-message"), present, hashes_header;

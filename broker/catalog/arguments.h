@@ -1,6 +1,6 @@
 /* broker/catalog/arguments.h: what the arguments of queues and exchanges mean. Tables are valid. */
 #pragma once
-#include "broker/catalog/catalog.h"
+#include "broker/catalog/tenants.h"
 #include "proto/table.h"
 
 enum { DEFAULT_CONSUMER_TIMEOUT_MS = 30 * 60 * 1000 };
@@ -10,8 +10,11 @@ enum { DEFAULT_CONSUMER_TIMEOUT_MS = 30 * 60 * 1000 };
 /* Whose argument it is, for an error's text. */
 struct argument_owner {
     const char *kind; /* "queue" or "exchange". */
-    struct bytes name;
+    struct bytes name, vhost;
 };
+
+#define OWNER_FORMAT "%s '%.*s' in vhost '%.*s'"
+#define OWNER(owner) (owner).kind, BYTES_FORMAT((owner).name), BYTES_FORMAT((owner).vhost)
 
 /* Reads an integer argument, and leaves `out` alone if there is none. Refuses with 406. */
 enum status argument_integer(struct argument_owner owner, struct bytes arguments, const char *name,
@@ -23,8 +26,8 @@ enum status argument_compare(struct argument_owner owner, const char *name, stru
 /* Fills in what the arguments decide, which then borrows from them. Refuses with 406. */
 enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct queue_info *out,
                                   struct amqp_error *err);
-enum status queue_arguments_compare(struct bytes name, struct bytes received, struct bytes current,
-                                    struct amqp_error *err);
+enum status queue_arguments_compare(struct argument_owner owner, struct bytes received,
+                                    struct bytes current, struct amqp_error *err);
 
 /* What the arguments ask of a new queue's shard. */
 struct queue_wishes {
@@ -33,8 +36,8 @@ struct queue_wishes {
 };
 
 /* Refuses with 406. These are not the catalog's concern, as the declaring node places a queue. */
-enum status queue_wishes_parse(struct bytes name, struct bytes arguments, struct queue_wishes *out,
-                               struct amqp_error *err);
+enum status queue_wishes_parse(struct argument_owner owner, struct bytes arguments,
+                               struct queue_wishes *out, struct amqp_error *err);
 /* Whether it is an x- argument that means nothing to us. */
 bool queue_argument_is_unknown(struct bytes name);
 

@@ -3,19 +3,6 @@
 
 enum catalog_record { RECORD_CATALOG = 1, RECORD_ENTITY = 2, RECORD_ROSTER = 3 };
 
-static const struct {
-    const char *name, *type;
-    bool internal;
-} BUILT_IN[] = {
-    {"", "direct", false},
-    {"amq.direct", "direct", false},
-    {"amq.fanout", "fanout", false},
-    {"amq.topic", "topic", false},
-    {"amq.headers", "headers", false},
-    {"amq.match", "headers", false},
-    {"amq.rabbitmq.trace", "topic", true},
-};
-
 /* `connection` 0 stands for all of the node's. Returns whether there were any. */
 static bool drop_exclusive(struct catalog *catalog, uint32_t node, uint64_t connection)
 {
@@ -32,35 +19,39 @@ static bool drop_exclusive(struct catalog *catalog, uint32_t node, uint64_t conn
 
 bool catalog_has_transient(const struct catalog *catalog)
 {
-    for (const struct queue_info *q = catalog->queues_by_name; q; q = q->by_name.next)
-        if (!queue_definition(q)->durable)
-            return true;
-    for (const struct exchange *e = catalog->exchanges; e; e = e->hh.next)
-        if (!exchange_definition(e)->durable)
-            return true;
+    for (const struct vhost *vhost = catalog->vhosts; vhost; vhost = vhost->hh.next) {
+        for (const struct queue_info *q = vhost->queues; q; q = q->by_name.next)
+            if (!queue_definition(q)->durable)
+                return true;
+        for (const struct exchange *e = vhost->exchanges; e; e = e->hh.next)
+            if (!exchange_definition(e)->durable)
+                return true;
+    }
     return false;
 }
 
 bool catalog_is_empty(const struct catalog *catalog)
 {
-    return !catalog->queues_by_id && !catalog->bindings &&
-           HASH_COUNT(catalog->exchanges) == ARRAY_LEN(BUILT_IN);
+    for (const struct vhost *vhost = catalog->vhosts; vhost; vhost = vhost->hh.next)
+        if (vhost->entity.id || !vhost_is_empty(vhost))
+            return false;
+    return true;
 }
 
-static void drop_transient(struct catalog *catalog)
+static void drop_transient(struct catalog *catalog, struct vhost *vhost)
 {
-    for (struct queue_info *q = catalog->queues_by_name, *next; q; q = next) {
+    for (struct queue_info *q = vhost->queues, *next; q; q = next) {
         next = q->by_name.next;
         if (!queue_definition(q)->durable)
             queue_info_remove(catalog, q);
     }
     /* By name, because removing one exchange can take others with it. */
     struct bytes *names = NULL;
-    for (const struct exchange *e = catalog->exchanges; e; e = e->hh.next)
+    for (const struct exchange *e = vhost->exchanges; e; e = e->hh.next)
         if (!exchange_definition(e)->durable)
             arrput(names, bytes_copy(e->destination.name));
     ARRAY_FOREACH (name, names) {
-        struct exchange *exchange = catalog_exchange(catalog, *name);
+        struct exchange *exchange = catalog_exchange(vhost, *name);
         if (exchange)
             exchange_remove(catalog, exchange);
         bytes_free(*name);
@@ -75,23 +66,70 @@ static void set_roster(struct catalog *catalog, const Pb__Roster *record)
     queues_follow_roster(catalog);
 }
 
+/* Takes over the definition. */
+static struct entity *declare(struct catalog *catalog, Pb__Definition **definition)
+{
+    struct entity *entity = is_replaceable(*definition) ? tenant_find(catalog, *definition) : NULL;
+    if (entity)
+        tenant_replace(catalog, entity, *definition);
+    else
+        entity = entity_add(catalog, catalog->version, *definition);
+    entity_mark_unsaved(catalog, entity);
+    *definition = NULL;
+    return entity;
+}
+
+/* What is new is added at once, as later ones may need it. Replacing cannot be taken back, and so
+ * waits until none has been refused. */
+static enum status declare_all(struct catalog *catalog, Pb__Definitions *all,
+                               struct amqp_error *err)
+{
+    uint64_t version = catalog->version;
+    struct entity **added = NULL;
+    Pb__Definition ***replacements = NULL;
+    enum status status = ST_OK;
+    for (size_t i = 0; i < all->n_items && status != ST_REFUSED; i++) {
+        Pb__Definition **item = &all->items[i];
+        if ((status = catalog_check(catalog, COMMAND(DECLARE, declare, *item), err)) != ST_AGAIN)
+            continue;
+        catalog->version++;
+        if (is_replaceable(*item) && tenant_find(catalog, *item))
+            arrput(replacements, item);
+        else
+            arrput(added, declare(catalog, item));
+    }
+    if (status == ST_REFUSED) {
+        while (arrlenu(added) > 0)
+            entity_take_back(catalog, arrpop(added));
+        catalog->version = version;
+    } else {
+        ARRAY_FOREACH (item, replacements)
+            declare(catalog, *item);
+        status = catalog->version == version ? ST_OK : ST_AGAIN;
+    }
+    arrfree(added);
+    arrfree(replacements);
+    return status;
+}
+
 static void change(struct catalog *catalog, uint32_t node, Pb__Command *command)
 {
     catalog->version++;
     switch (command->action_case) {
-    case PB__COMMAND__ACTION_DECLARE: {
-        struct entity *entity = entity_add(catalog, catalog->version, command->declare);
-        command->declare = NULL;
-        entity->saved = false;
-        TAILQ_INSERT_TAIL(&catalog->unsaved, entity, unsaved_entry);
+    case PB__COMMAND__ACTION_DECLARE:
+        declare(catalog, &command->declare);
         break;
-    }
+    case PB__COMMAND__ACTION_REMOVE:
+        tenant_remove(catalog, tenant_find(catalog, command->remove));
+        break;
     case PB__COMMAND__ACTION_UNBIND:
         binding_remove(catalog, binding_find(catalog, command->unbind));
         break;
     case PB__COMMAND__ACTION_DELETE_EXCHANGE:
-        exchange_remove(catalog,
-                        catalog_exchange(catalog, bytes_of_pb(command->delete_exchange->name)));
+        exchange_remove(
+            catalog,
+            catalog_exchange(catalog_vhost(catalog, vhost_named(command->delete_exchange->vhost)),
+                             bytes_of_pb(command->delete_exchange->name)));
         break;
     case PB__COMMAND__ACTION_FORGET_QUEUE:
         queue_info_remove(catalog, catalog_queue_by_id(catalog, command->forget_queue));
@@ -106,7 +144,8 @@ static void change(struct catalog *catalog, uint32_t node, Pb__Command *command)
         break;
     default:
         INVARIANT(command->action_case == PB__COMMAND__ACTION_DROP_TRANSIENT);
-        drop_transient(catalog);
+        for (struct vhost *vhost = catalog->vhosts; vhost; vhost = vhost->hh.next)
+            drop_transient(catalog, vhost);
     }
 }
 
@@ -116,7 +155,9 @@ static void run_command(struct catalog *catalog, uint32_t node, struct bytes pac
     Pb__Command *command = protobuf_unpack(&pb__command__descriptor, packed);
     struct amqp_error err;
     enum status status = catalog_check(catalog, command, &err);
-    if (status == ST_AGAIN)
+    if (command->action_case == PB__COMMAND__ACTION_DECLARE_ALL)
+        status = declare_all(catalog, command->declare_all, &err);
+    else if (status == ST_AGAIN)
         change(catalog, node, command);
     if (command->requester && status == ST_REFUSED)
         machine_emit_text(&catalog->machine, node, PB__EVENT_KIND__REFUSED, command->requester,
@@ -157,6 +198,7 @@ static void save(struct machine *m, struct checkpoint *cp)
     catalog_put_roster(cp, m->space, catalog->roster);
     Pb__Catalog header = PB__CATALOG__INIT;
     header.version = catalog->version;
+    header.stores_vhosts = true;
     checkpoint_put(cp, m->space, (struct record_key){RECORD_CATALOG, 0, 0}, &header.base);
     ARRAY_FOREACH (id, catalog->stale_records)
         checkpoint_delete(cp, m->space, (struct record_key){RECORD_ENTITY, *id, 0});
@@ -165,27 +207,39 @@ static void save(struct machine *m, struct checkpoint *cp)
     TAILQ_FOREACH (entity, &catalog->unsaved, unsaved_entry) {
         checkpoint_put(cp, m->space, (struct record_key){RECORD_ENTITY, entity->id, 0},
                        &entity->definition->base);
-        entity->saved = true;
+        entity->saved = entity->has_record = true;
     }
     TAILQ_INIT(&catalog->unsaved);
 }
 
 static void clear(struct catalog *catalog)
 {
-    while (catalog->queues_by_name)
-        queue_info_remove(catalog, catalog->queues_by_name);
-    while (catalog->exchanges)
-        exchange_remove(catalog, catalog->exchanges);
+    while (catalog->vhosts)
+        tenant_remove(catalog, &catalog->vhosts->entity);
+    while (catalog->users)
+        tenant_remove(catalog, &catalog->users->entity);
     arrfree(catalog->stale_records);
     arrfree(catalog->removed);
     arrfree(catalog->shard_queues);
+}
+
+static void add_default_vhost(struct catalog *catalog)
+{
+    Pb__VhostDefinition vhost = PB__VHOST_DEFINITION__INIT;
+    vhost.name = pb_of_bytes(BYTES_LITERAL(DEFAULT_VHOST));
+    vhost.description = pb_of_bytes(BYTES_LITERAL("Default virtual host"));
+    entity_mark_unsaved(
+        catalog, entity_add(catalog, 0, protobuf_clone(&DEFINITION(VHOST, vhost, &vhost)->base)));
 }
 
 static void load_header(void *context, struct record_key key, struct bytes value)
 {
     (void)key;
     Pb__Catalog *header = protobuf_unpack(&pb__catalog__descriptor, value);
-    ((struct catalog *)context)->version = header->version;
+    struct catalog *catalog = context;
+    catalog->version = header->version;
+    if (header->stores_vhosts)
+        tenant_remove(catalog, &catalog->vhosts->entity);
     protobuf_free(header);
 }
 
@@ -197,27 +251,18 @@ static void load_roster(void *context, struct record_key key, struct bytes value
     protobuf_free(record);
 }
 
-/* In the order of ids, so a binding comes after both its ends. */
+/* In the order of ids, so each comes after all that it needs. */
 static void load_entity(void *context, struct record_key key, struct bytes value)
 {
-    entity_add(context, key.id, protobuf_unpack(&pb__definition__descriptor, value));
+    entity_add(context, key.id, protobuf_unpack(&pb__definition__descriptor, value))->has_record =
+        true;
 }
 
 static void reload(struct machine *m)
 {
     struct catalog *catalog = CONTAINER_OF(m, struct catalog, machine);
     clear(catalog);
-    for (size_t i = 0; i < ARRAY_LEN(BUILT_IN); i++) {
-        Pb__ExchangeDefinition exchange = PB__EXCHANGE_DEFINITION__INIT;
-        exchange.name = pb_of_bytes(bytes_of_string(BUILT_IN[i].name));
-        exchange.type = pb_of_bytes(bytes_of_string(BUILT_IN[i].type));
-        exchange.durable = true;
-        exchange.internal = BUILT_IN[i].internal;
-        Pb__Definition definition = PB__DEFINITION__INIT;
-        definition.kind_case = PB__DEFINITION__KIND_EXCHANGE;
-        definition.exchange = &exchange;
-        entity_add(catalog, 0, protobuf_clone(&definition.base));
-    }
+    add_default_vhost(catalog);
     store_scan_records(m->space, RECORD_CATALOG, load_header, catalog);
     store_scan_records(m->space, RECORD_ROSTER, load_roster, catalog);
     store_scan_records(m->space, RECORD_ENTITY, load_entity, catalog);
@@ -239,6 +284,7 @@ struct catalog *catalog_new(void)
     TAILQ_INIT(&catalog->unsaved);
     for (size_t node = 0; node <= MAX_NODES; node++)
         TAILQ_INIT(&catalog->exclusive[node]);
+    add_default_vhost(catalog);
     return catalog;
 }
 

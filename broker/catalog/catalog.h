@@ -1,4 +1,5 @@
-/* broker/catalog/catalog.h: the state machine of exchanges, queues, bindings and the roster.
+/* broker/catalog/catalog.h: the state machine of exchanges, queues, bindings and the roster, and of
+ * what tenants.h describes.
  * Ownership: whatever it returns is good until it next applies an entry. */
 #pragma once
 #include "broker/catalog/roster.h"
@@ -7,19 +8,27 @@
 #include "proto/catalog.pb-c.h"
 
 enum { CATALOG_GROUP = 0 };
-#define VHOST "/"
 
-/* What exchanges, queues and bindings have in common. */
+/* For example DEFINITION(QUEUE, queue, &queue) and COMMAND(DECLARE, declare, definition). */
+#define DEFINITION(KIND, field, value)                                                             \
+    (&(Pb__Definition){PROTOBUF_C_MESSAGE_INIT(&pb__definition__descriptor),                       \
+                       .kind_case = PB__DEFINITION__KIND_##KIND, .field = (value)})
+#define COMMAND(ACTION, field, value)                                                              \
+    (&(Pb__Command){PROTOBUF_C_MESSAGE_INIT(&pb__command__descriptor),                             \
+                    .action_case = PB__COMMAND__ACTION_##ACTION, .field = (value)})
+
+/* What all that can be declared has in common. */
 struct entity {
     uint64_t id; /* The catalog's version when it was made; 0 for what is built in. */
     Pb__Definition *definition;
-    bool saved;
+    bool saved, has_record; /* A record that is not saved is out of date. */
     TAILQ_ENTRY(entity) unsaved_entry;
 };
 
 /* What a binding can lead to. */
 struct destination {
     struct entity entity;
+    struct vhost *vhost;
     bool is_exchange;
     struct bytes name;
     TAILQ_HEAD(, binding) incoming;
@@ -45,6 +54,7 @@ struct exchange {
     struct bytes alternate;
     bool has_alternate, internal;
     struct queue_info *delay_queue;
+    uint64_t serial; /* No other has had it in this process. */
     TAILQ_HEAD(, binding) outgoing;
     UT_hash_handle hh;
 };
@@ -67,8 +77,8 @@ const struct roster *catalog_roster(const struct catalog *catalog);
 /* Also for the first roster, which no entry of the log holds. */
 void catalog_put_roster(struct checkpoint *cp, struct keyspace space, const struct roster *roster);
 
-struct exchange *catalog_exchange(const struct catalog *catalog, struct bytes name);
-struct queue_info *catalog_queue(const struct catalog *catalog, struct bytes name);
+struct exchange *catalog_exchange(const struct vhost *vhost, struct bytes name);
+struct queue_info *catalog_queue(const struct vhost *vhost, struct bytes name);
 struct queue_info *catalog_queue_by_id(const struct catalog *catalog, uint64_t id);
 /* Appends, by rising id, the queues of a shard that are newer than `id`, to an stb_ds array. */
 void catalog_queues_since(const struct catalog *catalog, uint32_t shard, uint64_t id,
@@ -91,11 +101,10 @@ static inline const Pb__QueueDefinition *queue_definition(const struct queue_inf
 }
 
 /* These refuse with 404, and the second also with 405 if another connection owns the queue. */
-enum status catalog_require_exchange(const struct catalog *catalog, struct bytes name,
+enum status catalog_require_exchange(const struct vhost *vhost, struct bytes name,
                                      struct exchange **out, struct amqp_error *err);
-enum status catalog_require_queue(const struct catalog *catalog, struct bytes name,
-                                  uint64_t connection, struct queue_info **out,
-                                  struct amqp_error *err);
+enum status catalog_require_queue(const struct vhost *vhost, struct bytes name, uint64_t connection,
+                                  struct queue_info **out, struct amqp_error *err);
 
 /* What applying a command now would do: ST_OK if nothing would change, ST_AGAIN if something
  * would, or ST_REFUSED. A node asks its own copy first, and sends only changes to the leader.

@@ -1,6 +1,6 @@
 /* broker/catalog/catalog_internal.h: the inside of the catalog, shared by this folder. */
 #pragma once
-#include "broker/catalog/catalog.h"
+#include "broker/catalog/tenants.h"
 
 struct binding {
     struct entity entity;
@@ -16,8 +16,11 @@ struct catalog {
     struct machine machine;
     uint64_t version;
     struct roster *roster;
-    struct exchange *exchanges;
-    struct queue_info *queues_by_name, *queues_by_id; /* The second is in the order of ids. */
+    struct vhost *vhosts, *vhosts_by_id;
+    struct user *users;
+    struct rule *rules;
+    struct queue_info *queues_by_id; /* In the order of ids. */
+    uint32_t named_queues;
     struct binding *bindings;
     TAILQ_HEAD(, queue_info) exclusive[MAX_NODES + 1]; /* By the node of their owner. */
 
@@ -25,12 +28,17 @@ struct catalog {
     TAILQ_HEAD(, entity) unsaved;
     uint64_t *stale_records;
     struct removed_queue *removed;
-    uint64_t routings;
+    uint64_t routings, access_epoch, exchanges_made;
     uint32_t *shard_queues; /* How many each has. */
 };
 
 /* entities.c. Adding takes over a definition that catalog_check has passed. */
 struct entity *entity_add(struct catalog *catalog, uint64_t id, Pb__Definition *definition);
+void entity_mark_unsaved(struct catalog *catalog, struct entity *entity);
+/* Frees its definition, and has its record deleted. */
+void entity_end(struct catalog *catalog, struct entity *entity);
+/* Undoes the last entity_add that has not been undone. */
+void entity_take_back(struct catalog *catalog, struct entity *entity);
 struct binding *binding_find(const struct catalog *catalog, const Pb__BindingDefinition *binding);
 /* Moves the queues of shards that have a successor. */
 void queues_follow_roster(struct catalog *catalog);
@@ -38,6 +46,27 @@ void queues_follow_roster(struct catalog *catalog);
 void binding_remove(struct catalog *catalog, struct binding *binding);
 void exchange_remove(struct catalog *catalog, struct exchange *exchange);
 void queue_info_remove(struct catalog *catalog, struct queue_info *queue);
+
+/* tenants.c: the kinds that are replaced when they are declared again. */
+static inline bool is_replaceable(const Pb__Definition *definition)
+{
+    return definition->kind_case >= PB__DEFINITION__KIND_VHOST;
+}
+
+struct rule_key rule_key_of(const Pb__Definition *definition);
+struct entity *tenant_find(const struct catalog *catalog, const Pb__Definition *definition);
+struct entity *tenant_add(struct catalog *catalog, uint64_t id, const Pb__Definition *definition);
+/* Takes over the definition. */
+void tenant_replace(struct catalog *catalog, struct entity *entity, Pb__Definition *definition);
+/* With all that belongs to it. */
+void tenant_remove(struct catalog *catalog, struct entity *entity);
+bool vhost_is_empty(const struct vhost *vhost);
+
+/* An empty name from protobuf-c is a null pointer, which uthash would pass to memcmp. */
+static inline const void *hashable(struct bytes name)
+{
+    return name.len ? (const void *)name.ptr : "";
+}
 
 static inline const Pb__ExchangeDefinition *exchange_definition(const struct exchange *exchange)
 {

@@ -3,38 +3,40 @@
 #include "broker/catalog/catalog_internal.h"
 #include "broker/catalog/hash_ring.h"
 
+#include <inttypes.h>
+
 static enum status refuse_default_exchange(struct amqp_error *err)
 {
     return amqp_refuse(err, AMQP_ACCESS_REFUSED, "operation not permitted on the default exchange");
 }
 
-static enum status refuse_locked(struct bytes name, struct amqp_error *err)
+static enum status refuse_locked(const struct vhost *vhost, struct bytes name,
+                                 struct amqp_error *err)
 {
     return amqp_refuse(err, AMQP_RESOURCE_LOCKED,
-                       "cannot obtain exclusive access to locked queue '%.*s' in vhost '" VHOST
+                       "cannot obtain exclusive access to locked queue '%.*s' in vhost '%.*s"
                        "'. It could be originally declared on another connection, or with another "
                        "value of exclusive",
-                       BYTES_FORMAT(name));
+                       BYTES_FORMAT(name), BYTES_FORMAT(vhost->name));
 }
 
-enum status catalog_require_exchange(const struct catalog *catalog, struct bytes name,
+enum status catalog_require_exchange(const struct vhost *vhost, struct bytes name,
                                      struct exchange **out, struct amqp_error *err)
 {
-    if ((*out = catalog_exchange(catalog, name)))
+    if ((*out = catalog_exchange(vhost, name)))
         return ST_OK;
-    return amqp_refuse(err, AMQP_NOT_FOUND, "no exchange '%.*s' in vhost '" VHOST "'",
-                       BYTES_FORMAT(name));
+    return amqp_refuse(err, AMQP_NOT_FOUND, "no exchange '%.*s' in vhost '%.*s'",
+                       BYTES_FORMAT(name), BYTES_FORMAT(vhost->name));
 }
 
-enum status catalog_require_queue(const struct catalog *catalog, struct bytes name,
-                                  uint64_t connection, struct queue_info **out,
-                                  struct amqp_error *err)
+enum status catalog_require_queue(const struct vhost *vhost, struct bytes name, uint64_t connection,
+                                  struct queue_info **out, struct amqp_error *err)
 {
-    if (!(*out = catalog_queue(catalog, name)))
-        return amqp_refuse(err, AMQP_NOT_FOUND, "no queue '%.*s' in vhost '" VHOST "'",
-                           BYTES_FORMAT(name));
+    if (!(*out = catalog_queue(vhost, name)))
+        return amqp_refuse(err, AMQP_NOT_FOUND, "no queue '%.*s' in vhost '%.*s'",
+                           BYTES_FORMAT(name), BYTES_FORMAT(vhost->name));
     uint64_t owner = queue_definition(*out)->owner_connection;
-    return owner && owner != connection ? refuse_locked(name, err) : ST_OK;
+    return owner && owner != connection ? refuse_locked(vhost, name, err) : ST_OK;
 }
 
 static enum status compare_text(struct argument_owner owner, const char *name,
@@ -43,10 +45,9 @@ static enum status compare_text(struct argument_owner owner, const char *name,
     if (bytes_equal(received, current))
         return ST_OK;
     return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
-                       "inequivalent arg '%s' for %s '%.*s' in vhost '" VHOST
-                       "': received '%.*s' but current is '%.*s'",
-                       name, owner.kind, BYTES_FORMAT(owner.name), BYTES_FORMAT(received),
-                       BYTES_FORMAT(current));
+                       "inequivalent arg '%s' for " OWNER_FORMAT
+                       ": received '%.*s' but current is '%.*s'",
+                       name, OWNER(owner), BYTES_FORMAT(received), BYTES_FORMAT(current));
 }
 
 static enum status compare_flag(struct argument_owner owner, const char *name, bool received,
@@ -61,16 +62,16 @@ static bool is_reserved(struct bytes name)
     return bytes_has_prefix(name, BYTES_LITERAL("amq."));
 }
 
-static enum status check_exchange(const struct catalog *catalog, const Pb__ExchangeDefinition *new,
+static enum status check_exchange(const struct vhost *vhost, const Pb__ExchangeDefinition *new,
                                   struct amqp_error *err)
 {
-    struct argument_owner owner = {"exchange", bytes_of_pb(new->name)};
+    struct argument_owner owner = {"exchange", bytes_of_pb(new->name), vhost->name};
     struct exchange_kind kind;
     if (owner.name.len == 0)
         return refuse_default_exchange(err);
     if (exchange_arguments_parse(new, &kind, err) != ST_OK)
         return ST_REFUSED;
-    const struct exchange *exchange = catalog_exchange(catalog, owner.name);
+    const struct exchange *exchange = catalog_exchange(vhost, owner.name);
     if (!exchange && is_reserved(owner.name))
         return amqp_refuse(err, AMQP_ACCESS_REFUSED,
                            "exchange name '%.*s' contains reserved prefix 'amq.*'",
@@ -90,23 +91,35 @@ static enum status check_exchange(const struct catalog *catalog, const Pb__Excha
     return differs ? ST_REFUSED : ST_OK;
 }
 
-static enum status check_queue(const struct catalog *catalog, const Pb__QueueDefinition *new,
-                               struct amqp_error *err)
+static enum status check_queue_limit(const struct catalog *catalog, const struct vhost *vhost,
+                                     struct bytes name, struct amqp_error *err)
 {
-    struct argument_owner owner = {"queue", bytes_of_pb(new->name)};
-    const struct queue_info *queue = catalog_queue(catalog, owner.name);
+    uint64_t limit = vhost_limit(catalog, vhost, LIMIT_QUEUES);
+    if (HASH_CNT(by_name, vhost->queues) < limit)
+        return ST_AGAIN;
+    return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
+                       "cannot declare queue '%.*s': queue limit in vhost '%.*s' (%" PRIu64
+                       ") is reached",
+                       BYTES_FORMAT(name), BYTES_FORMAT(vhost->name), limit);
+}
+
+static enum status check_queue(const struct catalog *catalog, const struct vhost *vhost,
+                               const Pb__QueueDefinition *new, struct amqp_error *err)
+{
+    struct argument_owner owner = {"queue", bytes_of_pb(new->name), vhost->name};
+    const struct queue_info *queue = catalog_queue(vhost, owner.name);
     const Pb__QueueDefinition *old = queue ? queue_definition(queue) : NULL;
     if (old && old->owner_connection != new->owner_connection)
-        return refuse_locked(owner.name, err);
+        return refuse_locked(vhost, owner.name, err);
     if (queue_arguments_parse(new, &(struct queue_info){0}, err) != ST_OK)
         return ST_REFUSED;
     if (!old)
-        return ST_AGAIN;
+        return check_queue_limit(catalog, vhost, owner.name, err);
     /* An exclusive queue ends with its connection, so whether it is durable means nothing. */
     bool differs = (!old->owner_connection &&
                     compare_flag(owner, "durable", new->durable, old->durable, err)) ||
                    compare_flag(owner, "auto_delete", new->auto_delete, old->auto_delete, err) ||
-                   queue_arguments_compare(owner.name, bytes_of_pb(new->arguments),
+                   queue_arguments_compare(owner, bytes_of_pb(new->arguments),
                                            bytes_of_pb(old->arguments), err);
     return differs ? ST_REFUSED : ST_OK;
 }
@@ -116,74 +129,117 @@ static bool names_default_exchange(const Pb__BindingDefinition *binding)
     return binding->source.len == 0 || (binding->to_exchange && binding->destination.len == 0);
 }
 
-static enum status check_bind(const struct catalog *catalog, const Pb__BindingDefinition *binding,
-                              uint64_t connection, struct amqp_error *err)
+static enum status check_bind(const struct catalog *catalog, const struct vhost *vhost,
+                              const Pb__BindingDefinition *binding, uint64_t connection,
+                              struct amqp_error *err)
 {
     struct exchange *source, *exchange;
     struct queue_info *queue;
     struct bytes to = bytes_of_pb(binding->destination);
     if (names_default_exchange(binding))
         return refuse_default_exchange(err);
-    if (catalog_require_exchange(catalog, bytes_of_pb(binding->source), &source, err) ||
-        (binding->to_exchange ? catalog_require_exchange(catalog, to, &exchange, err)
-                              : catalog_require_queue(catalog, to, connection, &queue, err)) ||
+    if (catalog_require_exchange(vhost, bytes_of_pb(binding->source), &source, err) ||
+        (binding->to_exchange ? catalog_require_exchange(vhost, to, &exchange, err)
+                              : catalog_require_queue(vhost, to, connection, &queue, err)) ||
         (source->ring ? hash_ring_check_binding(bytes_of_pb(binding->key), err)
                       : router_check_binding(source->type, bytes_of_pb(binding->arguments), err)))
         return ST_REFUSED;
     return binding_find(catalog, binding) ? ST_OK : ST_AGAIN;
 }
 
-static enum status check_unbind(const struct catalog *catalog, const Pb__BindingDefinition *binding,
-                                uint64_t connection, struct amqp_error *err)
+static enum status check_unbind(const struct catalog *catalog, const struct vhost *vhost,
+                                const Pb__BindingDefinition *binding, uint64_t connection,
+                                struct amqp_error *err)
 {
     struct queue_info *queue;
     struct bytes to = bytes_of_pb(binding->destination);
     if (names_default_exchange(binding))
         return refuse_default_exchange(err);
-    if (!binding->to_exchange && catalog_queue(catalog, to) &&
-        catalog_require_queue(catalog, to, connection, &queue, err) != ST_OK)
+    if (!binding->to_exchange && catalog_queue(vhost, to) &&
+        catalog_require_queue(vhost, to, connection, &queue, err) != ST_OK)
         return ST_REFUSED;
     return binding_find(catalog, binding) ? ST_AGAIN : ST_OK;
 }
 
-static enum status check_delete_exchange(const struct catalog *catalog,
+static enum status check_delete_exchange(const struct vhost *vhost,
                                          const Pb__DeleteExchange *request, struct amqp_error *err)
 {
     struct bytes name = bytes_of_pb(request->name);
-    const struct exchange *exchange = catalog_exchange(catalog, name);
+    const struct exchange *exchange = catalog_exchange(vhost, name);
     if (name.len == 0)
         return refuse_default_exchange(err);
     if (is_reserved(name))
         return amqp_refuse(err, AMQP_ACCESS_REFUSED,
-                           "deletion of system exchange '%.*s' in vhost '" VHOST "' not allowed",
-                           BYTES_FORMAT(name));
+                           "deletion of system exchange '%.*s' in vhost '%.*s' not allowed",
+                           BYTES_FORMAT(name), BYTES_FORMAT(vhost->name));
     if (exchange && request->if_unused && !TAILQ_EMPTY(&exchange->outgoing))
-        return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
-                           "exchange '%.*s' in vhost '" VHOST "' in use", BYTES_FORMAT(name));
+        return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "exchange '%.*s' in vhost '%.*s' in use",
+                           BYTES_FORMAT(name), BYTES_FORMAT(vhost->name));
     return exchange ? ST_AGAIN : ST_OK;
+}
+
+static enum status require_vhost(const struct catalog *catalog, struct bytes name,
+                                 const struct vhost **out, struct amqp_error *err)
+{
+    if ((*out = catalog_vhost(catalog, name)))
+        return ST_OK;
+    return amqp_refuse(err, AMQP_NOT_FOUND, "no vhost '%.*s'", BYTES_FORMAT(name));
+}
+
+static enum status check_rule(const struct catalog *catalog, struct rule_key key,
+                              struct amqp_error *err)
+{
+    const struct vhost *vhost;
+    if (key.vhost.len > 0 && require_vhost(catalog, key.vhost, &vhost, err) != ST_OK)
+        return ST_REFUSED;
+    if (key.user.len > 0 && !catalog_user(catalog, key.user))
+        return amqp_refuse(err, AMQP_NOT_FOUND, "no user '%.*s'", BYTES_FORMAT(key.user));
+    return ST_AGAIN;
 }
 
 static enum status check_declare(const struct catalog *catalog, const Pb__Command *command,
                                  struct amqp_error *err)
 {
-    const Pb__Definition *definition = command->declare;
-    if (definition->kind_case == PB__DEFINITION__KIND_EXCHANGE)
-        return check_exchange(catalog, definition->exchange, err);
-    if (definition->kind_case == PB__DEFINITION__KIND_QUEUE)
-        return check_queue(catalog, definition->queue, err);
-    return check_bind(catalog, definition->binding, command->connection, err);
+    const Pb__Definition *d = command->declare;
+    const struct vhost *vhost;
+    switch (d->kind_case) {
+    case PB__DEFINITION__KIND_EXCHANGE:
+        if (require_vhost(catalog, vhost_named(d->exchange->vhost), &vhost, err) != ST_OK)
+            return ST_REFUSED;
+        return check_exchange(vhost, d->exchange, err);
+    case PB__DEFINITION__KIND_QUEUE:
+        if (require_vhost(catalog, vhost_named(d->queue->vhost), &vhost, err) != ST_OK)
+            return ST_REFUSED;
+        return check_queue(catalog, vhost, d->queue, err);
+    case PB__DEFINITION__KIND_BINDING:
+        if (require_vhost(catalog, vhost_named(d->binding->vhost), &vhost, err) != ST_OK)
+            return ST_REFUSED;
+        return check_bind(catalog, vhost, d->binding, command->connection, err);
+    case PB__DEFINITION__KIND_VHOST:
+    case PB__DEFINITION__KIND_USER:
+        return ST_AGAIN;
+    default:
+        return check_rule(catalog, rule_key_of(d), err);
+    }
 }
 
 enum status catalog_check(const struct catalog *catalog, const Pb__Command *command,
                           struct amqp_error *err)
 {
+    const struct vhost *vhost;
     switch (command->action_case) {
     case PB__COMMAND__ACTION_DECLARE:
         return check_declare(catalog, command, err);
+    case PB__COMMAND__ACTION_REMOVE:
+        return tenant_find(catalog, command->remove) ? ST_AGAIN : ST_OK;
     case PB__COMMAND__ACTION_UNBIND:
-        return check_unbind(catalog, command->unbind, command->connection, err);
+        if (require_vhost(catalog, vhost_named(command->unbind->vhost), &vhost, err) != ST_OK)
+            return ST_REFUSED;
+        return check_unbind(catalog, vhost, command->unbind, command->connection, err);
     case PB__COMMAND__ACTION_DELETE_EXCHANGE:
-        return check_delete_exchange(catalog, command->delete_exchange, err);
+        if (require_vhost(catalog, vhost_named(command->delete_exchange->vhost), &vhost, err))
+            return ST_REFUSED;
+        return check_delete_exchange(vhost, command->delete_exchange, err);
     case PB__COMMAND__ACTION_FORGET_QUEUE: {
         const struct queue_info *queue = catalog_queue_by_id(catalog, command->forget_queue);
         return queue && !queue->delays_for ? ST_AGAIN : ST_OK;

@@ -3,23 +3,17 @@
 #include "broker/catalog/catalog_internal.h"
 #include "broker/catalog/hash_ring.h"
 
-/* An empty name from protobuf-c is a null pointer, which uthash would pass to memcmp. */
-static const void *hashable(struct bytes name)
-{
-    return name.len ? (const void *)name.ptr : "";
-}
-
-struct exchange *catalog_exchange(const struct catalog *catalog, struct bytes name)
+struct exchange *catalog_exchange(const struct vhost *vhost, struct bytes name)
 {
     struct exchange *exchange;
-    HASH_FIND(hh, catalog->exchanges, hashable(name), name.len, exchange);
+    HASH_FIND(hh, vhost->exchanges, hashable(name), name.len, exchange);
     return exchange;
 }
 
-struct queue_info *catalog_queue(const struct catalog *catalog, struct bytes name)
+struct queue_info *catalog_queue(const struct vhost *vhost, struct bytes name)
 {
     struct queue_info *queue;
-    HASH_FIND(by_name, catalog->queues_by_name, hashable(name), name.len, queue);
+    HASH_FIND(by_name, vhost->queues, hashable(name), name.len, queue);
     return queue;
 }
 
@@ -52,7 +46,7 @@ struct queue_info *catalog_next_queue(const struct catalog *catalog, const struc
 
 uint32_t catalog_queue_count(const struct catalog *catalog)
 {
-    return HASH_CNT(by_name, catalog->queues_by_name);
+    return catalog->named_queues;
 }
 
 uint32_t catalog_queues_in(const struct catalog *catalog, uint32_t shard)
@@ -79,8 +73,10 @@ void queues_follow_roster(struct catalog *catalog)
     }
 }
 
-static void init_destination(struct destination *d, bool is_exchange, ProtobufCBinaryData name)
+static void init_destination(struct destination *d, struct vhost *vhost, bool is_exchange,
+                             ProtobufCBinaryData name)
 {
+    d->vhost = vhost;
     d->is_exchange = is_exchange;
     d->name = bytes_of_pb(name);
     TAILQ_INIT(&d->incoming);
@@ -91,7 +87,9 @@ static struct queue_info *new_queue(struct catalog *catalog, uint64_t id,
 {
     struct queue_info *queue = NEW(struct queue_info);
     INVARIANT(queue_arguments_parse(definition, queue, &(struct amqp_error){0}) == ST_OK);
-    init_destination(&queue->destination, false, definition->name);
+    init_destination(&queue->destination, catalog_vhost(catalog, vhost_named(definition->vhost)),
+                     false, definition->name);
+    queue->settings.vhost = queue->destination.vhost->entity.id;
     queue->settings.id = id;
     enter_shard(catalog, queue, definition->shard);
     HASH_ADD(by_id, catalog->queues_by_id, settings.id, sizeof id, queue);
@@ -111,7 +109,8 @@ static struct entity *add_queue(struct catalog *catalog, uint64_t id,
 {
     struct queue_info *queue = new_queue(catalog, id, definition);
     struct bytes name = queue->destination.name;
-    HASH_ADD_KEYPTR(by_name, catalog->queues_by_name, hashable(name), name.len, queue);
+    HASH_ADD_KEYPTR(by_name, queue->destination.vhost->queues, hashable(name), name.len, queue);
+    catalog->named_queues++;
     if (definition->owner_node)
         TAILQ_INSERT_TAIL(&catalog->exclusive[definition->owner_node], queue, exclusive_entry);
     return &queue->destination.entity;
@@ -124,7 +123,9 @@ static struct entity *add_exchange(struct catalog *catalog, uint64_t id,
     struct exchange_kind kind;
     INVARIANT(exchange_arguments_parse(definition, &kind, &(struct amqp_error){0}) == ST_OK);
     struct exchange *exchange = NEW(struct exchange);
-    init_destination(&exchange->destination, true, definition->name);
+    struct vhost *vhost = catalog_vhost(catalog, vhost_named(definition->vhost));
+    exchange->serial = ++catalog->exchanges_made;
+    init_destination(&exchange->destination, vhost, true, definition->name);
     TAILQ_INIT(&exchange->outgoing);
     struct bytes name = exchange->destination.name, arguments = bytes_of_pb(definition->arguments);
     struct field field;
@@ -139,6 +140,7 @@ static struct entity *add_exchange(struct catalog *catalog, uint64_t id,
     if (kind.delays) {
         /* A delay is a TTL, and its end a dead letter, so both are replicated by the same code. */
         Pb__QueueDefinition waiting = PB__QUEUE_DEFINITION__INIT;
+        waiting.vhost = definition->vhost;
         waiting.shard = whole->delay_shard;
         exchange->delay_queue = new_queue(catalog, id, &waiting);
         exchange->delay_queue->settings.dead_letters = true;
@@ -146,7 +148,7 @@ static struct entity *add_exchange(struct catalog *catalog, uint64_t id,
         exchange->delay_queue->settings.max_priority = UINT8_MAX;
         exchange->delay_queue->delays_for = exchange;
     }
-    HASH_ADD_KEYPTR(hh, catalog->exchanges, hashable(name), name.len, exchange);
+    HASH_ADD_KEYPTR(hh, vhost->exchanges, hashable(name), name.len, exchange);
     return &exchange->destination.entity;
 }
 
@@ -154,6 +156,7 @@ static struct writer binding_identity(const Pb__BindingDefinition *definition)
 {
     struct writer identity = {0};
     write_u8(&identity, definition->to_exchange != 0);
+    write_long_string(&identity, vhost_named(definition->vhost));
     write_long_string(&identity, bytes_of_pb(definition->source));
     write_long_string(&identity, bytes_of_pb(definition->destination));
     write_long_string(&identity, bytes_of_pb(definition->key));
@@ -175,10 +178,11 @@ static struct entity *add_binding(struct catalog *catalog, const Pb__BindingDefi
     struct bytes to = bytes_of_pb(definition->destination), key = bytes_of_pb(definition->key);
     struct writer identity = binding_identity(definition);
     struct binding *binding = NEW(struct binding);
-    struct exchange *source = catalog_exchange(catalog, bytes_of_pb(definition->source));
+    const struct vhost *vhost = catalog_vhost(catalog, vhost_named(definition->vhost));
+    struct exchange *source = catalog_exchange(vhost, bytes_of_pb(definition->source));
     binding->source = source;
-    binding->destination = definition->to_exchange ? &catalog_exchange(catalog, to)->destination
-                                                   : &catalog_queue(catalog, to)->destination;
+    binding->destination = definition->to_exchange ? &catalog_exchange(vhost, to)->destination
+                                                   : &catalog_queue(vhost, to)->destination;
     binding->identity = writer_bytes(&identity);
     if (source->ring)
         hash_ring_add(source->ring, binding, key, to, binding->destination);
@@ -194,7 +198,9 @@ static struct entity *add_binding(struct catalog *catalog, const Pb__BindingDefi
 struct entity *entity_add(struct catalog *catalog, uint64_t id, Pb__Definition *definition)
 {
     struct entity *entity;
-    if (definition->kind_case == PB__DEFINITION__KIND_EXCHANGE)
+    if (is_replaceable(definition))
+        entity = tenant_add(catalog, id, definition);
+    else if (definition->kind_case == PB__DEFINITION__KIND_EXCHANGE)
         entity = add_exchange(catalog, id, definition);
     else if (definition->kind_case == PB__DEFINITION__KIND_QUEUE)
         entity = add_queue(catalog, id, definition->queue);
@@ -204,11 +210,18 @@ struct entity *entity_add(struct catalog *catalog, uint64_t id, Pb__Definition *
     return entity;
 }
 
-static void end_entity(struct catalog *catalog, struct entity *entity)
+void entity_mark_unsaved(struct catalog *catalog, struct entity *entity)
 {
     if (entity->saved)
+        TAILQ_INSERT_TAIL(&catalog->unsaved, entity, unsaved_entry);
+    entity->saved = false;
+}
+
+void entity_end(struct catalog *catalog, struct entity *entity)
+{
+    if (entity->has_record)
         arrput(catalog->stale_records, entity->id);
-    else
+    if (!entity->saved)
         TAILQ_REMOVE(&catalog->unsaved, entity, unsaved_entry);
     protobuf_free(entity->definition);
 }
@@ -224,7 +237,7 @@ static void unbind(struct catalog *catalog, struct binding *binding, struct exch
     TAILQ_REMOVE(&source->outgoing, binding, outgoing_entry);
     TAILQ_REMOVE(&binding->destination->incoming, binding, incoming_entry);
     HASH_DEL(catalog->bindings, binding);
-    end_entity(catalog, &binding->entity);
+    entity_end(catalog, &binding->entity);
     bytes_free(binding->identity);
     free(binding);
     if (doomed && exchange_definition(source)->auto_delete && TAILQ_EMPTY(&source->outgoing))
@@ -252,8 +265,8 @@ static void remove_exchanges(struct catalog *catalog, struct exchange **doomed)
             hash_ring_free(exchange->ring);
         if (exchange->delay_queue)
             free_queue(catalog, exchange->delay_queue);
-        HASH_DEL(catalog->exchanges, exchange);
-        end_entity(catalog, &exchange->destination.entity);
+        HASH_DEL(exchange->destination.vhost->exchanges, exchange);
+        entity_end(catalog, &exchange->destination.entity);
         free(exchange);
     }
     arrfree(doomed);
@@ -280,8 +293,24 @@ void queue_info_remove(struct catalog *catalog, struct queue_info *queue)
     unbind_incoming(catalog, &queue->destination, &doomed);
     if (owner_node)
         TAILQ_REMOVE(&catalog->exclusive[owner_node], queue, exclusive_entry);
-    HASH_DELETE(by_name, catalog->queues_by_name, queue);
-    end_entity(catalog, &queue->destination.entity);
+    HASH_DELETE(by_name, queue->destination.vhost->queues, queue);
+    catalog->named_queues--;
+    entity_end(catalog, &queue->destination.entity);
     free_queue(catalog, queue);
     remove_exchanges(catalog, doomed);
+}
+
+void entity_take_back(struct catalog *catalog, struct entity *entity)
+{
+    size_t removed = arrlenu(catalog->removed);
+    if (is_replaceable(entity->definition))
+        tenant_remove(catalog, entity);
+    else if (entity->definition->kind_case == PB__DEFINITION__KIND_EXCHANGE)
+        exchange_remove(catalog, CONTAINER_OF(entity, struct exchange, destination.entity));
+    else if (entity->definition->kind_case == PB__DEFINITION__KIND_QUEUE)
+        queue_info_remove(catalog, CONTAINER_OF(entity, struct queue_info, destination.entity));
+    else
+        unbind(catalog, CONTAINER_OF(entity, struct binding, entity), NULL);
+    /* No shard has heard of its queue, and the id will be given out again. */
+    arrsetlen(catalog->removed, removed);
 }

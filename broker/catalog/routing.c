@@ -11,14 +11,15 @@ void routing_free(struct routing *routing)
     arrfree(routing->pending);
 }
 
-static void match(const struct catalog *catalog, struct exchange *exchange, struct bytes key,
-                  const struct properties *properties, void ***matches)
+static void match(struct exchange *exchange, struct bytes key, const struct properties *properties,
+                  void ***matches)
 {
     if (exchange->router) {
         router_match(exchange->router, key, properties->headers, matches);
         return;
     }
-    struct queue_info *named = exchange->ring ? NULL : catalog_queue(catalog, key);
+    struct queue_info *named =
+        exchange->ring ? NULL : catalog_queue(exchange->destination.vhost, key);
     struct destination *found = exchange->ring ? hash_ring_pick(exchange->ring, key, properties)
                                 : named        ? &named->destination
                                                : NULL;
@@ -56,14 +57,15 @@ void catalog_route(struct catalog *catalog, struct exchange *exchange,
         bool matched = false;
         for (size_t i = 0; i < key_count; i++) {
             ARRAY_CLEAR(routing->matches);
-            match(catalog, exchange, routing->keys[i], properties, &routing->matches);
+            match(exchange, routing->keys[i], properties, &routing->matches);
             ARRAY_FOREACH (found, routing->matches)
                 reach(catalog, *found, routing);
             matched |= arrlenu(routing->matches) > 0;
         }
         if (matched || !exchange->has_alternate)
             continue;
-        struct exchange *alternate = catalog_exchange(catalog, exchange->alternate);
+        struct exchange *alternate =
+            catalog_exchange(exchange->destination.vhost, exchange->alternate);
         if (alternate)
             reach(catalog, &alternate->destination, routing);
     }

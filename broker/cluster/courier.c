@@ -75,8 +75,10 @@ static enum status open_letter(struct courier *courier, const struct letter *let
         return ST_REFUSED;
     if (!shard_letter_message(courier->group->shard, letter, &stored))
         return ST_AGAIN;
+    const struct vhost *vhost = catalog_vhost_by_id(catalog, source->vhost);
     *exchange = delayed ? holder->delays_for
-                        : catalog_exchange(catalog, bytes_of_pb(source->dead_letter_exchange));
+                : vhost ? catalog_exchange(vhost, bytes_of_pb(source->dead_letter_exchange))
+                        : NULL;
 
     struct message original = d->message = message_load(stored);
     if (delayed) {

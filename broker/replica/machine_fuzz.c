@@ -1,6 +1,7 @@
 /* Batches from a peer: whatever passes for sound must apply. The input is tried both as operations
  * for a shard that has a queue of each kind, and as commands for the catalog. */
 #include "broker/catalog/routing.h"
+#include "broker/catalog/tenants.h"
 #include "broker/cluster/death.h"
 #include "proto/fuzz_testkit.h"
 #include "proto/soundness.h"
@@ -109,7 +110,8 @@ static void check_catalog(struct bytes commands)
     struct writer storage = {0};
     struct message message = sample_message(&storage);
     struct properties properties = properties_load(message.properties);
-    struct exchange *exchange = catalog_exchange(catalog, message.exchange);
+    const struct vhost *vhost = catalog_vhosts(catalog);
+    struct exchange *exchange = vhost ? catalog_exchange(vhost, message.exchange) : NULL;
     struct routing routing = {0};
     arrput(routing.keys, message.routing_key);
     if (exchange)
