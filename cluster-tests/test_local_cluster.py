@@ -1,4 +1,5 @@
 """deploy/local-cluster."""
+import json
 import os
 import shutil
 import signal
@@ -19,10 +20,10 @@ SCRIPT = ROOT / "deploy/local-cluster"
 class Script:
     def __init__(self, folder):
         self.folder = folder
-        self.ports = free_ports(6)
+        self.ports = free_ports(8)
         self.environment = clean_environment() | {
             "CLUSTER_DIR": str(folder), "TERCETD": str(TERCETD), "TERCET_PASSWORD": "passed on",
-            "AMQP_BASE": str(self.ports[0]), "PEER_BASE": str(self.ports[3])}
+            "AMQP_BASE": str(self.ports[0]), "PEER_BASE": str(self.ports[4])}
 
     def run(self, *arguments):
         return subprocess.run(
@@ -63,14 +64,34 @@ def test_a_cluster_keeps_its_data_through_a_kill_and_a_down(script):
     wait_until("n0 is gone", lambda: script.run("pid", "0").returncode != 0)
     script("start", "0")
     assert "already running" in script("start", "0", succeeds=False)
-    assert "cannot join" in script("start", "3", succeeds=False)
-    assert "cluster of 3" in script("up", "5", succeeds=False)
 
     os.kill(int(script("pid", "1")), signal.SIGSTOP)
     script("down")
     assert script.is_stopped()
 
     script("up")
+    with script.connect(2) as channel:
+        assert get_all(channel, queue) == bodies
+
+
+def test_a_cluster_grows_and_shrinks_and_a_wiped_node_returns(script):
+    def members():
+        script("ctl", "status", "--wait")
+        return [member["name"] for member in json.loads(script("ctl", "members", "--json"))]
+
+    assert "there is no cluster" in script("start", "1", succeeds=False)
+    script("up", "1")
+    with script.connect(0) as channel:
+        queue = declare_queue(channel)
+        bodies = publish(channel, queue, 3)
+    script("up", "4")
+    assert sorted(members()) == ["n0", "n1", "n2", "n3"]
+    script("ctl", "member", "remove", "n0")
+    script("down")
+
+    shutil.rmtree(script.folder / "2/data")
+    assert [line.split()[0] for line in script("up").splitlines()] == ["n1", "n2", "n3"]
+    assert sorted(members()) == ["n1", "n2", "n3"]
     with script.connect(2) as channel:
         assert get_all(channel, queue) == bodies
 
@@ -93,19 +114,19 @@ def test_down_spares_a_process_that_took_over_a_nodes_id(script):
     assert other.returncode == 0
 
 
-def test_the_foreground_mode_says_where_to_connect_and_stops_on_ctrl_c(script):
-    def heed_ctrl_c():
-        # Tests run in the background inherit an ignored SIGINT, which a shell cannot trap.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen([SCRIPT, "run"], env=script.environment, stdout=subprocess.PIPE,
-                          text=True, preexec_fn=heed_ctrl_c) as foreground:
+# A shell hands an ignored SIGINT to whatever it starts in the background.
+@pytest.mark.parametrize("inherited", [signal.SIG_DFL, signal.SIG_IGN])
+def test_the_foreground_mode_says_where_to_connect_and_stops_on_ctrl_c(script, inherited):
+    with subprocess.Popen(
+            [SCRIPT, "run"], env=script.environment, stdout=subprocess.PIPE, text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, inherited)) as foreground:
         try:
             for node in range(3):
                 assert f"amqp://{HOST}:{script.ports[node]}" in foreground.stdout.readline()
                 with script.connect(node) as channel:
                     assert channel.is_open
-        finally:
             foreground.send_signal(signal.SIGINT)
-        assert foreground.wait(PATIENCE_S) == 0
+            assert foreground.wait(PATIENCE_S) == 0
+        finally:
+            foreground.terminate()
     assert script.is_stopped()
