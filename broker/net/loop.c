@@ -1,5 +1,7 @@
 #include "broker/net/loop.h"
 
+#include "broker/net/tls.h"
+
 #include <time.h>
 
 static void on_timer(evutil_socket_t fd, short events, void *context)
@@ -17,6 +19,7 @@ struct loop *loop_new(uint64_t *now_ms, uint64_t *wall_ms)
     loop->now_ms = now_ms;
     loop->wall_ms = wall_ms;
     loop->scratch = must_realloc(NULL, LOOP_SCRATCH_BYTES);
+    loop->tls_buffers = tls_buffers_new();
     loop->timer = evtimer_new(loop->base, on_timer, loop);
     loop->timer_ms = UINT64_MAX;
     loop_read_clocks(loop);
@@ -27,6 +30,7 @@ void loop_free(struct loop *loop)
 {
     event_free(loop->timer);
     event_base_free(loop->base);
+    tls_buffers_free(loop->tls_buffers);
     free(loop->scratch);
     free(loop);
 }

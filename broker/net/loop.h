@@ -1,6 +1,7 @@
 /* broker/net/loop.h: the event loop, its clocks, and sockets' addresses. */
 #pragma once
 #include "broker/settings.h"
+#include "proto/bytes.h"
 
 #include <event2/event.h>
 #include <sys/socket.h>
@@ -11,6 +12,7 @@ struct loop {
     struct event_base *base;
     uint64_t *now_ms, *wall_ms; /* The node's. */
     uint8_t *scratch;           /* For one read at a time. */
+    struct tls_buffers *tls_buffers;
     struct event *timer;
     uint64_t timer_ms; /* When it fires; UINT64_MAX if it is not set. */
 };
@@ -61,5 +63,8 @@ struct evconnlistener *socket_listen(struct loop *loop, const struct address *ad
                                      const char *what);
 /* The address of our end, or false. */
 bool socket_local_host(int fd, char *host, size_t size);
+/* Writes a name that only the two ends of this very connection share, if it is on loopback. A proxy
+ * or a tunnel joins two connections, which have different names. */
+void socket_name_path(int fd, bool we_dialled, struct writer *name);
 /* A socket whose connect is under way, or -1. */
 int socket_dial(const struct socket_address *address);

@@ -1,22 +1,22 @@
 /* Either node of a pair may dial. If both do at once, the call of the lower uid is kept.
  *
- * The handshake: the dialer says hello, the acceptor says hello, then the dialer and last the
- * acceptor prove the secret with an HMAC of both hellos. A stranger who dials learns nothing that
- * would help to guess it. */
+ * The handshake: the dialer says hello, and the acceptor says hello. That gives them a key, if they
+ * have the same secret. Unless they are the two ends of one loopback connection, they start TLS with
+ * it. Then the dialer and last the acceptor prove that they have the key. */
 #include "broker/logger.h"
 #include "broker/net/peers_internal.h"
 #include "broker/settings_values.h"
 #include "proto/protobuf.h"
 
-#include <openssl/crypto.h>
-#include <openssl/hmac.h>
-#include <openssl/rand.h>
+#include <openssl/ssl.h>
+#include <unistd.h>
+#include <xxhash.h>
 
 enum {
     PROTOCOL_VERSION = 2,
-    NONCE_BYTES = 32,
-    PROOF_BYTES = 32,
     MAX_HANDSHAKE_FRAME_BYTES = KIB,
+    /* Calls and hellos from one host in a tick. Each costs us time, and may be a guess. */
+    ALLOWANCE = 32,
     SILENCE_MS = 3000,  /* On a control connection, or in a handshake. */
     CROSSING_MS = 1000, /* Calls that are this close have crossed. */
 };
@@ -46,8 +46,7 @@ static void refuse(struct peer_connection *c, const char *problem)
 
 static void send_hello(struct peer_connection *c)
 {
-    uint8_t nonce[NONCE_BYTES];
-    INVARIANT(RAND_bytes(nonce, sizeof nonce) == 1);
+    socket_name_path(c->wire.fd, c->we_dialled, &c->path);
     Pb__Member self = PB__MEMBER__INIT;
     self.name = (char *)c->peers->settings->name;
     self.uid = c->peers->uid;
@@ -55,31 +54,47 @@ static void send_hello(struct peer_connection *c)
     hello.protocol = PROTOCOL_VERSION;
     hello.member = &self;
     hello.boot = c->peers->boot;
-    hello.nonce = pb_of_bytes((struct bytes){nonce, sizeof nonce});
+    hello.share = pb_of_bytes(peer_keys_begin(&c->keys, c->peers->settings->secret, c->we_dialled));
+    hello.path = pb_of_bytes(writer_bytes(&c->path));
     hello.bulk = c->lane == PEER_BULK;
-    write_protobuf(&c->hellos, &hello.base);
+    write_protobuf(&c->own_hello, &hello.base);
     wire_send(&c->wire, ENVELOPE(0, HELLO, hello, &hello), NULL, 0);
-}
-
-static void make_proof(struct peer_connection *c, bool of_dialer, uint8_t proof[PROOF_BYTES])
-{
-    const char *secret = c->peers->settings->secret;
-    write_u8(&c->hellos, of_dialer);
-    INVARIANT(HMAC(EVP_sha256(), secret, (int)strlen(secret), c->hellos.data, c->hellos.len, proof,
-                   NULL) != NULL);
-    c->hellos.len--;
 }
 
 static void send_proof(struct peer_connection *c)
 {
-    uint8_t proof[PROOF_BYTES];
-    make_proof(c, c->we_dialled, proof);
+    uint8_t proof[PEER_PROOF_BYTES];
+    peer_keys_make_proof(&c->keys, c->we_dialled, proof);
     wire_send(&c->wire, ENVELOPE(0, PROOF, proof, pb_of_bytes((struct bytes){proof, sizeof proof})),
               NULL, 0);
 }
 
+static bool agree_on_key(struct peer_connection *c)
+{
+    struct writer theirs = {0};
+    write_protobuf(&theirs, &c->hello->base);
+    struct bytes hellos[2];
+    hellos[!c->we_dialled] = writer_bytes(&c->own_hello);
+    hellos[c->we_dialled] = writer_bytes(&theirs);
+    bool agreed = peer_keys_finish(&c->keys, bytes_of_pb(c->hello->share), hellos);
+    writer_free(&theirs);
+    return agreed;
+}
+
+static bool spend(uint8_t *allowance)
+{
+    if (*allowance == 0)
+        return false;
+    --*allowance;
+    return true;
+}
+
 static void take_hello(struct peer_connection *c, const Pb__Hello *hello)
 {
+    if (!c->we_dialled && !spend(c->allowance)) {
+        refuse(c, "that host calls too often");
+        return;
+    }
     if (hello->protocol != PROTOCOL_VERSION || !hello->member || hello->member->uid == 0) {
         refuse(c, "it speaks another version of the peer protocol");
         return;
@@ -96,13 +111,18 @@ static void take_hello(struct peer_connection *c, const Pb__Hello *hello)
     }
     c->hello = protobuf_clone(&hello->base);
     c->stage = AWAITING_PROOF;
-    write_protobuf(&c->hellos, &hello->base);
-    if (c->we_dialled) {
-        send_proof(c);
-    } else {
+    if (!c->we_dialled) {
         c->lane = hello->bulk ? PEER_BULK : PEER_CONTROL;
         send_hello(c);
     }
+    if (!agree_on_key(c)) {
+        refuse(c, "it does not follow the peer protocol");
+        return;
+    }
+    if (c->path.len == 0 || !bytes_equal(writer_bytes(&c->path), bytes_of_pb(hello->path)))
+        wire_encrypt(&c->wire, peer_keys_new_session(&c->keys, c->peers->tls));
+    if (c->we_dialled)
+        send_proof(c);
 }
 
 static void end(struct peer_connection *c)
@@ -128,8 +148,8 @@ static bool loses_to(const struct peer_connection *c, const struct peer_connecti
 static void take_proof(struct peer_connection *c, struct bytes proof)
 {
     struct peers *peers = c->peers;
-    uint8_t expected[PROOF_BYTES];
-    make_proof(c, !c->we_dialled, expected);
+    uint8_t expected[PEER_PROOF_BYTES];
+    peer_keys_make_proof(&c->keys, !c->we_dialled, expected);
     if (proof.len != sizeof expected || CRYPTO_memcmp(proof.ptr, expected, sizeof expected) != 0) {
         refuse(c, "it does not know the cluster's secret");
         return;
@@ -151,7 +171,8 @@ static void take_proof(struct peer_connection *c, struct bytes proof)
     c->stage = ESTABLISHED;
     c->wire.max_frame_bytes = SIZE_MAX;
     if (c->lane == PEER_CONTROL)
-        log_info("connected to %s", c->hello->member->name);
+        log_info("connected to %s %s", c->hello->member->name,
+                 c->wire.tls ? "over TLS" : "on loopback");
     peers->handlers.connected(peers->handlers.context, uid, c->lane);
 }
 
@@ -187,13 +208,26 @@ static void connection_free(struct peer_connection *c)
     LIST_REMOVE(c, entry);
     wire_close(&c->wire);
     protobuf_free(c->hello);
-    writer_free(&c->hellos);
+    writer_free(&c->own_hello);
+    writer_free(&c->path);
+    OPENSSL_cleanse(&c->keys, sizeof c->keys);
     free(c);
 }
 
 static void on_accept(void *context, const struct accepted *accepted)
 {
-    struct peer_connection *c = connection_new(context, accepted->fd);
+    struct peers *peers = context;
+    size_t host_len = (size_t)(strrchr(accepted->peer, ':') - accepted->peer);
+    uint8_t *allowance =
+        &peers->allowances[XXH3_64bits_withSeed(accepted->peer, host_len, peers->boot) %
+                           CALLER_GROUPS];
+    if (!spend(allowance)) {
+        peers_complain(peers, accepted->peer, "that host calls too often");
+        close(accepted->fd);
+        return;
+    }
+    struct peer_connection *c = connection_new(peers, accepted->fd);
+    c->allowance = allowance;
     snprintf(c->address, sizeof c->address, "%s", accepted->peer);
 }
 
@@ -219,9 +253,11 @@ struct peers *peers_new(struct loop *loop, const struct settings *settings, uint
     struct peers *peers = NEW(struct peers);
     *peers = (struct peers){loop, settings, uid, boot, .handlers = handlers};
     peers->resolver = worker_new("resolver", wake_fd);
-    if (settings->secret[0])
-        peers->listener =
-            listener_new(loop, &settings->peer_listen, "peer-listen", on_accept, peers);
+    if (!settings->secret[0])
+        return peers;
+    peers->tls = peer_keys_new_context();
+    peers->listener = listener_new(loop, &settings->peer_listen, "peer-listen", on_accept, peers);
+    memset(peers->allowances, ALLOWANCE, sizeof peers->allowances);
     return peers;
 }
 
@@ -237,6 +273,7 @@ void peers_free(struct peers *peers)
 {
     worker_free(peers->resolver);
     targets_free(peers);
+    SSL_CTX_free(peers->tls);
     free(peers);
 }
 
@@ -261,6 +298,7 @@ void peers_tick(struct peers *peers, uint64_t now_ms)
             end(twin);
         end(c);
     }
+    memset(peers->allowances, ALLOWANCE, sizeof peers->allowances);
     targets_tick(peers);
 }
 
@@ -272,6 +310,8 @@ void peers_reap(struct peers *peers)
             continue;
         if (c->we_dialled && c->stage == AWAITING_PROOF)
             refuse(c, "it hung up on our proof; is the secret the same?");
+        else if (c->stage == AWAITING_PROOF && c->wire.tls && tls_has_ended(c->wire.tls))
+            refuse(c, "it does not know the cluster's secret");
         end(c);
         connection_free(c);
     }

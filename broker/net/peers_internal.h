@@ -1,8 +1,11 @@
 /* broker/net/peers_internal.h: shared by the connections to peers, and the dialling of them. */
 #pragma once
+#include "broker/net/peer_keys.h"
 #include "broker/net/peers.h"
 #include "broker/net/wire.h"
 #include "broker/store/worker.h"
+
+enum { CALLER_GROUPS = 256 };
 
 enum stage { AWAITING_HELLO, AWAITING_PROOF, ESTABLISHED, FINISHED };
 
@@ -34,7 +37,9 @@ struct peer_connection {
     enum stage stage;
     char address[300];
     Pb__Hello *hello; /* Theirs. */
-    struct writer hellos;
+    struct writer own_hello, path;
+    struct peer_keys keys;
+    uint8_t *allowance; /* Of the host that called. */
     uint64_t opened_ms, heard_ms;
     LIST_ENTRY(peer_connection) entry;
 };
@@ -48,6 +53,8 @@ struct peers {
     struct worker *resolver;
     LIST_HEAD(, target) targets;
     LIST_HEAD(, peer_connection) connections;
+    SSL_CTX *tls;
+    uint8_t allowances[CALLER_GROUPS]; /* Steps of a handshake left in this tick. */
     char local_host[64];
     uint64_t complained_ms;
     bool hung_up;

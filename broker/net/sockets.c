@@ -6,6 +6,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <event2/listener.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
@@ -157,6 +158,28 @@ bool socket_local_host(int fd, char *host, size_t size)
     struct sockaddr *address = (struct sockaddr *)&local.storage;
     return getsockname(fd, address, &local.len) == 0 &&
            getnameinfo(address, local.len, host, (socklen_t)size, NULL, 0, NI_NUMERICHOST) == 0;
+}
+
+void socket_name_path(int fd, bool we_dialled, struct writer *name)
+{
+    /* Other machines and other network namespaces have the same loopback addresses. */
+    struct {
+        struct sockaddr_in6 dialer, acceptor;
+        char boot[40], namespace[40];
+    } path = {0};
+    struct sockaddr *ours = (struct sockaddr *)(we_dialled ? &path.dialer : &path.acceptor);
+    struct sockaddr *theirs = (struct sockaddr *)(we_dialled ? &path.acceptor : &path.dialer);
+    if (getsockname(fd, ours, &(socklen_t){sizeof path.dialer}) != 0 ||
+        getpeername(fd, theirs, &(socklen_t){sizeof path.dialer}) != 0 ||
+        !address_is_loopback(ours) || !address_is_loopback(theirs))
+        return;
+    int boot_fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (boot_fd < 0)
+        return;
+    if (read(boot_fd, path.boot, sizeof path.boot) > 0 &&
+        readlink("/proc/self/ns/net", path.namespace, sizeof path.namespace) > 0)
+        write_bytes(name, (struct bytes){(const uint8_t *)&path, sizeof path});
+    close(boot_fd);
 }
 
 int socket_dial(const struct socket_address *address)

@@ -42,7 +42,13 @@ static size_t fill(uint8_t *to, size_t room, struct bytes *input)
 /* Each frame gets a buffer of its own size, since queues keep messages where they arrived. */
 static void take_bytes(struct wire *wire, struct bytes input)
 {
+    const struct tls *came_through = wire->tls;
     while (!wire->broken) {
+        /* Plain text must not pass for the start of what is encrypted. */
+        if (wire->tls != came_through) {
+            wire->broken = input.len > 0;
+            return;
+        }
         if (!wire->frame) {
             wire->sizes_len +=
                 fill(wire->sizes + wire->sizes_len, sizeof wire->sizes - wire->sizes_len, &input);
@@ -61,25 +67,56 @@ static void take_bytes(struct wire *wire, struct bytes input)
     }
 }
 
+static size_t frame_lacks(const struct wire *wire)
+{
+    return wire->frame ? wire->frame->len - wire->frame_len : 0;
+}
+
+/* This and the next return how much they read if the socket may hold more, else 0; or -1. */
+static ssize_t read_plain(struct wire *wire)
+{
+    size_t lacking = frame_lacks(wire);
+    struct iovec pieces[] = {{lacking ? wire->frame->data + wire->frame_len : NULL, lacking},
+                             {wire->loop->scratch, READ_BYTES}};
+    ssize_t got = readv(wire->fd, pieces, ARRAY_LEN(pieces));
+    if (got <= 0)
+        return got == 0 || (errno != EAGAIN && errno != EINTR) ? -1 : 0;
+    size_t direct = MIN((size_t)got, lacking);
+    wire->heard = true;
+    wire->frame_len += direct;
+    take_bytes(wire, (struct bytes){wire->loop->scratch, (size_t)got - direct});
+    return (size_t)got < lacking + READ_BYTES ? 0 : got;
+}
+
+static ssize_t read_encrypted(struct wire *wire)
+{
+    ssize_t got = tls_fetch(wire->tls, TLS_BATCH_BYTES);
+    if (got <= 0)
+        return got == 0 || (errno != EAGAIN && errno != EINTR) ? -1 : 0;
+    wire->heard = true;
+    /* OpenSSL has to copy what it decrypts anyway, so it goes straight to its place. */
+    for (bool filled = true; filled && !wire->broken;) {
+        uint8_t *to =
+            wire->frame ? wire->frame->data + wire->frame_len : wire->sizes + wire->sizes_len;
+        size_t room = wire->frame ? frame_lacks(wire) : sizeof wire->sizes - wire->sizes_len;
+        size_t len = tls_read(wire->tls, to, room);
+        *(wire->frame ? &wire->frame_len : &wire->sizes_len) += len;
+        filled = len == room;
+        take_bytes(wire, (struct bytes){wire->loop->scratch, 0});
+    }
+    return tls_has_ended(wire->tls) ? -1 : got < TLS_BATCH_BYTES ? 0 : got;
+}
+
 static void on_readable(evutil_socket_t fd, short events, void *context)
 {
+    (void)fd;
     (void)events;
     struct wire *wire = context;
     loop_read_clocks(wire->loop);
     for (size_t total = 0; total < MAX_BYTES_PER_TURN && !wire->broken;) {
-        size_t lacking = wire->frame ? wire->frame->len - wire->frame_len : 0;
-        struct iovec pieces[] = {{lacking ? wire->frame->data + wire->frame_len : NULL, lacking},
-                                 {wire->loop->scratch, READ_BYTES}};
-        ssize_t got = readv(fd, pieces, ARRAY_LEN(pieces));
-        if (got <= 0) {
-            wire->broken = got == 0 || (errno != EAGAIN && errno != EINTR);
-            return;
-        }
-        size_t direct = MIN((size_t)got, lacking);
-        wire->heard = true;
-        wire->frame_len += direct;
-        take_bytes(wire, (struct bytes){wire->loop->scratch, (size_t)got - direct});
-        if ((size_t)got < lacking + READ_BYTES)
+        ssize_t got = wire->tls ? read_encrypted(wire) : read_plain(wire);
+        wire->broken |= got < 0;
+        if (got <= 0)
             return;
         total += (size_t)got;
     }
@@ -101,8 +138,16 @@ void wire_open(struct wire *wire, struct loop *loop, int fd)
     loop_watch(wire->readable, true);
 }
 
+void wire_encrypt(struct wire *wire, SSL *ssl)
+{
+    wire_flush(wire);
+    wire->broken |= wire->queued_bytes > 0; /* A new socket has room for a hello. */
+    wire->tls = tls_new(wire->loop->tls_buffers, ssl, wire->fd);
+}
+
 void wire_close(struct wire *wire)
 {
+    tls_free(wire->tls);
     event_free(wire->readable);
     event_free(wire->writable);
     close(wire->fd);
@@ -156,7 +201,8 @@ static void drop_sent(struct wire *wire, size_t sent)
 
 void wire_flush(struct wire *wire)
 {
-    while (wire->queued_bytes > 0 && !wire->blocked && !wire->broken) {
+    while ((wire->queued_bytes > 0 || (wire->tls && tls_is_blocked(wire->tls))) && !wire->blocked &&
+           !wire->broken) {
         seal_tail(wire);
         struct iovec pieces[MAX_PIECES];
         size_t count = MIN(arrlenu(wire->queue), MAX_PIECES), offered = 0;
@@ -164,11 +210,14 @@ void wire_flush(struct wire *wire)
             pieces[i] = (struct iovec){(void *)wire->queue[i].bytes.ptr, wire->queue[i].bytes.len};
             offered += pieces[i].iov_len;
         }
-        ssize_t sent = sendmsg(wire->fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = count},
-                               MSG_NOSIGNAL);
+        struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
+        ssize_t sent = wire->tls ? tls_send(wire->tls, pieces, count)
+                                 : sendmsg(wire->fd, &message, MSG_NOSIGNAL);
         wire->broken = sent < 0 && errno != EAGAIN && errno != EINTR;
         drop_sent(wire, (size_t)MAX(sent, 0));
-        wire->blocked = sent != (ssize_t)offered;
+        wire->blocked = wire->tls ? tls_is_blocked(wire->tls) : sent != (ssize_t)offered;
         loop_watch(wire->writable, wire->blocked);
+        if (sent != (ssize_t)offered)
+            return; /* Or else TLS waits for an answer to its handshake. */
     }
 }

@@ -1,5 +1,6 @@
 /* Sockets, names and libevent's listeners, as nodes call them. All addresses are on loopback,
  * where nothing is encrypted. */
+#include "broker/net/loop.h"
 #include "cluster-tests/simulator/system/network.h"
 #include "cluster-tests/simulator/system/replace.h"
 
@@ -163,6 +164,13 @@ REPLACE(listen, int, int fd, int backlog IGNORED)
 {
     ((struct port *)descriptor_get(fd, &PORT_OPS))->refusing = false;
     return 0;
+}
+
+/* Most connections between peers pass for loopback, as TLS handshakes would slow every seed. */
+REPLACE(socket_name_path, void, int fd IGNORED, bool we_dialled IGNORED, struct writer *name)
+{
+    if (!one_in(16))
+        write_u8(name, 1);
 }
 
 REPLACE(shutdown, int, int fd, int how)
