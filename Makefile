@@ -31,7 +31,8 @@ WARNINGS = -Wall -Wextra -Wshadow -Werror -Wformat=2 -Wstrict-prototypes -Wmissi
            -Wold-style-definition -Wpointer-arith -Wundef -Wvla -Wwrite-strings
 LANGUAGE = -std=gnu11 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
 ALL_CFLAGS = $(LANGUAGE) -g -pthread -fstack-protector-strong $(OPTIMIZE) $(WARNINGS) $(CFLAGS)
-LIBRARIES = -levent_extra -levent_core -ljansson -lcrypto -lrocksdb -lprotobuf-c -lpcre2-8 -lxxhash -linih -lstb -lm
+LIBRARIES = -levent_extra -levent_openssl -levent_core -ljansson -lssl -lcrypto \
+            -lrocksdb -lprotobuf-c -lpcre2-8 -lxxhash -linih -lstb -lm
 
 SOURCES := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.c'))
 HEADERS := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.h'))
@@ -56,7 +57,8 @@ $(BUILD)/tercetd: $(BUILD)/broker/main.o $(BUILD)/libtercet.a
 
 # Without RocksDB, which takes longer to load than tercetctl takes to run.
 $(BUILD)/tercetctl: $(call objects_of,$(wildcard broker/ctl/*.c) broker/settings_values.c)
-	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ -levent_extra -levent_core -ljansson -lcrypto
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ \
+	    -levent_extra -levent_openssl -levent_core -ljansson -lssl -lcrypto
 
 .SECONDEXPANSION:
 $(UNIT_TESTS): $(BUILD)/%: $(BUILD)/%.o $$(call testkit_beside,$$*) $(BUILD)/libtercet.a

@@ -4,6 +4,7 @@
 #include "broker/settings_values.h"
 #include "broker/version.h"
 
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
 #include <ini.h>
@@ -14,7 +15,7 @@
 
 enum { MAX_LINE_BYTES = 64 * KIB, MAX_KEY_BYTES = 64 };
 
-enum kind { TEXT, SECRET, ADDRESS, ADDRESSES, COUNT, SIZE, DURATION, BOOLEAN };
+enum kind { TEXT, SECRET, SECRET_FILE, CHOICE, ADDRESS, ADDRESSES, COUNT, SIZE, DURATION, BOOLEAN };
 
 struct setting {
     const char *key, *placeholder;
@@ -37,6 +38,24 @@ static const struct setting TABLE[] = {
      .help = "Where other nodes connect. Used only when there is a secret."},
     {"http-listen", "HOST:PORT", ADDRESS, FIELD(http_listen),
      .help = "Where the admin API is served. By default, amqp-listen's port plus 10000."},
+    {"amqps-listen", "HOST:PORT", ADDRESS, FIELD(amqps_listen),
+     .help = "Where clients connect over TLS, usually on port 5671."},
+    {"https-listen", "HOST:PORT", ADDRESS, FIELD(https_listen),
+     .help = "Where the admin API is served over TLS, usually on port 15671."},
+    {"tls-cert", "FILE", TEXT, FIELD(tls_cert),
+     .help = "This node's certificate and then any intermediates, as PEM. Reread when it changes."},
+    {"tls-key", "FILE", TEXT, FIELD(tls_key), .help = "That certificate's private key, as PEM."},
+    {"tls-key-password", "TEXT", SECRET, FIELD(tls_key_password),
+     .help = "What decrypts that key, if it is encrypted."},
+    {"tls-key-password-file", "FILE", SECRET_FILE, FIELD(tls_key_password),
+     .help = "A file that holds tls-key-password."},
+    {"tls-client-ca", "FILE", TEXT, FIELD(tls_client_ca),
+     .help = "The authorities that sign AMQP clients' certificates, and their CRLs, as PEM."},
+    {"tls-require-client-cert", "true|false", BOOLEAN, FIELD(tls_require_client_cert), "false",
+     .help = "Whether amqps-listen refuses clients that show no certificate."},
+    {"tls-login-from", "distinguished-name|common-name|dns|email|uri", CHOICE,
+     FIELD(tls_login_from), "distinguished-name",
+     .help = "The part of a client's certificate that names its user, for SASL EXTERNAL."},
     {"amqp-advertise", "HOST:PORT", ADDRESS, FIELD(amqp_advertise),
      .help = "The address that clients are told for this node, if not amqp-listen."},
     {"peer-advertise", "HOST:PORT", ADDRESS, FIELD(peer_advertise),
@@ -47,9 +66,12 @@ static const struct setting TABLE[] = {
      .help = "Peer addresses: of members, to join them, or of all founding nodes with this one."},
     {"secret", "TEXT", SECRET, FIELD(secret),
      .help = "What peers must prove they know. Required for a cluster, the same on every node."},
+    {"secret-file", "FILE", SECRET_FILE, FIELD(secret), .help = "A file that holds the secret."},
     {"user", "NAME", TEXT, FIELD(user), "guest",
      .help = "The user that clients log in as. The user guest may log in from loopback only."},
     {"password", "TEXT", SECRET, FIELD(password), "guest", .help = "That user's password."},
+    {"password-file", "FILE", SECRET_FILE, FIELD(password),
+     .help = "A file that holds the password."},
     {"max-message-size", "SIZE", SIZE, FIELD(max_message_bytes), "128MiB",
      "The largest message body. A message in flight is held whole in memory.", "1B", "512MiB"},
     {"max-memory", "SIZE", SIZE, FIELD(max_memory_bytes), "0",
@@ -79,6 +101,7 @@ struct loader {
     FILE *file;
     int line;
     int line_of[ARRAY_LEN(TABLE)];
+    bool given[ARRAY_LEN(TABLE)]; /* By the source that is being read. */
 };
 
 /* Names where the next values come from, for any error about them. */
@@ -162,9 +185,52 @@ static bool assign_boolean(struct loader *l, const struct setting *s, const char
            refuse_value(l, s, value, "expected true or false");
 }
 
+/* The choices are in the placeholder, in the order of their enum. */
+static bool assign_choice(struct loader *l, const struct setting *s, const char *value, int *field)
+{
+    char choices[128], *rest = choices;
+    snprintf(choices, sizeof choices, "%s", s->placeholder);
+    for (*field = 0; rest; ++*field)
+        if (spells(value, strlen(value), strsep(&rest, "|")))
+            return true;
+    return refuse(l, "bad %s '%.200s': expected one of %s", s->key, value, s->placeholder);
+}
+
+/* An error does not show the path, which may be the secret itself, given to the wrong setting. */
+static bool assign_from_file(struct loader *l, const struct setting *s, const char *path,
+                             char *field)
+{
+    char content[2 * sizeof l->settings.secret];
+    FILE *file = fopen(path, "re");
+    size_t len = file ? fread(content, 1, sizeof content - 1, file) : 0;
+    const char *problem = !file || ferror(file) ? strerror(errno) : NULL;
+    if (file)
+        fclose(file);
+    if (problem)
+        return refuse(l, "cannot read %s: %s", s->key, problem);
+    if (memchr(content, '\0', len))
+        return refuse(l, "%s is UTF-16 or binary; it must hold a line of text", s->key);
+    if (len == sizeof content - 1)
+        return refuse(l, "%s is longer than %zu bytes", s->key, s->size - 1);
+    while (len > 0 && isspace((unsigned char)content[len - 1]))
+        len--;
+    content[len] = '\0';
+    const char *text = content + (strncmp(content, "\uFEFF", 3) == 0 ? 3 : 0);
+    text += strspn(text, " \t\r\n");
+    return text[0] ? assign_text(l, s, text, field) : refuse(l, "%s is empty", s->key);
+}
+
 static bool assign(struct loader *l, const struct setting *s, const char *value)
 {
     void *field = (char *)&l->settings + s->offset;
+    for (const struct setting *other = TABLE; other < TABLE + ARRAY_LEN(TABLE); other++)
+        if (other != s && other->offset == s->offset && l->given[other - TABLE])
+            return refuse(l, "%s and %s are both set; keep one", other->key, s->key);
+    l->given[s - TABLE] = true;
+    if (s->kind == SECRET_FILE)
+        return assign_from_file(l, s, value, field);
+    if (s->kind == CHOICE)
+        return assign_choice(l, s, value, field);
     if (s->kind == TEXT || s->kind == SECRET)
         return assign_text(l, s, value, field);
     if (s->kind == COUNT || s->kind == SIZE || s->kind == DURATION)
@@ -268,6 +334,7 @@ static char *read_line(char *line, int size, void *loader)
 
 static bool load_file(struct loader *l)
 {
+    memset(l->given, 0, sizeof l->given);
     SET_SOURCE(l, "%s", l->path);
     l->file = fopen(l->path, "re");
     if (l->file == NULL)
@@ -292,10 +359,12 @@ static const char *after_prefix(const char *text, const char *prefix)
 
 static bool load_variables(struct loader *l, char *const envp[])
 {
+    memset(l->given, 0, sizeof l->given);
     for (; *envp; envp++) {
         const char *key = after_prefix(*envp, VARIABLE_PREFIX), *equals = strchr(*envp, '=');
         if (key == NULL || equals == NULL || spells(key, equals - key, "config") ||
-            spells(key, equals - key, "url")) /* That one is for tercetctl. */
+            spells(key, equals - key, "url") ||
+            spells(key, equals - key, "ca-file")) /* Those two are for tercetctl. */
             continue;
         SET_SOURCE(l, "%.*s", (int)(equals - *envp), *envp);
         const struct setting *s = find_setting(key, equals - key);
@@ -337,6 +406,7 @@ static bool read_flags(struct loader *l, int argc, char *const argv[], const cha
 
 static bool load_flags(struct loader *l, const char *const values[])
 {
+    memset(l->given, 0, sizeof l->given);
     for (size_t i = 0; i < ARRAY_LEN(TABLE); i++) {
         SET_SOURCE(l, "--%s", TABLE[i].key);
         if (values[i] && !assign(l, &TABLE[i], values[i]))
@@ -405,12 +475,38 @@ static void derive_http_listen(struct settings *s)
     s->http_listen.port = port <= UINT16_MAX - DISTANCE ? port + DISTANCE : port - DISTANCE;
 }
 
+static bool check_tls(struct loader *l)
+{
+    const struct settings *s = &l->settings;
+    bool listens = s->amqps_listen.port || s->https_listen.port;
+    SET_SOURCE(l, "TLS");
+    if (listens && !(s->tls_cert[0] && s->tls_key[0]))
+        return refuse(l, "amqps-listen and https-listen need both tls-cert and tls-key");
+    if (!listens && (s->tls_cert[0] || s->tls_key[0]))
+        return refuse(l, "no port would use the certificate; set amqps-listen or https-listen");
+    if (s->tls_client_ca[0] && !s->amqps_listen.port)
+        return refuse(l, "tls-client-ca applies to amqps-listen, which is not set");
+    if (s->tls_require_client_cert && !s->tls_client_ca[0])
+        return refuse(l, "tls-require-client-cert needs tls-client-ca");
+    return true;
+}
+
+static bool names_loopback(const char *host)
+{
+    struct in_addr ip;
+    return strcasecmp(host, "localhost") == 0 || strcmp(host, "::1") == 0 ||
+           (inet_pton(AF_INET, host, &ip) == 1 && ntohl(ip.s_addr) >> 24 == IN_LOOPBACKNET);
+}
+
 static bool check_together(struct loader *l)
 {
-    SET_SOURCE(l, "seeds");
-    if (l->settings.seeds.count > 0 && l->settings.secret[0] == '\0')
+    if (!check_tls(l))
+        return false;
+    bool has_seeds = l->settings.seeds.count > 0;
+    SET_SOURCE(l, has_seeds ? "seeds" : "peer-listen");
+    if ((has_seeds || !names_loopback(l->settings.peer_listen.host)) && !l->settings.secret[0])
         return refuse(l, "a cluster needs a secret, the same on every node; set TERCET_SECRET, "
-                         "or 'secret' in the settings file");
+                         "secret-file, or 'secret' in the settings file");
     return true;
 }
 

@@ -19,6 +19,15 @@ struct address_list {
     size_t count;
 };
 
+/* The part of a client's certificate that names its user. */
+enum login_from {
+    LOGIN_FROM_DISTINGUISHED_NAME,
+    LOGIN_FROM_COMMON_NAME,
+    LOGIN_FROM_DNS,
+    LOGIN_FROM_EMAIL,
+    LOGIN_FROM_URI,
+};
+
 struct settings {
     char name[256];
     char data_dir[PATH_MAX];
@@ -26,6 +35,11 @@ struct settings {
     struct address peer_listen;
     struct address http_listen;
     struct address amqp_advertise, peer_advertise; /* With port 0 unless they are set. */
+    struct address amqps_listen, https_listen;     /* Likewise. */
+    char tls_cert[PATH_MAX], tls_key[PATH_MAX], tls_client_ca[PATH_MAX];
+    char tls_key_password[256];
+    bool tls_require_client_cert;
+    enum login_from tls_login_from;
     char zone[64];
     struct address_list seeds; /* No two are spelled alike. */
     char secret[1024];         /* Without one the node has no peers. */

@@ -13,6 +13,7 @@ struct loop {
     uint64_t *now_ms, *wall_ms; /* The node's. */
     uint8_t *scratch;           /* For one read at a time. */
     struct tls_buffers *tls_buffers;
+    struct handshakes *handshakes; /* The node's. NULL unless it has a certificate. */
     struct event *timer;
     uint64_t timer_ms; /* When it fires; UINT64_MAX if it is not set. */
 };

@@ -1,8 +1,8 @@
 /* Either node of a pair may dial. If both do at once, the call of the lower uid is kept.
  *
  * The handshake: the dialer says hello, and the acceptor says hello. That gives them a key, if they
- * have the same secret. Unless they are the two ends of one loopback connection, they start TLS with
- * it. Then the dialer and last the acceptor prove that they have the key. */
+ * have the same secret. Unless they are the two ends of one loopback connection, they start TLS
+ * with it. Then the dialer and last the acceptor prove that they have the key. */
 #include "broker/logger.h"
 #include "broker/net/peers_internal.h"
 #include "broker/settings_values.h"

@@ -83,12 +83,13 @@ bool spake2_finish(struct spake2 *s, struct bytes their_share, const struct byte
 {
     struct curve c = curve_open(s, !s->is_first);
     uint8_t shared[SPAKE2_SHARE_BYTES] = {0}, secret[ORDER_BYTES];
-    bool valid = their_share.len == SPAKE2_SHARE_BYTES &&
-                 EC_POINT_oct2point(c.group, c.point, their_share.ptr, their_share.len, c.scratch) &&
-                 EC_POINT_invert(c.group, c.mask, c.scratch) &&
-                 EC_POINT_add(c.group, c.point, c.point, c.mask, c.scratch) &&
-                 EC_POINT_mul(c.group, c.mask, NULL, c.point, c.random, c.scratch) &&
-                 store_point(&c, c.mask, shared);
+    bool valid =
+        their_share.len == SPAKE2_SHARE_BYTES &&
+        EC_POINT_oct2point(c.group, c.point, their_share.ptr, their_share.len, c.scratch) &&
+        EC_POINT_invert(c.group, c.mask, c.scratch) &&
+        EC_POINT_add(c.group, c.point, c.point, c.mask, c.scratch) &&
+        EC_POINT_mul(c.group, c.mask, NULL, c.point, c.random, c.scratch) &&
+        store_point(&c, c.mask, shared);
     INVARIANT(BN_bn2binpad(c.secret, secret, sizeof secret) == sizeof secret);
     curve_close(&c);
 

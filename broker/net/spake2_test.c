@@ -33,7 +33,8 @@ static bool gives_known_key(struct spake2 ours, struct spake2 theirs, const char
     uint8_t key[SPAKE2_KEY_BYTES], known[sizeof KEY_START / 2];
     const struct bytes names[] = {BYTES_LITERAL("server"), bytes_of_string(second_name)};
     store_hex(known, sizeof known, KEY_START);
-    assert_true(spake2_finish(&ours, (struct bytes){theirs.share, sizeof theirs.share}, names, key));
+    assert_true(
+        spake2_finish(&ours, (struct bytes){theirs.share, sizeof theirs.share}, names, key));
     return memcmp(key, known, sizeof known) == 0;
 }
 
