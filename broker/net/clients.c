@@ -87,9 +87,9 @@ static void flush(struct client *client)
     struct connection *connection = client->connection;
     struct bytes output = connection_output(connection);
     if (output.len > 0) {
-        ssize_t sent = client->tls
-                           ? tls_send(client->tls, &(struct iovec){(void *)output.ptr, output.len}, 1)
-                           : send(client->fd, output.ptr, output.len, MSG_NOSIGNAL);
+        ssize_t sent =
+            client->tls ? tls_send(client->tls, &(struct iovec){(void *)output.ptr, output.len}, 1)
+                        : send(client->fd, output.ptr, output.len, MSG_NOSIGNAL);
         client->cannot_write |= sent < 0 && errno != EAGAIN && errno != EINTR;
         if (sent > 0 || client->cannot_write)
             connection_sent(connection, sent > 0 ? (size_t)sent : output.len);
@@ -178,12 +178,13 @@ static void on_accept_tls(void *context, const struct accepted *accepted)
 {
     struct clients *clients = context;
     if (admit(clients, accepted))
-        handshakes_begin(clients->loop->handshakes,
-                         &(struct handshake_request){.socket = *accepted,
-                                                     .asks_for_certificate = true,
-                                                     .plain_reply = writer_bytes(&clients->tls_only),
-                                                     .done = on_handshake,
-                                                     .context = clients});
+        handshakes_begin(
+            clients->loop->handshakes,
+            &(struct handshake_request){.socket = *accepted,
+                                        .asks_for_certificate = true,
+                                        .plain_reply = writer_bytes(&clients->tls_only),
+                                        .done = on_handshake,
+                                        .context = clients});
 }
 
 static void listen_for_tls(struct clients *clients)

@@ -166,11 +166,10 @@ REPLACE(listen, int, int fd, int backlog IGNORED)
     return 0;
 }
 
-/* Most connections between peers pass for loopback, as TLS handshakes would slow every seed. */
+/* So peers go without TLS, whose random bytes no seed would repeat. */
 REPLACE(socket_name_path, void, int fd IGNORED, bool we_dialled IGNORED, struct writer *name)
 {
-    if (!one_in(16))
-        write_u8(name, 1);
+    write_u8(name, 1);
 }
 
 REPLACE(shutdown, int, int fd, int how)
