@@ -3,12 +3,13 @@
 /* A link may still run out of time this long after a fault. */
 enum { AFTERMATH_US = 3 * SECOND };
 
+static bool is_fragile;
 static uint32_t under_way, excused;
 static uint64_t began_us, ended_us, excused_until_us[MAX_HOSTS];
 
 void excuses_begin(uint32_t victims)
 {
-    bool crowded = under_way > 0 || now_us() < ended_us + RECOVERY_US;
+    bool crowded = is_fragile || under_way > 0 || now_us() < ended_us + RECOVERY_US;
     excused |= crowded ? ALL_HOSTS : victims;
     under_way++;
     began_us = now_us();
@@ -25,9 +26,15 @@ void excuses_end(void)
     excused = 0;
 }
 
+void excuses_set_fragile(bool fragile)
+{
+    is_fragile = fragile;
+    excused |= fragile && under_way > 0 ? ALL_HOSTS : 0;
+}
+
 bool excuses_cover(const struct host *host, uint64_t since_us)
 {
-    return excused & 1U << host->index || since_us < excused_until_us[host->index];
+    return excused & host_bit(host) || since_us < excused_until_us[host->index] || (host->closed_clients_us && since_us < host->closed_clients_us + AFTERMATH_US);
 }
 
 bool excuses_fault_since(uint64_t since_us)

@@ -4,7 +4,6 @@
 #include "cluster-tests/simulator/system/host.h"
 
 enum {
-    ALL_HOSTS = (1 << MAX_HOSTS) - 1,
     LINK_TIMEOUT_US = 5 * SECOND,
     RECOVERY_US = 2 * SECOND, /* A fault sooner than this after another counts as a second one. */
 };
@@ -12,6 +11,8 @@ enum {
 /* `victims` has a bit for each host that a fault stops or cuts off. It may be empty. */
 void excuses_begin(uint32_t victims);
 void excuses_end(void);
+/* While some group has no voter to spare, any fault may cost its majority. */
+void excuses_set_fragile(bool fragile);
 
 /* Whether a connection to the host may have been lost at some time since `since_us`. */
 bool excuses_cover(const struct host *host, uint64_t since_us);

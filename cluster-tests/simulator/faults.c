@@ -1,13 +1,12 @@
 /* Each fault is a fiber that does its harm, waits, and undoes it. */
 #include "cluster-tests/simulator/faults.h"
 
+#include "cluster-tests/simulator/census.h"
+#include "cluster-tests/simulator/deployment.h"
 #include "cluster-tests/simulator/excuses.h"
+#include "cluster-tests/simulator/operator.h"
 #include "cluster-tests/simulator/report.h"
 #include "cluster-tests/simulator/system/network.h"
-
-#define FOR_EACH_HOST(each, set)                                                                   \
-    for (struct host *each = hosts; each < hosts + MAX_HOSTS; each++)                              \
-        if ((set)&1U << each->index)
 
 enum {
     /* Twice this is less than a consumer's timeout, which would rightly cancel it. */
@@ -15,30 +14,6 @@ enum {
     MAX_FAULT_US = 3 * LINK_TIMEOUT_US,
     MAX_AIM_US = 2 * SECOND,
 };
-
-static uint32_t claimed; /* The hosts whose process some fault is in charge of. */
-
-static uint32_t serving(void)
-{
-    uint32_t set = 0;
-    FOR_EACH_HOST (host, ALL_HOSTS)
-        set |= (uint32_t)host->serves << host->index;
-    return set;
-}
-
-static uint32_t bit(const struct host *host)
-{
-    return 1U << host->index;
-}
-
-static struct host *pick(uint32_t set)
-{
-    struct host *chosen = NULL;
-    uint64_t candidates = 0;
-    FOR_EACH_HOST (host, set)
-        chosen = one_in(++candidates) ? host : chosen;
-    return chosen;
-}
 
 static void begin(enum tally kind, const char *what, uint32_t named, uint32_t victims)
 {
@@ -78,28 +53,28 @@ static void cut(enum tally kind, const char *what, uint32_t side, uint32_t other
 
 static void partition(struct host *host)
 {
-    uint32_t side = bit(host) | (one_in(3) ? bit(pick(serving())) : 0);
-    cut(TALLY_PARTITIONS, "partition", side, ~side, side == bit(host) ? side : ALL_HOSTS);
+    uint32_t side = host_bit(host) | (one_in(3) ? host_bit(hosts_pick(census.running)) : 0);
+    cut(TALLY_PARTITIONS, "partition", side, ~side, side == host_bit(host) ? side : ALL_HOSTS);
 }
 
 /* The two can still talk through a third. */
 static void cut_pair(struct host *host)
 {
-    const struct host *other = pick(serving() & ~bit(host));
+    const struct host *other = hosts_pick(census.running & ~host_bit(host));
     if (other)
-        cut(TALLY_PARTIAL_CUTS, "cut pair", bit(host), bit(other), 0);
+        cut(TALLY_PARTIAL_CUTS, "cut pair", host_bit(host), host_bit(other), 0);
 }
 
 static void cut_one_way(struct host *host)
 {
-    const struct host *other = one_in(2) ? pick(serving() & ~bit(host)) : NULL;
-    cut(TALLY_ONE_WAY_CUTS, "one-way cut", bit(host), other ? bit(other) : ~bit(host),
-        other ? 0 : bit(host));
+    const struct host *other = one_in(2) ? hosts_pick(census.running & ~host_bit(host)) : NULL;
+    cut(TALLY_ONE_WAY_CUTS, "one-way cut", host_bit(host), other ? host_bit(other) : ~host_bit(host),
+        other ? 0 : host_bit(host));
 }
 
 static void change_delay(const struct host *slow, int64_t change_us)
 {
-    FOR_EACH_HOST (host, ~bit(slow)) {
+    FOR_EACH_HOST (host, ~host_bit(slow)) {
         network.paths[slow->index][host->index].extra_delay_us += change_us;
         network.paths[host->index][slow->index].extra_delay_us += change_us;
     }
@@ -108,7 +83,7 @@ static void change_delay(const struct host *slow, int64_t change_us)
 static void delay(struct host *host)
 {
     int64_t delay_us = (int64_t)random_scale(5 * MS, SECOND);
-    begin(TALLY_DELAYS, "delay", bit(host), delay_us < 200 * MS ? bit(host) : ALL_HOSTS);
+    begin(TALLY_DELAYS, "delay", host_bit(host), delay_us < 200 * MS ? host_bit(host) : ALL_HOSTS);
     change_delay(host, delay_us);
     last("delay");
     change_delay(host, -delay_us);
@@ -118,7 +93,7 @@ static void break_connections(struct host *host)
 {
     excuses_begin(0);
     for (uint64_t count = random_scale(1, 8); count > 0; count--) {
-        const struct host *other = pick(serving() & ~bit(host));
+        const struct host *other = hosts_pick(census.running & ~host_bit(host));
         if (other && network_break(host, other)) {
             trace("FAULT broken connection: %s %s", host->name, other->name);
             tally(TALLY_RESETS);
@@ -138,7 +113,7 @@ static void jump_clock(struct host *host)
 
 static void stall_disk(struct host *host)
 {
-    begin(TALLY_DISK_STALLS, "stalled disk", bit(host), ALL_HOSTS);
+    begin(TALLY_DISK_STALLS, "stalled disk", host_bit(host), ALL_HOSTS);
     host->disk.stalls++;
     last("stalled disk");
     host->disk.stalls--;
@@ -152,7 +127,7 @@ static void aim(struct host *host)
 static void pause_process(struct host *host)
 {
     aim(host);
-    begin(TALLY_PAUSES, "pause", bit(host), bit(host));
+    begin(TALLY_PAUSES, "pause", host_bit(host), host_bit(host));
     last("pause");
     gang_thaw(&host->process->gang);
 }
@@ -163,7 +138,7 @@ static void restart_later(const char *what, struct host *host)
     host_start(host);
     /* Recovery has to bear a crash too. */
     while (one_in(6)) {
-        excuses_begin(bit(host));
+        excuses_begin(host_bit(host));
         host_trap(host, random_below(MOMENTS), 100 * MS);
         trace("FAULT crash during start: %s", host->name);
         (one_in(2) ? host_kill : host_cut_power)(host);
@@ -174,7 +149,7 @@ static void restart_later(const char *what, struct host *host)
 
 static void stop(struct host *host)
 {
-    begin(TALLY_STOPS, "SIGTERM", bit(host), bit(host));
+    begin(TALLY_STOPS, "SIGTERM", host_bit(host), host_bit(host));
     host_stop(host);
     restart_later("SIGTERM", host);
 }
@@ -182,7 +157,7 @@ static void stop(struct host *host)
 static void kill_process(struct host *host)
 {
     aim(host);
-    begin(TALLY_KILLS, "kill", bit(host), bit(host));
+    begin(TALLY_KILLS, "kill", host_bit(host), host_bit(host));
     host_kill(host);
     restart_later("kill", host);
 }
@@ -190,31 +165,54 @@ static void kill_process(struct host *host)
 static void cut_power(struct host *host)
 {
     aim(host);
-    begin(TALLY_POWER_LOSSES, "power loss", bit(host), bit(host));
+    begin(TALLY_POWER_LOSSES, "power loss", host_bit(host), host_bit(host));
     host_cut_power(host);
     restart_later("power loss", host);
 }
 
+static void wipe(struct host *host)
+{
+    aim(host);
+    if (!census_allow_loss(host)) {
+        gang_thaw(&host->process->gang);
+        return;
+    }
+    begin(TALLY_WIPES, "wiped disk", host_bit(host), host_bit(host));
+    (one_in(2) ? host_kill : host_cut_power)(host);
+    census_wipe(host);
+    operator_reconfigure(host, false);
+    restart_later("wiped disk", host);
+}
+
+static void move(struct host *host)
+{
+    begin(TALLY_MOVES, "new address", host_bit(host), host_bit(host));
+    (one_in(2) ? host_stop : host_cut_power)(host);
+    deployment_move(host);
+    operator_reconfigure(host, true);
+    restart_later("new address", host);
+}
+
 static void black_out(struct host *first)
 {
-    uint32_t others = serving() & ~bit(first);
-    if (claimed & others)
+    uint32_t others = census.running & ~host_bit(first);
+    if (census.claimed & others)
         return;
-    claimed |= others;
+    census.claimed |= others;
     aim(first);
-    begin(TALLY_BLACKOUTS, "power loss", others | bit(first), ALL_HOSTS);
-    FOR_EACH_HOST (host, others | bit(first))
+    begin(TALLY_BLACKOUTS, "power loss", others | host_bit(first), ALL_HOSTS);
+    FOR_EACH_HOST (host, others | host_bit(first))
         host_cut_power(host);
     /* Whoever had the most may well come back last. */
-    for (uint32_t down = others | bit(first); down;) {
+    for (uint32_t down = others | host_bit(first); down;) {
         fiber_sleep(random_scale(MS, 2 * SECOND));
-        struct host *host = pick(down);
+        struct host *host = hosts_pick(down);
         host_start(host);
-        down &= ~bit(host);
+        down &= ~host_bit(host);
     }
     trace("OVER power loss");
     excuses_end();
-    claimed &= ~others;
+    census.claimed &= ~others;
 }
 
 static const struct fault {
@@ -224,19 +222,19 @@ static const struct fault {
     {partition, false},   {cut_pair, false},          {cut_one_way, false},
     {delay, false},       {break_connections, false}, {jump_clock, false},
     {stall_disk, false},  {pause_process, true},      {stop, true},
-    {kill_process, true}, {cut_power, true},          {black_out, true},
+    {kill_process, true}, {cut_power, true},          {black_out, true}, {wipe, true}, {move, true},
 };
 
 static void run_fault(void *argument)
 {
     const struct fault *fault = argument;
-    struct host *host = pick(serving() & ~(fault->needs_process ? claimed : 0));
+    struct host *host = hosts_pick(census.running & ~(fault->needs_process ? census.claimed : 0));
     if (!host)
         return;
-    uint32_t claim = fault->needs_process ? bit(host) : 0;
-    claimed |= claim;
+    uint32_t claim = fault->needs_process ? host_bit(host) : 0;
+    census.claimed |= claim;
     fault->inject(host);
-    claimed &= ~claim;
+    census.claimed &= ~claim;
 }
 
 void faults_inject(uint64_t duration_us)

@@ -1,9 +1,11 @@
 #include "cluster-tests/simulator/inspector.h"
 
+#include "broker/cluster/cluster_internal.h"
 #include "broker/queue/queue.h"
 #include "broker/replica/replica_internal.h"
 #include "broker/store/store_internal.h"
 #include "cluster-tests/simulator/report.h"
+#include "cluster-tests/simulator/system/admin.h"
 #include "cluster-tests/simulator/system/database.h"
 #include "cluster-tests/simulator/system/replace.h"
 
@@ -17,8 +19,8 @@ enum {
 
 struct replica_view {
     uint64_t turn_us, applied, reloads;
-    uint64_t vote_term, vote_uid; /* Its latest promise, and the identity that gave it. */
-    uint32_t vote;
+    uint64_t vote_term; /* Its latest promise, and the seat that gave it. */
+    uint32_t vote, vote_seat;
 };
 
 /* The first three are indexed by log index or by term, and hold 0 where nothing is known. */
@@ -27,19 +29,35 @@ struct group_view {
     struct replica_view replicas[MAX_HOSTS];
 };
 
-static struct group_view groups[MAX_GROUPS];
+/* A node that is yet to be added is a cluster too. */
+struct cluster_view {
+    uint64_t id;
+    struct group_view groups[MAX_GROUPS];
+};
+
+static struct cluster_view **clusters, *cluster_of[MAX_HOSTS];
 static const struct replica *applying[MAX_HOSTS];
 static size_t resident_bytes[MAX_HOSTS];
-
-static struct group_view *group_view(uint32_t group)
-{
-    INVARIANT(group < MAX_GROUPS);
-    return &groups[group];
-}
 
 static const struct host *own_host(void)
 {
     return process_self()->host;
+}
+
+static struct cluster_view *cluster_view(uint64_t id)
+{
+    ARRAY_FOREACH (each, clusters)
+        if ((*each)->id == id)
+            return *each;
+    arrput(clusters, NEW(struct cluster_view));
+    arrlast(clusters)->id = id;
+    return arrlast(clusters);
+}
+
+static struct group_view *group_view(uint32_t group)
+{
+    INVARIANT(group < MAX_GROUPS);
+    return &cluster_of[own_host()->index]->groups[group];
 }
 
 /* Returns what was noted there first, or 0 if that is this value. */
@@ -97,6 +115,7 @@ REPLACE(replica_apply, void, struct replica *r)
 {
     const struct host *host = own_host();
     applying[host->index] = r;
+    cluster_of[host->index] = cluster_view(admin_view(host)->state->cluster_id);
     REAL(replica_apply)(r);
     struct replica_view *view = &group_view(r->group)->replicas[host->index];
     if (r->reloads > view->reloads)
@@ -114,13 +133,13 @@ REPLACE(replica_send_raft, void, struct replica *r, const struct raft_message *m
     const struct host *host = own_host();
     struct group_view *group = group_view(r->group);
     struct replica_view *view = &group->replicas[host->index];
-    uint64_t term = raft_term(r->raft), uid = r->ctx->uids[r->ctx->node];
-    CHECK(uid != view->vote_uid || term > view->vote_term ||
+    uint64_t term = raft_term(r->raft);
+    CHECK(r->seat != view->vote_seat || term > view->vote_term ||
               (term == view->vote_term && raft_voted_for(r->raft) == view->vote),
           "%s has forgotten its vote in term %" PRIu64 " of group %u", host->name, view->vote_term,
           r->group);
     if (message->type == RAFT_VOTE_REPLY && message->flag) {
-        view->vote_uid = uid;
+        view->vote_seat = r->seat;
         view->vote_term = message->term;
         view->vote = message->to;
     }
@@ -201,18 +220,54 @@ static bool is_current(const struct group_view *group, const struct replica_view
 
 const char *inspector_unrest(void)
 {
-    static char why[128];
-    why[0] = '\0';
-    for (const struct host *host = hosts; host < hosts + MAX_HOSTS; host++) {
+    FOR_EACH_HOST (host, ALL_HOSTS) {
         if (!host->serves)
             continue;
         if (resident_bytes[host->index] > 0)
-            snprintf(why, sizeof why, "promise 5: %s has messages in memory", host->name);
+            return complaint("promise 5: %s has messages in memory", host->name);
         if (next_with_prefix(stored_on(host), (struct key){{KEY_MARKER}, 1}, NULL))
-            snprintf(why, sizeof why, "promise 5: %s has messages on its disk", host->name);
+            return complaint("promise 5: %s has messages on its disk", host->name);
+        const struct group_view *groups = cluster_of[host->index]->groups;
         for (uint32_t id = 0; id < MAX_GROUPS; id++)
             if (!is_current(&groups[id], &groups[id].replicas[host->index]))
-                snprintf(why, sizeof why, "%s is behind in group %u", host->name, id);
+                return complaint("%s is behind in group %u", host->name, id);
     }
-    return why[0] ? why : NULL;
+    return NULL;
+}
+
+static void describe_group(const struct host *host, const struct cluster *c, const struct group *g)
+{
+    static const char ROLES[] = {[ROLE_NONE] = '-', [ROLE_LEARNER] = 'l', [ROLE_VOTER] = 'v'};
+    const struct placement *p = group_placement(c, g);
+    char text[1024], *end = text;
+    end += sprintf(end, "home %u, leader %u, version %" PRIu64 "%s, seats", p->home, g->leader,
+                   p->version, p->settled ? "" : " unsettled");
+    SEAT_FOREACH (seat, p)
+        end += sprintf(end, " %u@%u:%c%c%s", seat->id, seat_node(seat->id), ROLES[seat->has],
+                       ROLES[seat->wants], seat->founder ? "f" : "");
+    if (g->replica) {
+        const struct raft *raft = g->replica->raft;
+        const struct raft_config *config = raft_config(raft);
+        end += sprintf(end,
+                       "; seat %u in term %" PRIu64 " has applied %" PRIu64 " of %" PRIu64
+                       ", fetch %d, stamp %" PRIu64 ", config",
+                       g->replica->seat, raft_term(raft), g->replica->applied,
+                       raft_last_index(raft), g->replica->fetch.state, config->stamp);
+        for (uint32_t i = 0; i < config->count; i++)
+            end += sprintf(end, " %u%c", config->members[i].id, config->members[i].voter ? 'v' : 'l');
+    }
+    trace("%s group %u: %s", host->name, g->id, text);
+}
+
+void inspector_describe(void)
+{
+    FOR_EACH_HOST (host, ALL_HOSTS) {
+        const struct cluster *c = admin_view(host);
+        if (!c)
+            continue;
+        trace("%s is node %u with roster %" PRIu64 ", and knows the members %" PRIx64, host->name,
+              c->ctx->node, cluster_roster(c)->version, c->present);
+        GROUP_FOREACH (g, c)
+            describe_group(host, c, g);
+    }
 }

@@ -4,5 +4,7 @@
 #pragma once
 #include "cluster-tests/simulator/system/host.h"
 
+/* Traces each node's roster and replicas. */
+void inspector_describe(void);
 /* Why the cluster is not yet at rest with empty queues, or NULL. */
 const char *inspector_unrest(void);

@@ -83,3 +83,13 @@ void pass(void)
 {
     end(0);
 }
+
+const char *complaint(const char *format, ...)
+{
+    static char text[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    return text;
+}

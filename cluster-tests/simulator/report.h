@@ -21,7 +21,15 @@
     X(TORN_WRITES, "writes torn")                                                                  \
     X(LOST_NAMES, "directory changes lost")                                                        \
     X(LOST_BATCHES, "database writes lost")                                                        \
-    X(DISK_STALLS, "stalled disks")
+    X(DISK_STALLS, "stalled disks") \
+    X(WIPES, "wiped disks") \
+    X(MOVES, "changes of address") \
+    X(JOINS, "nodes that joined") \
+    X(ADDITIONS, "nodes added") \
+    X(REMOVALS, "live members removed") \
+    X(BURIALS, "dead members removed") \
+    X(DRAINS, "drains") \
+    X(REBALANCES, "rebalances")
 
 #define EVENT_TALLIES(X)                                                                           \
     X(CONFIRMS, "confirms")                                                                        \
@@ -39,6 +47,7 @@
     X(CHECKPOINTS, "checkpoints")                                                                  \
     X(PAGE_READS, "pages read")                                                                    \
     X(SNAPSHOTS, "snapshots installed")                                                            \
+    X(REBUILDS, "nodes rebuilt from the others") \
     X(ENTRIES_COMPARED, "applied entries compared")                                                \
     X(STATES_COMPARED, "stored states compared")
 
@@ -61,6 +70,8 @@ void tally(enum tally which);
 void trace(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void trace_bytes(struct bytes bytes);
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Formats a text that is good until the next call. */
+const char *complaint(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void pass(void);
 
 #define CHECK(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))

@@ -5,7 +5,6 @@
 #include "proto/method.h"
 #include "proto/properties.h"
 
-enum { AMQP_PORT = 5672 };
 #define CLIENT_USER "app"
 
 /* A method from the broker. It is good until the next call. */

@@ -21,6 +21,8 @@ static const struct queue_kind KINDS[] = {
      .prioritised = true},
     {"dedup", {{.name = "x-message-deduplication"}}, .ordered = true, .deduplicates = true},
     {"single", {{.name = "x-single-active-consumer"}}, .ordered = false},
+    {"five", {{"x-quorum-initial-group-size", .number = 5}}, .ordered = true},
+    {"balanced", {{"x-queue-leader-locator", .text = "balanced"}}, .ordered = true},
     {"no-ack", .no_ack = true},
     {"delayed", .delays = true},
     {"rejects", .dead_letters = true},

@@ -32,7 +32,10 @@ void admin_advance(struct admin *admin)
 
 void admin_tick(struct admin *admin)
 {
-    (void)admin;
+    struct host *host = process_self()->host;
+    if (host->may_close_clients &&
+        (!cluster_takes_clients(admin->cluster) || cluster_fate(admin->cluster) != FATE_RUN))
+        host->closed_clients_us = now_us();
 }
 
 static struct admin *admin_on(const struct host *host)

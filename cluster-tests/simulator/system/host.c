@@ -26,6 +26,15 @@ void hosts_init(void)
     }
 }
 
+struct host *hosts_pick(uint32_t set)
+{
+    struct host *chosen = NULL;
+    uint64_t candidates = 0;
+    FOR_EACH_HOST (host, set)
+        chosen = one_in(++candidates) ? host : chosen;
+    return chosen;
+}
+
 void host_configure(struct host *host, const char *format, ...)
 {
     char *flag;
@@ -33,6 +42,12 @@ void host_configure(struct host *host, const char *format, ...)
     va_start(arguments, format);
     INVARIANT(vasprintf(&flag, format, arguments) >= 0);
     va_end(arguments);
+    ARRAY_FOREACH (each, host->arguments) {
+        if (strncmp(*each, flag, strcspn(flag, "=") + 1) == 0) {
+            *each = flag;
+            return;
+        }
+    }
     arrput(host->arguments, flag);
 }
 
@@ -123,7 +138,6 @@ void process_log(struct bytes line)
     trace("%s %.*s", process->host->name, len, text);
     CHECK(strncmp(text, "fatal", strlen("fatal")) != 0, "%s stopped: %.*s", process->host->name,
           len, text);
-    process->ready |= memmem(text, (size_t)len, "ready:", strlen("ready:")) != NULL;
 }
 
 REPLACE(_exit, void, int status)

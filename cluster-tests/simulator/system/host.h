@@ -3,7 +3,7 @@
 #pragma once
 #include "cluster-tests/simulator/system/disk.h"
 
-enum { MAX_HOSTS = 8 };
+enum { MAX_HOSTS = 8, ALL_HOSTS = (1 << MAX_HOSTS) - 1, AMQP_PORT = 5672, PEER_PORT = 25672 };
 
 /* The system calls within which a fault can be made to strike. */
 enum moment { AT_SEND, AT_SYNC, AT_RENAME, AT_DATABASE_WRITE, MOMENTS };
@@ -15,7 +15,7 @@ struct process {
     struct descriptor **descriptors;
     struct admin *admin;     /* NULL while the node starts or stops. */
     struct counter *signals; /* NULL until it catches them. */
-    bool ready, stopping;
+    bool stopping;
 
     enum moment trap;
     uint32_t trap_countdown;
@@ -31,6 +31,9 @@ struct host {
     struct disk disk;
 
     bool serves; /* Clients are given its address. */
+    uint32_t seeds;
+    bool may_close_clients; /* It has been asked to drain, or may have to start afresh. */
+    uint64_t closed_clients_us; /* When it last took none for such a reason. */
     bool powered;
     uint64_t booted_us;
     int64_t drift_ppm, wall_offset_us;
@@ -38,8 +41,25 @@ struct host {
 
 extern struct host hosts[MAX_HOSTS];
 
+/* A set of hosts has a bit for each. */
+#define FOR_EACH_HOST(each, set)                                                                   \
+    for (struct host *each = hosts; each < hosts + MAX_HOSTS; each++)                              \
+        if ((set)&host_bit(each))
+
+static inline uint32_t host_bit(const struct host *host)
+{
+    return 1U << (host - hosts);
+}
+
+static inline uint32_t hosts_in(uint32_t set)
+{
+    return (uint32_t)__builtin_popcount(set);
+}
+
 void hosts_init(void);
-/* Adds a flag for the host's next starts. */
+/* NULL if the set is empty. */
+struct host *hosts_pick(uint32_t set);
+/* Adds or replaces a flag for the host's next starts. */
 void host_configure(struct host *host, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 void host_start(struct host *host);
