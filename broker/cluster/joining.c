@@ -147,6 +147,9 @@ static void become_member(struct cluster *c, const Pb__Verdict *verdict)
 
 static void take_invitation(struct cluster *c, const struct stranger *from)
 {
+    /* Invitations are repeated, and this identity may have been admitted by now. */
+    if (!c->state->member_id && c->wanted_cluster == from->card->cluster_id)
+        return;
     const char *reason = reason_to_stay(c);
     if (reason)
         send_verdict(c, from->card->uid, PB__VERDICT__KIND__REFUSED, 0, reason);
