@@ -128,7 +128,7 @@ static void adopt_orphans(struct plan *plan)
             if (is_active(plan, node) && improves(&best, merit))
                 home = node;
         }
-        if (home != p->home)
+        if (home != p->home && (is_up(plan, home) || !is_active(plan, p->home)))
             set_home(plan, group, home);
     }
 }
