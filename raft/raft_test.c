@@ -112,6 +112,55 @@ static void test_nonsense_changes_nothing(void **state)
     }
 }
 
+/* Of five, n1 to n3 go for good, and n5 lacks an entry of n4's. */
+static void force_survivor(uint64_t seed)
+{
+    enum { STAMP = 77 };
+    struct cluster c;
+    cluster_init(&c, seed, FIRST_NODES(5), 0);
+    struct node *survivor = &c.nodes[4], *other = &c.nodes[5];
+    raft_campaign(c.nodes[1].raft, c.now_ms);
+    cluster_run(&c, 20);
+    node_crash(other, 0);
+    uint64_t kept = node_propose(&c, &c.nodes[1], 1);
+    cluster_run(&c, 20);
+    for (uint32_t id = 1; id <= 3; id++)
+        node_crash(&c.nodes[id], 0);
+    node_start(&c, other);
+    cluster_run(&c, 3 * ELECTION_MS);
+    REQUIRE(&c, cluster_leader(&c) == NULL);
+
+    raft_force_sole_voter(survivor->raft, STAMP, c.now_ms);
+    node_flush(&c, survivor);
+    REQUIRE(&c, raft_commit_index(survivor->raft) == kept);
+    node_begin_sync(survivor);
+    node_finish_sync(&c, survivor);
+    REQUIRE(&c, raft_config(survivor->raft)->stamp == STAMP);
+    if (seed % 2) {
+        node_crash(survivor, 0);
+        node_start(&c, survivor);
+    }
+    cluster_run(&c, 20);
+    REQUIRE(&c, raft_is_established(survivor->raft) && raft_commit_index(survivor->raft) > kept);
+
+    /* The other follows, and a lost member that comes back after all disturbs neither. */
+    uint64_t term = raft_term(survivor->raft);
+    struct raft_config grown = config_of(NODE_BIT(4), NODE_BIT(5));
+    REQUIRE(&c, raft_propose_config(survivor->raft, &grown));
+    node_flush(&c, survivor);
+    node_start(&c, &c.nodes[1]);
+    cluster_run(&c, 3 * ELECTION_MS);
+    REQUIRE(&c, cluster_leader(&c) == survivor && raft_term(survivor->raft) == term);
+    REQUIRE(&c, raft_commit_index(other->raft) == raft_last_index(survivor->raft));
+    cluster_destroy(&c);
+}
+
+static void test_a_forced_survivor_goes_on_alone(void **state)
+{
+    (void)state;
+    for_each_seed(4, force_survivor);
+}
+
 static uint64_t near(struct cluster *c, uint64_t value)
 {
     return cluster_random(c, 20) == 0 ? UINT64_MAX : value + cluster_random(c, 4) - 2;
@@ -163,6 +212,7 @@ int main(void)
         cmocka_unit_test(test_recovery_replays_overwrites),
         cmocka_unit_test(test_recovery_keeps_the_latest_vote),
         cmocka_unit_test(test_nonsense_changes_nothing),
+        cmocka_unit_test(test_a_forced_survivor_goes_on_alone),
         cmocka_unit_test(test_random_messages_crash_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
