@@ -113,11 +113,14 @@ void census_start(uint32_t founders)
     fiber_start(NULL, watch, NULL);
 }
 
-void census_dismiss(const struct host *host)
+bool census_dismiss(const struct host *host)
 {
+    if (victim && victim != host && hosts_in(census.admitted) <= SHARD_REPLICAS)
+        return false;
     census.members &= ~host_bit(host);
     census.admitted &= ~host_bit(host);
     sturdy &= hosts_in(census.admitted) >= SHARD_REPLICAS;
+    return true;
 }
 
 bool census_allow_loss(const struct host *host)

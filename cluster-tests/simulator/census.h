@@ -4,11 +4,11 @@
 #include "cluster-tests/simulator/system/host.h"
 
 struct census {
-    uint32_t running; /* Started, or only down for a fault. */
-    uint32_t claimed; /* Some fault, or the operator, is in charge of the process. */
-    uint32_t members; /* As the operator wants it. */
+    uint32_t running;  /* Started, or only down for a fault. */
+    uint32_t claimed;  /* Some fault, or the operator, is in charge of the process. */
+    uint32_t members;  /* As the operator wants it. */
     uint32_t admitted; /* Those of them that have been seen to be members. */
-    uint32_t strays; /* These may be in a cluster of their own for now, so clients stay away. */
+    uint32_t strays;   /* These may be in a cluster of their own for now, so clients stay away. */
 };
 
 extern struct census census;
@@ -18,8 +18,8 @@ void census_start(uint32_t founders);
 bool census_lists(const struct host *host);
 /* A roster that is up to date has no member of its name. */
 bool census_lacks(const struct host *host);
-/* The operator is about to remove it. */
-void census_dismiss(const struct host *host);
+/* False if the promises do not cover its removal now. Otherwise the operator is to remove it. */
+bool census_dismiss(const struct host *host);
 
 /* False if the promises do not cover the loss of this member's data now. Otherwise the caller may
  * destroy or damage it, and no other's until the cluster has made up for that. */

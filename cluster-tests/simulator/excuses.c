@@ -34,7 +34,8 @@ void excuses_set_fragile(bool fragile)
 
 bool excuses_cover(const struct host *host, uint64_t since_us)
 {
-    return excused & host_bit(host) || since_us < excused_until_us[host->index] || (host->closed_clients_us && since_us < host->closed_clients_us + AFTERMATH_US);
+    return excused & host_bit(host) || since_us < excused_until_us[host->index] ||
+           (host->closed_clients_us && since_us < host->closed_clients_us + AFTERMATH_US);
 }
 
 bool excuses_fault_since(uint64_t since_us)

@@ -68,8 +68,8 @@ static void cut_pair(struct host *host)
 static void cut_one_way(struct host *host)
 {
     const struct host *other = one_in(2) ? hosts_pick(census.running & ~host_bit(host)) : NULL;
-    cut(TALLY_ONE_WAY_CUTS, "one-way cut", host_bit(host), other ? host_bit(other) : ~host_bit(host),
-        other ? 0 : host_bit(host));
+    cut(TALLY_ONE_WAY_CUTS, "one-way cut", host_bit(host),
+        other ? host_bit(other) : ~host_bit(host), other ? 0 : host_bit(host));
 }
 
 static void change_delay(const struct host *slow, int64_t change_us)
@@ -219,10 +219,20 @@ static const struct fault {
     void (*inject)(struct host *host);
     bool needs_process;
 } FAULTS[] = {
-    {partition, false},   {cut_pair, false},          {cut_one_way, false},
-    {delay, false},       {break_connections, false}, {jump_clock, false},
-    {stall_disk, false},  {pause_process, true},      {stop, true},
-    {kill_process, true}, {cut_power, true},          {black_out, true}, {wipe, true}, {move, true},
+    {partition, false},
+    {cut_pair, false},
+    {cut_one_way, false},
+    {delay, false},
+    {break_connections, false},
+    {jump_clock, false},
+    {stall_disk, false},
+    {pause_process, true},
+    {stop, true},
+    {kill_process, true},
+    {cut_power, true},
+    {black_out, true},
+    {wipe, true},
+    {move, true},
 };
 
 static void run_fault(void *argument)

@@ -254,7 +254,8 @@ static void describe_group(const struct host *host, const struct cluster *c, con
                        g->replica->seat, raft_term(raft), g->replica->applied,
                        raft_last_index(raft), g->replica->fetch.state, config->stamp);
         for (uint32_t i = 0; i < config->count; i++)
-            end += sprintf(end, " %u%c", config->members[i].id, config->members[i].voter ? 'v' : 'l');
+            end +=
+                sprintf(end, " %u%c", config->members[i].id, config->members[i].voter ? 'v' : 'l');
     }
     trace("%s group %u: %s", host->name, g->id, text);
 }

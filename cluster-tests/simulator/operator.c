@@ -1,4 +1,5 @@
-/* Each task is a fiber's. Like tercetctl's user, it repeats a step until the cluster has taken it. */
+/* Each task is a fiber's. Like tercetctl's user, it repeats a step until the cluster has taken it.
+ */
 #include "cluster-tests/simulator/operator.h"
 
 #include "cluster-tests/simulator/census.h"
@@ -119,12 +120,14 @@ static bool can_spare_a_member(void)
 
 static void remove_alive(struct host *host)
 {
-    if (!can_spare_a_member() || !census_lists(host))
+    if (!can_spare_a_member() || !census_lists(host) || !census_dismiss(host))
         return;
     host->may_close_clients = true;
-    census_dismiss(host);
-    if (one_in(4) && insist(STEP_REMOVE, host) && insist(STEP_RESUME, host) && census_lists(host))
+    while (one_in(4) && insist(STEP_REMOVE, host)) { /* Second thoughts. */
         linger();
+        if (insist(STEP_RESUME, host))
+            linger();
+    }
     finish_removal(host);
     linger();
     switch_off(host);

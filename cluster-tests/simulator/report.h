@@ -21,14 +21,14 @@
     X(TORN_WRITES, "writes torn")                                                                  \
     X(LOST_NAMES, "directory changes lost")                                                        \
     X(LOST_BATCHES, "database writes lost")                                                        \
-    X(DISK_STALLS, "stalled disks") \
-    X(WIPES, "wiped disks") \
-    X(MOVES, "changes of address") \
-    X(JOINS, "nodes that joined") \
-    X(ADDITIONS, "nodes added") \
-    X(REMOVALS, "live members removed") \
-    X(BURIALS, "dead members removed") \
-    X(DRAINS, "drains") \
+    X(DISK_STALLS, "stalled disks")                                                                \
+    X(WIPES, "wiped disks")                                                                        \
+    X(MOVES, "changes of address")                                                                 \
+    X(JOINS, "nodes that joined")                                                                  \
+    X(ADDITIONS, "nodes added")                                                                    \
+    X(REMOVALS, "live members removed")                                                            \
+    X(BURIALS, "dead members removed")                                                             \
+    X(DRAINS, "drains")                                                                            \
     X(REBALANCES, "rebalances")
 
 #define EVENT_TALLIES(X)                                                                           \
@@ -47,7 +47,7 @@
     X(CHECKPOINTS, "checkpoints")                                                                  \
     X(PAGE_READS, "pages read")                                                                    \
     X(SNAPSHOTS, "snapshots installed")                                                            \
-    X(REBUILDS, "nodes rebuilt from the others") \
+    X(REBUILDS, "nodes rebuilt from the others")                                                   \
     X(ENTRIES_COMPARED, "applied entries compared")                                                \
     X(STATES_COMPARED, "stored states compared")
 

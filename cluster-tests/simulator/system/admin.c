@@ -47,8 +47,10 @@ enum step_result admin_ask(struct host *host, struct step *step, uint64_t timeou
 {
     enum step_result result = STEP_WAITING;
     struct admin *admin = admin_on(host);
-    if (!admin || admin->step)
+    if (!admin)
         return result;
+    while (admin->step)
+        fiber_sleep(10 * MS);
     admin->step = step;
     admin->result = &result;
     for (uint64_t end_us = now_us() + timeout_us;

@@ -32,7 +32,7 @@ struct host {
 
     bool serves; /* Clients are given its address. */
     uint32_t seeds;
-    bool may_close_clients; /* It has been asked to drain, or may have to start afresh. */
+    bool may_close_clients;     /* It has been asked to drain, or may have to start afresh. */
     uint64_t closed_clients_us; /* When it last took none for such a reason. */
     bool powered;
     uint64_t booted_us;
