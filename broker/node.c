@@ -151,7 +151,7 @@ static bool run_once(const struct settings *settings)
     node.cluster = cluster_new(ctx, node.loop, node.wake_fd);
     node.server = server_new(ctx, node.cluster);
     node.clients = clients_new(node.loop, settings, node.server);
-    node.admin = admin_new(node.loop, ctx, node.cluster);
+    node.admin = admin_new(node.loop, ctx, node.cluster, node.server, node.wake_fd);
 
     while (!node.stop_by_ms || (ctx->now_ms < node.stop_by_ms && !cluster_has_left(node.cluster)))
         take_turn(&node);

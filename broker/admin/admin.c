@@ -1,28 +1,23 @@
 /* Taking requests in: who sent them, what they ask for, and those that have to wait. */
+#include "broker/admin/callers.h"
 #include "broker/admin/list.h"
-#include "broker/logger.h"
-#include "broker/net/loop.h"
 
-#include <errno.h>
-#include <event2/buffer.h>
-#include <event2/listener.h>
 #include <time.h>
 
 enum {
-    MAX_HEADERS_BYTES = 16 * KIB,
-    IDLE_TIMEOUT_S = 30,
-    ACCEPT_PAUSE_MS = 1000,
     /* For all requests together, each time that they are advanced. */
     SHARE_OF_TURN_US = 2000,
+    MAX_RESERVED_BYTES = 256 * MIB,
 };
 
 struct admin {
     struct context *ctx;
     struct cluster *cluster;
-    struct loop *loop;
-    struct evhttp *http;
-    struct evconnlistener *socket;
-    uint64_t enabled_ms, share_ends_us;
+    struct server *server;
+    struct callers *callers;
+    struct worker *worker;
+    uint64_t share_ends_us;
+    size_t reserved;
     TAILQ_HEAD(requests, request) waiting;
 };
 
@@ -67,6 +62,48 @@ bool request_has_time(struct request *r)
     return false;
 }
 
+bool admin_reserve(struct admin *admin, size_t *held, size_t bytes)
+{
+    size_t others = admin->reserved - *held;
+    if (bytes > *held && others > 0 && others + bytes > MAX_RESERVED_BYTES)
+        return false;
+    admin->reserved = others + bytes;
+    *held = bytes;
+    return true;
+}
+
+void request_proceed(struct request *r, handler_fn *step)
+{
+    r->handler = step;
+    step(r);
+}
+
+static void run_work(struct job *job)
+{
+    struct request *r = CONTAINER_OF(job, struct request, job);
+    r->work(r);
+}
+
+static void end_work(struct job *job)
+{
+    struct request *r = CONTAINER_OF(job, struct request, job);
+    r->work = NULL;
+    r->deadline_ms = r->ctx->now_ms + PATIENCE_MS;
+}
+
+void request_work(struct request *r, size_t bytes, handler_fn *work, handler_fn *then)
+{
+    if (bytes <= SMALL_BODY_BYTES) {
+        work(r);
+        request_proceed(r, then);
+        return;
+    }
+    r->handler = then;
+    r->work = work;
+    r->job = (struct job){.run = run_work, .done = end_work};
+    worker_submit(r->admin->worker, &r->job);
+}
+
 /* Another site's page can have a browser post a form here, with the login that it remembers. */
 static bool refuse_forgery(struct request *r)
 {
@@ -80,26 +117,6 @@ static bool refuse_forgery(struct request *r)
              strncasecmp(request_header(r, "Content-Type"), JSON, strlen(JSON)) != 0)
         reply_error(r, HTTP_UNSUPPORTED_TYPE, "a POST needs the header Content-Type: %s", JSON);
     return r->http == NULL;
-}
-
-static bool read_body(struct request *r)
-{
-    if (r->route->method != EVHTTP_REQ_POST && r->route->method != EVHTTP_REQ_PUT)
-        return true;
-    if (r->route->raw_body)
-        return true;
-    struct evbuffer *input = evhttp_request_get_input_buffer(r->http);
-    struct bytes text = {evbuffer_pullup(input, -1), evbuffer_get_length(input)};
-    if (bytes_has_prefix(text, BYTES_LITERAL("\xEF\xBB\xBF")))
-        text = bytes_from(text, 3);
-    json_error_t error;
-    r->body = text.len
-                  ? json_loadb((const char *)text.ptr, text.len, JSON_REJECT_DUPLICATES, &error)
-                  : json_object();
-    if (!json_is_object(r->body))
-        reply_error(r, HTTP_BADREQUEST, "the body must be a JSON object: %s",
-                    r->body ? "it is an array" : error.text);
-    return json_is_object(r->body);
 }
 
 static bool node_can_serve(struct request *r)
@@ -135,14 +152,29 @@ static bool log_in(struct request *r)
 
 static void admit(struct request *r)
 {
-    if (refuse_forgery(r) || !node_can_serve(r) || !log_in(r) || !access_check(r) || !read_body(r))
+    if (refuse_forgery(r) || !node_can_serve(r) || !log_in(r) || !access_check(r))
         return;
-    r->handler = r->route->handler;
-    r->handler(r);
+    if (r->is_trial)
+        caller_take_body(r);
+    else
+        body_take(r);
+}
+
+static void free_body(struct job *job)
+{
+    json_decref(CONTAINER_OF(job, struct request, job)->body);
+}
+
+static void free_rest(struct job *job)
+{
+    struct request *r = CONTAINER_OF(job, struct request, job);
+    admin_reserve(r->admin, &r->reserved, 0);
+    free(r);
 }
 
 static void request_free(struct request *r)
 {
+    callers_end_request(r->admin->callers, r);
     request_keep(r, NULL, NULL);
     listing_free(r->listing);
     submission_free(r->submission);
@@ -150,40 +182,60 @@ static void request_free(struct request *r)
         bytes_free(r->parameters[i]);
     evhttp_clear_headers(&r->query);
     bytes_free(r->user);
-    json_decref(r->body);
-    free(r);
+    r->job = (struct job){.run = free_body, .done = free_rest};
+    if (r->body && r->reserved && r->admin->worker) {
+        worker_submit(r->admin->worker, &r->job);
+    } else {
+        free_body(&r->job);
+        free_rest(&r->job);
+    }
 }
 
-static void on_request(struct evhttp_request *http, void *context)
+static void find_route(struct request *r)
 {
-    struct admin *admin = context;
-    loop_read_clocks(admin->loop);
-    const struct sockaddr *peer = evhttp_connection_get_addr(evhttp_request_get_connection(http));
+    if (route_find(r, evhttp_request_get_command(r->http), evhttp_request_get_evhttp_uri(r->http)))
+        request_proceed(r, admit);
+}
+
+struct request *admin_take(struct admin *admin, struct evhttp_request *http, bool loopback)
+{
     struct request *r = NEW(struct request);
     *r = (struct request){admin->ctx,
                           admin->cluster,
+                          admin->server,
                           admin,
                           http,
-                          .handler = admit,
-                          .loopback = peer && address_is_loopback(peer),
+                          .handler = find_route,
+                          .loopback = loopback,
                           .deadline_ms = admin->ctx->now_ms + PATIENCE_MS};
     TAILQ_INIT(&r->query);
-    if (route_find(r))
-        TAILQ_INSERT_HEAD(&admin->waiting, r, entry);
-    else
-        request_free(r);
+    TAILQ_INSERT_HEAD(&admin->waiting, r, entry);
+    return r;
+}
+
+void admin_try(struct request *r, enum evhttp_cmd_type method, const char *target)
+{
+    struct evhttp_uri *uri = evhttp_uri_parse_with_flags(target, EVHTTP_URI_NONCONFORMANT);
+    r->is_trial = true;
+    r->handler = admit;
+    route_find(r, method, uri);
+    if (uri)
+        evhttp_uri_free(uri);
 }
 
 /* Those that have had their turn go to the back, so that long ones take turns. */
 void admin_advance(struct admin *admin)
 {
     const struct request *last = TAILQ_LAST(&admin->waiting, requests);
+    if (last || admin->reserved)
+        worker_collect(admin->worker);
     if (last)
         admin->share_ends_us = now_us() + SHARE_OF_TURN_US;
     while (last) {
         struct request *r = TAILQ_FIRST(&admin->waiting);
         TAILQ_REMOVE(&admin->waiting, r, entry);
-        r->handler(r);
+        if (r->http && !r->work)
+            r->handler(r);
         last = r == last || !request_has_time(r) ? NULL : last;
         if (r->http)
             TAILQ_INSERT_TAIL(&admin->waiting, r, entry);
@@ -192,45 +244,32 @@ void admin_advance(struct admin *admin)
     }
 }
 
-/* Out of descriptors, say. The socket stays readable, so trying again at once would spin. */
-static void on_accept_error(struct evconnlistener *socket, void *context)
-{
-    (void)context;
-    log_warn("cannot accept an HTTP connection: %s", strerror(errno));
-    evconnlistener_disable(socket);
-}
-
 void admin_tick(struct admin *admin)
 {
-    if (admin->ctx->now_ms < admin->enabled_ms + ACCEPT_PAUSE_MS)
-        return;
-    admin->enabled_ms = admin->ctx->now_ms;
-    evconnlistener_enable(admin->socket);
+    callers_tick(admin->callers);
 }
 
-struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *cluster)
+struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *cluster,
+                        struct server *server, int wake_fd)
 {
     struct admin *admin = NEW(struct admin);
-    *admin = (struct admin){ctx, cluster, loop, .http = evhttp_new(loop->base)};
+    *admin = (struct admin){ctx, cluster, server, callers_new(admin, loop),
+                            .worker = worker_new("admin", wake_fd)};
     TAILQ_INIT(&admin->waiting);
-    admin->socket = socket_listen(loop, &ctx->settings->http_listen, "http-listen");
-    INVARIANT(admin->http && evhttp_bind_listener(admin->http, admin->socket));
-    evconnlistener_set_error_cb(admin->socket, on_accept_error);
-    evhttp_set_gencb(admin->http, on_request, admin);
-    evhttp_set_allowed_methods(admin->http, UINT16_MAX);
-    evhttp_set_max_headers_size(admin->http, MAX_HEADERS_BYTES);
-    evhttp_set_max_body_size(admin->http, SMALL_BODY_BYTES);
-    evhttp_set_timeout(admin->http, IDLE_TIMEOUT_S);
+    callers_listen(admin->callers, &ctx->settings->http_listen, "http-listen");
     return admin;
 }
 
 void admin_free(struct admin *admin)
 {
+    worker_free(admin->worker);
+    admin->worker = NULL;
     for (struct request *r; (r = TAILQ_FIRST(&admin->waiting));) {
         TAILQ_REMOVE(&admin->waiting, r, entry);
-        reply_error(r, HTTP_SERVUNAVAIL, "this node is stopping");
+        if (r->http)
+            reply_error(r, HTTP_SERVUNAVAIL, "this node is stopping");
         request_free(r);
     }
-    evhttp_free(admin->http);
+    callers_free(admin->callers);
     free(admin);
 }

@@ -1,4 +1,4 @@
-/* Our values as JSON. */
+/* Our values as JSON, and back. */
 #include "broker/admin/request.h"
 #include "proto/table.h"
 
@@ -77,4 +77,59 @@ json_t *json_of_table(struct bytes table)
     }
     return object;
 }
+
+static enum status write_fields(struct writer *w, json_t *container, int depth,
+                                struct amqp_error *err);
+
+static enum status write_field(struct writer *w, const char *name, json_t *value, int depth,
+                               struct amqp_error *err)
+{
+    if (name && strlen(name) > UINT8_MAX)
+        return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
+                           "the name of a field has more than %d bytes: %s", UINT8_MAX, name);
+    if (json_is_string(value)) {
+        table_write_string(w, name, bytes_of_json(value));
+    } else if (json_is_integer(value)) {
+        table_write_int64(w, name, json_integer_value(value));
+    } else if (json_is_boolean(value)) {
+        table_write_bool(w, name, json_is_true(value));
+    } else if (json_is_null(value)) {
+        table_write_value(w, name, FIELD_VOID, (struct bytes){0});
+    } else if (json_is_real(value)) {
+        union {
+            double real;
+            uint64_t bits;
+        } number = {json_real_value(value)};
+        uint8_t stored[sizeof number];
+        store_be64(stored, number.bits);
+        table_write_value(w, name, FIELD_DOUBLE, (struct bytes){stored, sizeof stored});
+    } else {
+        size_t start =
+            json_is_array(value) ? table_begin_array(w, name) : table_begin_table(w, name);
+        if (write_fields(w, value, depth + 1, err) != ST_OK)
+            return ST_REFUSED;
+        table_end(w, start);
+    }
+    return ST_OK;
+}
+
+static enum status write_fields(struct writer *w, json_t *container, int depth,
+                                struct amqp_error *err)
+{
+    if (depth > TABLE_DEPTH_MAX)
+        return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "fields are nested more than %d deep",
+                           TABLE_DEPTH_MAX);
+    for (size_t i = 0; i < json_array_size(container); i++)
+        if (write_field(w, NULL, json_array_get(container, i), depth, err) != ST_OK)
+            return ST_REFUSED;
+    for (void *at = json_object_iter(container); at; at = json_object_iter_next(container, at))
+        if (write_field(w, json_object_iter_key(at), json_object_iter_value(at), depth, err))
+            return ST_REFUSED;
+    return ST_OK;
+}
 /* NOLINTEND(misc-no-recursion) */
+
+enum status table_of_json(json_t *object, struct writer *out, struct amqp_error *err)
+{
+    return write_fields(out, object, 1, err);
+}

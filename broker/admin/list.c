@@ -2,6 +2,7 @@
 
 #include "broker/admin/columns.h"
 #include "broker/admin/sorter.h"
+#include "broker/catalog/pattern.h"
 
 #include <math.h>
 
@@ -23,6 +24,7 @@ struct entry {
 struct listing {
     const struct list_source *source;
     const char *filter, *sort, *columns;
+    struct pattern *pattern; /* In place of the filter. */
     bool is_single, is_reversed, sorts_by_name, is_measuring;
     long page, page_size; /* With page 0, the answer is a bare array. */
 
@@ -41,6 +43,7 @@ void listing_free(struct listing *l)
 {
     if (!l)
         return;
+    pattern_free(l->pattern);
     writer_free(&l->texts);
     writer_free(&l->measured);
     arrfree(l->entries);
@@ -63,6 +66,8 @@ static struct bytes kept(const struct writer *texts, struct text text)
 
 static bool passes_filter(const struct listing *l, struct bytes name)
 {
+    if (l->pattern)
+        return pattern_matches(l->pattern, name);
     size_t len = l->filter ? strlen(l->filter) : 0;
     for (size_t i = 0; len > 0 && i + len <= name.len; i++)
         if (strncasecmp((const char *)name.ptr + i, l->filter, len) == 0)
@@ -91,7 +96,7 @@ bool list_add(struct request *r, struct list_item item)
                ((struct entry){item.id, item.vhost.len ? l->seen_vhost : (struct text){0},
                                .name = keep(&l->texts, item.name)}));
     }
-    return ++l->offered % ITEMS_PER_LOOK_AT_CLOCK != 0 || request_has_time(r);
+    return (!l->pattern && ++l->offered % ITEMS_PER_LOOK_AT_CLOCK != 0) || request_has_time(r);
 }
 
 bool list_wants(const struct request *r, const char *field)
@@ -192,12 +197,6 @@ static void write_items(struct request *r)
     reply_written(r, HTTP_OK);
 }
 
-static void proceed(struct request *r, handler_fn *step)
-{
-    r->handler = step;
-    step(r);
-}
-
 static void sort(struct request *r)
 {
     struct listing *l = r->listing;
@@ -207,7 +206,7 @@ static void sort(struct request *r)
     ARRAY_CLEAR(l->slice);
     l->next = l->sorter.wanted.from;
     reply_append_text(r, bytes_of_string(l->page ? "{\"items\":[" : "["));
-    proceed(r, write_items);
+    request_proceed(r, write_items);
 }
 
 static void measure(struct request *r)
@@ -228,24 +227,35 @@ static void measure(struct request *r)
     }
     l->is_measuring = false;
     sorter_begin(&l->sorter, arrlenu(l->entries));
-    proceed(r, sort);
+    request_proceed(r, sort);
+}
+
+static void refuse(struct request *r, const char *error, json_t *reason)
+{
+    reply_json(r, HTTP_BADREQUEST, json_pack("{s:s, s:o}", "error", error, "reason", reason));
 }
 
 static void collect(struct request *r)
 {
     struct listing *l = r->listing;
+    size_t bytes = l->texts.capacity + arrcap(l->entries) * sizeof *l->entries;
+    if (!admin_reserve(r->admin, &r->reserved, bytes)) {
+        reply_if_overdue(r, "other large requests are under way; try again");
+        return;
+    }
     if (!l->source->collect(r) || !r->http)
         return;
     size_t count = arrlenu(l->entries);
     if (l->page > MAX(page_count(l), 1)) {
-        reply_error(r, HTTP_BADREQUEST, "page_out_of_range: page %ld of %ld", l->page,
-                    page_count(l));
+        refuse(r, "page_out_of_range",
+               json_sprintf("Page out of range, page: %ld page size: %ld, len: %zu", l->page,
+                            l->page_size, count));
         return;
     }
     size_t from = l->page ? (size_t)((l->page - 1) * l->page_size) : 0;
     l->sorter.wanted =
         (struct sorter_range){from, l->page ? MIN(from + l->page_size, count) : count};
-    proceed(r, l->is_single ? write_single : measure);
+    request_proceed(r, l->is_single ? write_single : measure);
 }
 
 /* False if the query has it, and it is no number from 1 to `max`. */
@@ -267,6 +277,16 @@ static struct listing *begin(struct request *r, const struct list_source *source
     return l;
 }
 
+static bool compile_filter(struct listing *l, struct amqp_error *err)
+{
+    struct writer caseless = {0};
+    write_bytes(&caseless, BYTES_LITERAL("(?i)"));
+    write_bytes(&caseless, bytes_of_string(l->filter));
+    l->pattern = pattern_new(writer_bytes(&caseless), err);
+    writer_free(&caseless);
+    return l->pattern != NULL;
+}
+
 void reply_list(struct request *r, const struct list_source *source)
 {
     struct listing *l = begin(r, source);
@@ -275,19 +295,21 @@ void reply_list(struct request *r, const struct list_source *source)
     l->sorts_by_name = l->sort && strcmp(l->sort, "name") == 0 && !source->is_nameless;
     l->is_measuring = l->sort && !l->sorts_by_name;
     l->is_reversed = request_query_is_true(r, "sort_reverse");
-    if (read_number(r, "page", INT32_MAX, &l->page) &&
-        read_number(r, "page_size", MAX_PAGE_ITEMS, &l->page_size))
-        proceed(r, collect);
+    struct amqp_error err;
+    if (!read_number(r, "page", INT32_MAX, &l->page) ||
+        !read_number(r, "page_size", MAX_PAGE_ITEMS, &l->page_size))
+        refuse(r, "invalid_pagination_parameters",
+               json_sprintf("page counts from 1, and page_size is from 1 to %d", MAX_PAGE_ITEMS));
+    else if (l->filter && request_query_is_true(r, "use_regex") && !compile_filter(l, &err))
+        reply_refusal(r, &err);
     else
-        reply_error(r, HTTP_BADREQUEST,
-                    "Invalid pagination parameters: page counts from 1, and page_size is 1 to %d",
-                    MAX_PAGE_ITEMS);
+        request_proceed(r, collect);
 }
 
 void reply_item(struct request *r, const struct list_source *source)
 {
     begin(r, source)->is_single = true;
-    proceed(r, collect);
+    request_proceed(r, collect);
 }
 
 static bool collect_array(struct request *r)

@@ -1,6 +1,6 @@
 /* Answering a request. */
+#include "broker/admin/callers.h"
 #include "broker/admin/columns.h"
-#include "broker/admin/request.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
@@ -13,9 +13,9 @@ static const struct outcome {
     const char *error;
 } ERRORS[] = {
     {HTTP_BADREQUEST, "bad_request"},
-    {HTTP_UNAUTHORIZED, "not_authorized"},
+    {HTTP_UNAUTHORIZED, "not_authorised"},
     {HTTP_FORBIDDEN, "forbidden"},
-    {HTTP_NOTFOUND, "Object Not Found"},
+    {HTTP_NOTFOUND, "not_found"},
     {HTTP_ENTITYTOOLARGE, "bad_request"},
     {HTTP_BADMETHOD, "method_not_allowed"},
     {HTTP_CONFLICT, "refused"},
@@ -113,6 +113,8 @@ void reply_written(struct request *r, int status)
         /* libevent would send the body, and the client take it for the next answer. */
         if (evhttp_request_get_command(r->http) == EVHTTP_REQ_HEAD)
             drop_output(r);
+        if (r->trial_for)
+            caller_turn_down(r, status);
         evhttp_send_reply(r->http, status, NULL, NULL);
     }
     r->http = NULL;
@@ -148,7 +150,8 @@ void reply_created_if_changed(struct request *r)
 
 void reply_not_found(struct request *r)
 {
-    reply_error(r, HTTP_NOTFOUND, "Not Found");
+    reply_json(r, HTTP_NOTFOUND,
+               json_pack("{s:s, s:s}", "error", "Object Not Found", "reason", "Not Found"));
 }
 
 void reply_refusal(struct request *r, const struct amqp_error *err)

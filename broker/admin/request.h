@@ -5,6 +5,7 @@
 #pragma once
 #include "broker/admin/admin.h"
 #include "broker/cluster/report.h"
+#include "broker/store/worker.h"
 
 #include <event2/http.h>
 #include <event2/keyvalq_struct.h>
@@ -51,12 +52,14 @@ struct route {
     enum access access;
     enum route_needs needs;
     size_t max_body_bytes; /* 0 stands for SMALL_BODY_BYTES. */
+    bool carries_message;  /* Its limit follows max-message-size, and its strings may hold NULs. */
     bool raw_body;         /* The handler reads the input buffer itself. */
 };
 
 struct request {
     struct context *ctx;
     struct cluster *cluster;
+    struct server *server;
     struct admin *admin;
     struct evhttp_request *http; /* NULL once it is answered. */
     const struct route *route;
@@ -76,6 +79,11 @@ struct request {
     struct listing *listing;
     struct submission *submission;
     bool is_streaming;
+    size_t reserved;          /* See admin_reserve. */
+    struct caller *trial_for; /* See callers.h. */
+    bool is_trial;
+    struct job job;
+    handler_fn *work; /* While this is set, the worker has the request. */
     TAILQ_ENTRY(request) entry;
 };
 
@@ -90,12 +98,34 @@ void *request_keep(struct request *r, void *state, void (*free_state)(void *stat
 /* False once the requests have had their share of this turn; the next then follows at once. Long
  * work asks between small steps. */
 bool request_has_time(struct request *r);
+/* Makes `step` the handler, and calls it. */
+void request_proceed(struct request *r, handler_fn *step);
+/* Runs `work` and then proceeds to `then`. If it is on more than a few `bytes` it runs on a thread,
+ * so it may touch only the request's body, input buffer and state. */
+void request_work(struct request *r, size_t bytes, handler_fn *work, handler_fn *then);
+/* Changes someone's part, `held`, of the memory that large requests share. False if others have
+ * too much of it. A request's own is r->reserved, and is given back at its end. */
+bool admin_reserve(struct admin *admin, size_t *held, size_t bytes);
+
+/* body.c */
+/* Parses the body, and proceeds to the route's handler. */
+void body_take(struct request *r);
+size_t request_max_body_bytes(const struct request *r);
+handler_fn reply_too_large;
+/* These leave `out` alone if the field is missing or null, and refuse with 406. Like RabbitMQ they
+ * take flags and numbers as strings too. */
+enum status field_as_flag(const json_t *object, const char *name, bool *out,
+                          struct amqp_error *err);
+enum status field_as_name(const json_t *object, const char *name, struct bytes *out,
+                          struct amqp_error *err);
+enum status field_as_number(const json_t *object, const char *name, int64_t max, int64_t *out,
+                            struct amqp_error *err);
+enum status field_as_table(const json_t *object, const char *name, struct writer *out,
+                           struct amqp_error *err);
 
 /* routes.c */
-/* NULL if there is none; `path_exists` is then set if another method has one. */
-const struct route *route_for(enum evhttp_cmd_type method, const char *path, bool *path_exists);
-/* Sets the route and the parameters, or answers. */
-bool route_find(struct request *r);
+/* Sets the route, the parameters and the query, or answers. */
+bool route_find(struct request *r, enum evhttp_cmd_type method, const struct evhttp_uri *uri);
 
 /* access.c */
 /* Sets r->user. ST_AGAIN while the password is being checked. */
@@ -145,6 +175,8 @@ json_t *json_of_text(const char *text);
 /* Of an stb_ds array. */
 json_t *json_of_names(const char **names);
 json_t *json_of_table(struct bytes table);
+/* Appends the fields of an object. Refuses with 406. */
+enum status table_of_json(json_t *object, struct writer *out, struct amqp_error *err);
 
 /* Empty unless it is a string. */
 static inline struct bytes bytes_of_json(const json_t *text)

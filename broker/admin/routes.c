@@ -54,7 +54,8 @@ static struct bytes decode(struct bytes segment)
     return decoded;
 }
 
-const struct route *route_for(enum evhttp_cmd_type method, const char *path, bool *path_exists)
+static const struct route *route_for(enum evhttp_cmd_type method, const char *path,
+                                     bool *path_exists)
 {
     for (size_t i = 0; path && i < ARRAY_LEN(TABLES); i++)
         for (const struct route *route = TABLES[i]; route->path; route++) {
@@ -67,12 +68,12 @@ const struct route *route_for(enum evhttp_cmd_type method, const char *path, boo
     return NULL;
 }
 
-bool route_find(struct request *r)
+bool route_find(struct request *r, enum evhttp_cmd_type method, const struct evhttp_uri *uri)
 {
-    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(r->http);
-    const char *path = evhttp_uri_get_path(uri), *query = evhttp_uri_get_query(uri);
+    const char *path = uri ? evhttp_uri_get_path(uri) : NULL;
+    const char *query = uri ? evhttp_uri_get_query(uri) : NULL;
     bool path_exists = false;
-    r->route = route_for(evhttp_request_get_command(r->http), path, &path_exists);
+    r->route = route_for(method, path, &path_exists);
     if (!r->route && path_exists)
         reply_error(r, HTTP_BADMETHOD, "%s does not take this method", path);
     else if (!r->route)

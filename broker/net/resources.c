@@ -9,7 +9,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { RESERVED_FILES = 512, DEFAULT_MEMORY_PERCENT = 60, TRIM_PERIOD_MS = 1000 };
+enum {
+    RESERVED_FILES = 512,
+    MAX_HTTP_FILES = 256,
+    DEFAULT_MEMORY_PERCENT = 60,
+    TRIM_PERIOD_MS = 1000
+};
 
 struct memory_gauge {
     uint64_t limit_bytes;
@@ -17,11 +22,21 @@ struct memory_gauge {
     uint64_t next_trim_ms;
 };
 
-size_t files_for_clients(void)
+static size_t unreserved_files(void)
 {
     struct rlimit files;
     INVARIANT(getrlimit(RLIMIT_NOFILE, &files) == 0);
     return files.rlim_cur - MIN(files.rlim_cur / 2, RESERVED_FILES);
+}
+
+size_t files_for_http(void)
+{
+    return MIN(unreserved_files() / 8, MAX_HTTP_FILES);
+}
+
+size_t files_for_clients(void)
+{
+    return unreserved_files() - files_for_http();
 }
 
 /* A file that is missing, or says "max", sets no limit. */

@@ -4,6 +4,7 @@
 
 /* What the limit on open files leaves, once the log, the database and peers are provided for. */
 size_t files_for_clients(void);
+size_t files_for_http(void);
 
 struct memory_gauge;
 

@@ -8,8 +8,11 @@ struct admin {
     enum step_result *result;
 };
 
-struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *cluster)
+struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *cluster,
+                        struct server *server, int wake_fd)
 {
+    (void)server;
+    (void)wake_fd;
     (void)loop;
     (void)ctx;
     struct admin *admin = process_self()->admin = NEW(struct admin);
