@@ -157,6 +157,7 @@ $(FUZZ_RUNS:%=run-%): run-fuzz/%: $$(call fuzzer_named,$$*)
 	else tail -n 60 $<.log; echo "FAILED: fuzz/$*; $< INPUT replays it"; exit 1; fi
 
 include cluster-tests/simulator/simulator.mk
+include broker/admin/web/web.mk
 
 # Linting
 
@@ -165,7 +166,7 @@ TIDY_RUNS := $(SOURCES:%=tidy/%)
 
 lint:
 	@deploy/install-packages build test lint
-	@$(MAKE) --keep-going --output-sync lint-format lint-python lint-shell $(TIDY_RUNS)
+	@$(MAKE) --keep-going --output-sync lint-format lint-python lint-shell lint-web $(TIDY_RUNS)
 
 lint-format:
 	@clang-format --dry-run --Werror $(SOURCES) $(HEADERS)

@@ -4,12 +4,14 @@
 /* Each file brings a table that ends with an empty route. The first route that matches wins. */
 extern const struct route CLUSTER_ROUTES[];
 extern const struct route MEMBERSHIP_ROUTES[];
+extern const struct route PAGE_ROUTES[];
 extern const struct route QUEUE_ROUTES[];
 
 /* clang-format off */
 static const struct route *const TABLES[] = {
     CLUSTER_ROUTES,
     MEMBERSHIP_ROUTES,
+    PAGE_ROUTES,
     QUEUE_ROUTES,
 };
 /* clang-format on */

@@ -1,0 +1,20 @@
+# The web page's part of the Makefile.
+
+WEB = broker/admin/web
+WEB_FILES := $(sort $(wildcard $(addprefix $(WEB)/*.,html css js svg)))
+
+$(BUILD)/libtercet.a: $(BUILD)/generated/page_files.o
+
+# The folder is a prerequisite so that a file which is gone is noticed too.
+$(BUILD)/generated/page_files.c: $(WEB_FILES) $(WEB) broker/admin/page.h
+	@mkdir -p $(@D)
+	@{ echo '#include "broker/admin/page.h"'; echo 'const struct page_file PAGE_FILES[] = {'; \
+	for file in $(WEB_FILES); do \
+	    echo "{\"$${file##*/}\","; od -An -v -tx1 $$file | sed 's/ /\\x/g; s/.*/"&"/'; echo '},'; \
+	done; echo '{0}};'; } >$@
+
+# Only Debian's own build of Node.js knows where Debian keeps modules.
+.PHONY: lint-web
+lint-web:
+	tsc --project $(WEB)
+	NODE_PATH=/usr/share/nodejs eslint --format unix $(WEB)
