@@ -140,6 +140,13 @@ void census_wipe(struct host *host)
     identities[host->index] = (struct identity){0};
 }
 
+void census_bury(struct host *host)
+{
+    census_dismiss(host);
+    census.running &= ~host_bit(host);
+    sturdy = host->serves = false;
+}
+
 static const char *unrest_on(const struct host *host, const struct cluster *c)
 {
     if (!c || !cluster_is_ready(c) || !cluster_takes_clients(c))

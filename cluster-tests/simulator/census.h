@@ -25,6 +25,8 @@ bool census_dismiss(const struct host *host);
  * destroy or damage it, and no other's until the cluster has made up for that. */
 bool census_allow_loss(const struct host *host);
 void census_wipe(struct host *host);
+/* It is gone for good, whatever the promises cover. */
+void census_bury(struct host *host);
 
 /* How the cluster differs from what the operator wants, or NULL. */
 const char *census_unrest(void);

@@ -213,6 +213,12 @@ REPLACE(lane_attach_page, uint64_t, struct lane *lane, struct buffer *page)
     return REAL(lane_attach_page)(lane, page);
 }
 
+void inspector_forget(void)
+{
+    ARRAY_FOREACH (each, clusters)
+        memset((*each)->groups, 0, sizeof(*each)->groups);
+}
+
 static bool is_current(const struct group_view *group, const struct replica_view *view)
 {
     return now_us() > view->turn_us + TURN_US || view->applied + 1 >= arrlenu(group->applied);

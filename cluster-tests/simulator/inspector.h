@@ -4,6 +4,8 @@
 #pragma once
 #include "cluster-tests/simulator/system/host.h"
 
+/* The survivors of a disaster may go on differently from what the dead had applied. */
+void inspector_forget(void);
 /* Traces each node's roster and replicas. */
 void inspector_describe(void);
 /* Why the cluster is not yet at rest with empty queues, or NULL. */

@@ -15,17 +15,24 @@ static uint32_t in_hand; /* The hosts that some task is about. */
 static uint32_t retired; /* Their disks say that they were removed. */
 static struct fiber **operators;
 
-static enum step_result ask(enum step_kind kind, const struct host *subject)
+static enum step_result ask_at(struct host *asked, enum step_kind kind, const struct host *subject,
+                               uint64_t timeout_us)
 {
     static const char *const VERBS[] = {"add", "remove", "drain", "resume", "rebalance", "recover"};
     static const char *const RESULTS[] = {"recorded", "waiting", "refused", "no such member"};
-    struct host *asked = hosts_pick(census.admitted & ~census.strays);
     struct step step = {.kind = kind, .address.port = PEER_PORT};
     snprintf(step.address.host, sizeof step.address.host, "%s", subject->name);
     snprintf(step.name, sizeof step.name, "%s", subject->name);
     trace("OPERATOR asks %s to %s %s", asked->name, VERBS[kind], subject->name);
-    enum step_result result = admin_ask(asked, &step, STEP_TIMEOUT_US);
+    enum step_result result = admin_ask(asked, &step, timeout_us);
     trace("OPERATOR %s %s: %s. %s", VERBS[kind], subject->name, RESULTS[result], step.text);
+    return result;
+}
+
+static enum step_result ask(enum step_kind kind, const struct host *subject)
+{
+    enum step_result result =
+        ask_at(hosts_pick(census.admitted & ~census.strays), kind, subject, STEP_TIMEOUT_US);
     if (result != STEP_RECORDED)
         fiber_sleep(random_scale(POLL_US, SECOND));
     return result;
@@ -211,6 +218,27 @@ void operator_finish(void)
     FOR_EACH_HOST (host, census.members)
         if (host->may_close_clients)
             insist(STEP_RESUME, host);
+}
+
+void operator_recover(uint32_t lost)
+{
+    FOR_EACH_HOST (dead, lost) {
+        while (!census_lacks(dead)) {
+            struct host *host = hosts_pick(census.members);
+            bool crashes = one_in(3);
+            if (ask_at(host, STEP_RECOVER, host,
+                       crashes ? random_scale(MS, SECOND) : STEP_TIMEOUT_US) == STEP_RECORDED)
+                tally(TALLY_RECOVERIES);
+            if (crashes) {
+                trace("FAULT power loss: %s", host->name);
+                host_cut_power(host);
+                host_start(host);
+            }
+            /* Whoever is not heard from is taken for dead. */
+            fiber_sleep(3 * SECOND);
+            ask(STEP_REMOVE, dead);
+        }
+    }
 }
 
 void operator_reconfigure(struct host *host, bool must_be_told_the_way)

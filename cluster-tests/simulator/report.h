@@ -28,6 +28,7 @@
     X(ADDITIONS, "nodes added")                                                                    \
     X(REMOVALS, "live members removed")                                                            \
     X(BURIALS, "dead members removed")                                                             \
+    X(RECOVERIES, "recoveries without a majority")                                                 \
     X(DRAINS, "drains")                                                                            \
     X(REBALANCES, "rebalances")
 

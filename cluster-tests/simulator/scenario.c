@@ -3,6 +3,7 @@
 #include "cluster-tests/simulator/census.h"
 #include "cluster-tests/simulator/clients/workload.h"
 #include "cluster-tests/simulator/deployment.h"
+#include "cluster-tests/simulator/disaster.h"
 #include "cluster-tests/simulator/excuses.h"
 #include "cluster-tests/simulator/faults.h"
 #include "cluster-tests/simulator/inspector.h"
@@ -56,8 +57,14 @@ static void found(void)
     }
     census_start(founders);
     fiber_start(NULL, start_founders, NULL);
-    if (!one_in(4)) /* Otherwise the faults may strike while the cluster is founded. */
-        await_rest(census_unrest);
+    if (one_in(4)) /* The faults may then strike while the cluster is founded. */
+        return;
+    await_rest(census_unrest);
+    if (hosts_in(founders) > 1 && one_in(6)) {
+        be_patient("the cluster is not recovered");
+        disaster_strike();
+        be_patient(NULL);
+    }
 }
 
 static void direct(void *unused)
