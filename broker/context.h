@@ -10,6 +10,7 @@ struct context {
     struct log *log;
     struct store *store;
     struct peers *peers;
+    struct logins *logins;
 
     uint32_t node;      /* 0 until this is a member. */
     uint32_t member_id; /* Its seat in the catalog's group. */

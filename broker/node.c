@@ -2,6 +2,7 @@
 
 #include "broker/admin/admin.h"
 #include "broker/logger.h"
+#include "broker/login.h"
 #include "broker/net/clients.h"
 #include "broker/store/data_dir.h"
 #include "broker/version.h"
@@ -35,6 +36,7 @@ static void on_wake(evutil_socket_t fd, short events, void *context)
     log_collect(node->ctx.log);
     store_collect(node->ctx.store);
     peers_collect(node->ctx.peers);
+    logins_collect(node->ctx.logins);
 }
 
 static void set_taking_clients(struct node *node, bool taking, const char *reason)
@@ -89,6 +91,7 @@ static void tick(struct node *node)
 static void work(struct node *node)
 {
     cluster_apply(node->cluster);
+    logins_advance(node->ctx.logins);
     server_advance(node->server);
     admin_advance(node->admin);
     cluster_flush(node->cluster);
@@ -149,6 +152,7 @@ static bool run_once(const struct settings *settings)
     struct event *wake = watch(&node, node.wake_fd, on_wake);
     struct event *signals = watch(&node, node.signal_fd, on_signal);
     node.cluster = cluster_new(ctx, node.loop, node.wake_fd);
+    ctx->logins = logins_new(ctx, node.cluster, node.wake_fd);
     node.server = server_new(ctx, node.cluster);
     node.clients = clients_new(node.loop, settings, node.server);
     node.admin = admin_new(node.loop, ctx, node.cluster, node.server, node.wake_fd);
@@ -160,6 +164,7 @@ static bool run_once(const struct settings *settings)
     admin_free(node.admin);
     clients_free(node.clients);
     server_free(node.server);
+    logins_free(ctx->logins);
     cluster_free(node.cluster);
     if (fate == FATE_START_OVER)
         data_dir_start_over(settings->data_dir);

@@ -10,7 +10,6 @@
 
 /* A shard keeps a table as long as the highest number of a shard that has sent it a dead letter. */
 enum { MAX_SHARD_NUMBER = UINT16_MAX };
-enum { MAX_HASH_ITERATIONS = 10 * 1000 * 1000 };
 
 bool message_is_sound(struct bytes stored)
 {
@@ -115,6 +114,8 @@ static bool definitions_are_sound(const Pb__Definitions *all, uint32_t sender)
 
 static bool command_is_sound(const Pb__Command *command, uint32_t sender)
 {
+    if (command->action_case == PB__COMMAND__ACTION_SEED)
+        return is_given_name(command->seed->user) && command->seed->password && password_is_sound(command->seed->password);
     if (command->action_case == PB__COMMAND__ACTION_DECLARE_ALL)
         return definitions_are_sound(command->declare_all, sender);
     if (command->action_case == PB__COMMAND__ACTION_REMOVE)

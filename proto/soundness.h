@@ -3,6 +3,9 @@
 #pragma once
 #include "proto/bytes.h"
 
+/* Of a password hash: half a second's work. */
+enum { MAX_HASH_ITERATIONS = 2 * 1000 * 1000 };
+
 bool message_is_sound(struct bytes stored);
 /* What follows the header of a link's batch to a shard. */
 bool operations_are_sound(struct bytes operations);

@@ -1,46 +1,103 @@
 /* Who sent a request, and whether they may. */
 #include "broker/admin/request.h"
-#include "broker/login.h"
-#include "broker/net/loop.h"
 
 #include <openssl/evp.h>
 
-enum status access_log_in(struct request *r, const char **refusal)
+static const struct {
+    unsigned tag;
+    const char *refusal;
+} NEEDED[] = {
+    [ACCESS_ADMINISTRATOR] = {TAG_ADMINISTRATOR, "Not administrator user"},
+    [ACCESS_MONITORING] = {TAG_MONITORING, "Not monitor user"},
+    [ACCESS_POLICYMAKER] = {TAG_POLICYMAKER, "Not policymaker user"},
+    [ACCESS_MANAGEMENT] = {TAG_MANAGEMENT, "Not management user"},
+};
+
+static struct bytes source_of(const struct request *r)
 {
-    static const char SCHEME[] = "Basic ";
-    const char *header = request_header(r, "Authorization");
-    *refusal = "Log in with HTTP basic authentication";
-    if (strncasecmp(header, SCHEME, strlen(SCHEME)) != 0)
-        return ST_REFUSED;
-    const char *encoded = header + strlen(SCHEME);
+    struct evhttp_connection *connection = evhttp_request_get_connection(r->http);
+    char *address = NULL;
+    if (connection)
+        evhttp_connection_get_peer(connection, &address, &(ev_uint16_t){0});
+    return bytes_of_string(address ? address : "");
+}
+
+static enum status check_basic(struct request *r, const char *encoded, struct login_refusal *refusal)
+{
     /* The padding comes out as NULs, which end the text. */
     char *decoded = must_calloc(strlen(encoded) + 1, 1);
     EVP_DecodeBlock((unsigned char *)decoded, (const unsigned char *)encoded, (int)strlen(encoded));
     char *password = decoded, *user = strsep(&password, ":");
-    *refusal = login_refusal(r->ctx->settings, bytes_of_string(user),
-                             bytes_of_string(password ? password : ""), r->loopback);
-    if (!*refusal)
-        r->user = bytes_copy(bytes_of_string(user));
+    struct credentials credentials = {bytes_of_string(user), bytes_of_string(password ? password : ""),
+                                      source_of(r), .loopback = r->loopback};
+    enum status status = login_check(r->ctx->logins, &r->login, &credentials, refusal);
+    if (status == ST_OK)
+        r->user = bytes_copy(credentials.user);
     free(decoded);
-    return *refusal ? ST_REFUSED : ST_OK;
+    return status;
+}
+
+bool access_log_in(struct request *r)
+{
+    static const char SCHEME[] = "Basic ";
+    if (r->user.ptr || r->route->access == ACCESS_PUBLIC)
+        return true;
+    const char *header = request_header(r, "Authorization");
+    struct login_refusal refusal = {.reason = "Log in with HTTP basic authentication"};
+    enum status status = ST_REFUSED;
+    if (strncasecmp(header, SCHEME, strlen(SCHEME)) == 0) {
+        if (catalog_roster(cluster_catalog(r->cluster))->version == 0) {
+            reply_if_overdue(r, "this node has yet to get the users from its cluster");
+            return false;
+        }
+        status = check_basic(r, header + strlen(SCHEME), &refusal);
+    }
+    if (status == ST_REFUSED)
+        reply_error(r, refusal.is_temporary ? HTTP_SERVUNAVAIL : HTTP_UNAUTHORIZED, "%s", refusal.reason);
+    else if (status == ST_AGAIN)
+        reply_if_overdue(r, "the password is still waiting to be checked; try again");
+    return status == ST_OK;
 }
 
 bool request_has_tag(const struct request *r, enum access tag)
 {
-    return tag == ACCESS_PUBLIC || r->user.ptr;
+    return tag == ACCESS_PUBLIC || (login_tags(r->ctx->logins, r->user) & NEEDED[tag].tag);
 }
 
 bool request_sees_vhost(const struct request *r, struct bytes vhost)
 {
-    return r->user.ptr && catalog_vhost(cluster_catalog(r->cluster), vhost);
+    bool is_for_monitors = r->route->access == ACCESS_MONITORING || r->route->monitors_see_all;
+    return request_has_tag(r, is_for_monitors ? ACCESS_MONITORING : ACCESS_ADMINISTRATOR) ||
+           catalog_rule(cluster_catalog(r->cluster),
+                        (struct rule_key){PB__DEFINITION__KIND_PERMISSION, r->user, .vhost = vhost});
+}
+
+static void reply_no_vhost(struct request *r)
+{
+    reply_error(r, HTTP_NOTFOUND, "no vhost '%.*s'; the vhost / is written %%2F", BYTES_FORMAT(r->vhost));
 }
 
 bool access_check(struct request *r)
 {
     if (!request_has_tag(r, r->route->access))
-        reply_error(r, HTTP_UNAUTHORIZED, "Not management user");
+        reply_error(r, HTTP_UNAUTHORIZED, "%s", NEEDED[r->route->access].refusal);
+    else if (r->vhost.ptr && !catalog_vhost(cluster_catalog(r->cluster), r->vhost))
+        reply_no_vhost(r);
     else if (r->vhost.ptr && !request_sees_vhost(r, r->vhost))
-        reply_error(r, HTTP_NOTFOUND, "no vhost '%.*s'; the vhost / is written %%2F",
-                    BYTES_FORMAT(r->vhost));
+        reply_error(r, HTTP_UNAUTHORIZED, "User not authorised to access virtual host");
+    return r->http != NULL;
+}
+
+bool request_rights(struct request *r, struct rights *out)
+{
+    const struct catalog *catalog = cluster_catalog(r->cluster);
+    struct user *user = catalog_user(catalog, r->user);
+    struct vhost *vhost = catalog_vhost(catalog, r->vhost);
+    struct amqp_error err;
+    if (!vhost)
+        reply_no_vhost(r);
+    else if (!user || rights_open(catalog, user, vhost, out, &err) != ST_OK)
+        reply_error(r, HTTP_UNAUTHORIZED, "access to vhost '%.*s' refused for user '%.*s'",
+                    BYTES_FORMAT(r->vhost), BYTES_FORMAT(r->user));
     return r->http != NULL;
 }

@@ -138,21 +138,9 @@ static bool node_can_serve(struct request *r)
     return false;
 }
 
-static bool log_in(struct request *r)
-{
-    const char *refusal = NULL;
-    enum status status =
-        r->user.ptr || r->route->access == ACCESS_PUBLIC ? ST_OK : access_log_in(r, &refusal);
-    if (status == ST_REFUSED)
-        reply_error(r, HTTP_UNAUTHORIZED, "%s", refusal);
-    else if (status == ST_AGAIN)
-        reply_if_overdue(r, "too many passwords are waiting to be checked");
-    return status == ST_OK;
-}
-
 static void admit(struct request *r)
 {
-    if (refuse_forgery(r) || !node_can_serve(r) || !log_in(r) || !access_check(r))
+    if (refuse_forgery(r) || !node_can_serve(r) || !access_log_in(r) || !access_check(r))
         return;
     if (r->is_trial)
         caller_take_body(r);
@@ -182,6 +170,7 @@ static void request_free(struct request *r)
         bytes_free(r->parameters[i]);
     evhttp_clear_headers(&r->query);
     bytes_free(r->user);
+    login_free(r->login);
     r->job = (struct job){.run = free_body, .done = free_rest};
     if (r->body && r->reserved && r->admin->worker) {
         worker_submit(r->admin->worker, &r->job);

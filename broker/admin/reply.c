@@ -19,6 +19,7 @@ static const struct outcome {
     {HTTP_ENTITYTOOLARGE, "bad_request"},
     {HTTP_BADMETHOD, "method_not_allowed"},
     {HTTP_CONFLICT, "refused"},
+    {HTTP_PRECONDITION_FAILED, "precondition_failed"},
     {HTTP_GONE, "removed"},
     {HTTP_UNSUPPORTED_TYPE, "bad_request"},
     {HTTP_SERVUNAVAIL, "unavailable"},

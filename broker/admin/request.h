@@ -4,7 +4,9 @@
  * replying, and `r->handler` is called again each turn. */
 #pragma once
 #include "broker/admin/admin.h"
+#include "broker/catalog/rights.h"
 #include "broker/cluster/report.h"
+#include "broker/login.h"
 #include "broker/store/worker.h"
 
 #include <event2/http.h>
@@ -21,6 +23,7 @@ enum {
     HTTP_FORBIDDEN = 403,
     HTTP_CONFLICT = 409,
     HTTP_GONE = 410,
+    HTTP_PRECONDITION_FAILED = 412,
     HTTP_UNSUPPORTED_TYPE = 415,
 };
 
@@ -53,6 +56,7 @@ struct route {
     enum route_needs needs;
     size_t max_body_bytes; /* 0 stands for SMALL_BODY_BYTES. */
     bool carries_message;  /* Its limit follows max-message-size, and its strings may hold NULs. */
+    bool monitors_see_all; /* Monitors need no permission in a vhost here. */
     bool raw_body;         /* The handler reads the input buffer itself. */
 };
 
@@ -69,6 +73,7 @@ struct request {
     struct evkeyvalq query;
     json_t *body;      /* Of a PUT or POST: an object. */
     struct bytes user; /* Owned. */
+    struct login *login;
     bool loopback;
     uint64_t deadline_ms;
 
@@ -128,13 +133,15 @@ enum status field_as_table(const json_t *object, const char *name, struct writer
 bool route_find(struct request *r, enum evhttp_cmd_type method, const struct evhttp_uri *uri);
 
 /* access.c */
-/* Sets r->user. ST_AGAIN while the password is being checked. */
-enum status access_log_in(struct request *r, const char **refusal);
+/* Sets r->user. False if it has answered, or while the password is being checked. */
+bool access_log_in(struct request *r);
 /* Whether the route, and the vhost in its path, are open to the user. Answers if not. */
 bool access_check(struct request *r);
 bool request_has_tag(const struct request *r, enum access tag);
 /* Whether lists are to show the user what is in this vhost. */
 bool request_sees_vhost(const struct request *r, struct bytes vhost);
+/* The user's rights in r->vhost, for this turn only. Answers if there are none. */
+bool request_rights(struct request *r, struct rights *out);
 
 /* submission.c */
 /* Has the catalog carry out a command, which is copied. Once every node routes by the result,

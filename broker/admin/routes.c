@@ -6,6 +6,16 @@ extern const struct route CLUSTER_ROUTES[];
 extern const struct route MEMBERSHIP_ROUTES[];
 extern const struct route PAGE_ROUTES[];
 extern const struct route QUEUE_ROUTES[];
+extern const struct route LIMIT_ROUTES[];
+extern const struct route PERMISSION_ROUTES[];
+extern const struct route USER_ROUTES[];
+extern const struct route VHOST_ROUTES[];
+
+static handler_fn get_routes;
+static const struct route OWN_ROUTES[] = {
+    {EVHTTP_REQ_GET, "/api/routes", get_routes, .access = ACCESS_MANAGEMENT},
+    {0},
+};
 
 /* clang-format off */
 static const struct route *const TABLES[] = {
@@ -13,8 +23,33 @@ static const struct route *const TABLES[] = {
     MEMBERSHIP_ROUTES,
     PAGE_ROUTES,
     QUEUE_ROUTES,
+    LIMIT_ROUTES,
+    PERMISSION_ROUTES,
+    USER_ROUTES,
+    VHOST_ROUTES,
+    OWN_ROUTES,
 };
 /* clang-format on */
+
+static void get_routes(struct request *r)
+{
+    static const char *const TAGS[] = {[ACCESS_ADMINISTRATOR] = "administrator",
+                                       [ACCESS_MONITORING] = "monitoring",
+                                       [ACCESS_POLICYMAKER] = "policymaker",
+                                       [ACCESS_MANAGEMENT] = "management",
+                                       [ACCESS_PUBLIC] = NULL};
+    static const char *const METHODS[] = {[EVHTTP_REQ_GET] = "GET",
+                                          [EVHTTP_REQ_POST] = "POST",
+                                          [EVHTTP_REQ_PUT] = "PUT",
+                                          [EVHTTP_REQ_DELETE] = "DELETE"};
+    json_t *routes = json_array();
+    for (size_t i = 0; i < ARRAY_LEN(TABLES); i++)
+        for (const struct route *route = TABLES[i]; route->path; route++)
+            json_array_append_new(routes,
+                                  json_pack("{s:s, s:s, s:s?}", "method", METHODS[route->method],
+                                            "path", route->path, "tag", TAGS[route->access]));
+    reply_json(r, HTTP_OK, routes);
+}
 
 /* The segments that a pattern leaves open, still encoded. */
 struct match {

@@ -63,6 +63,7 @@ struct subscription {
     struct endpoint endpoint;
     struct channel *channel;
     struct link *link;
+    uint64_t queue_id;
     enum subscription_state state;
     struct bytes tag;
     bool is_get, no_ack, counts_deliveries;
@@ -155,6 +156,11 @@ static inline struct vhost *channel_vhost(const struct channel *ch)
     return ch->connection->rights.vhost;
 }
 
+static inline const struct rights *channel_rights(const struct channel *ch)
+{
+    return &ch->connection->rights;
+}
+
 /* The arguments for a "%.*s". */
 #define VHOST_OF(ch) BYTES_FORMAT((ch)->connection->vhost_name)
 
@@ -227,8 +233,8 @@ channel_step on_exchange_declare, on_exchange_delete, on_bind, on_queue_declare,
 enum status channel_declare_ok(struct channel *ch, uint64_t messages, uint64_t consumers);
 /* Resolves an empty name to the queue last declared, and strips line breaks. */
 enum status channel_queue_name(struct channel *ch, struct bytes *name, struct amqp_error *err);
-/* That, and then finds the queue. */
-enum status channel_find_queue(struct channel *ch, struct bytes *name, struct queue_info **out,
+/* That, and then finds the queue, if the user has that right to it. */
+enum status channel_find_queue(struct channel *ch, enum right right, struct bytes *name, struct queue_info **out,
                                struct amqp_error *err);
 
 /* memory.c */

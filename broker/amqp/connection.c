@@ -1,6 +1,7 @@
 /* A connection's frames, and the ways in which it ends. */
 #include "broker/amqp/channel.h"
 #include "broker/logger.h"
+#include "broker/login.h"
 
 enum {
     CLOSE_TIMEOUT_MS = 2 * 1000,
@@ -42,6 +43,7 @@ void connection_free(struct connection *c)
         TAILQ_REMOVE(&c->server->changed, c, changed_entry);
     TAILQ_REMOVE(&c->server->connections, c, entry);
     bytes_free(c->wanted_queue);
+    login_free(c->login);
     bytes_free(c->user_name);
     bytes_free(c->vhost_name);
     heap_remove(&c->server->upkeep, &c->upkeep);

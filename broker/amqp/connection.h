@@ -62,7 +62,8 @@ struct connection {
     bool loopback;
 
     struct bytes user_name, vhost_name; /* Empty until the handshake has got that far. */
-    uint64_t vhost_id;
+    uint64_t user_id, vhost_id;
+    struct login *login; /* While its password is being checked. */
     struct rights rights; /* For its handlers only: server_review_rights keeps it good for them. */
 
     uint32_t frame_max;
@@ -156,6 +157,8 @@ void connection_check_stall(struct connection *c);
 void server_shed_memory(struct server *s);
 
 /* review.c */
+/* Sets c->rights, if the user and the vhost still exist, and the one may use the other. */
+enum status connection_open_rights(struct connection *c, struct amqp_error *err);
 /* To be called before any handler runs, whenever the catalog may have changed. */
 void server_review_rights(struct server *s);
 

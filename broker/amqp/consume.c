@@ -22,6 +22,7 @@ static struct subscription *subscription_new(struct channel *ch, const struct qu
     struct subscription *s = NEW(struct subscription);
     s->channel = ch;
     s->link = cluster_link(channel_cluster(ch), queue->shard);
+    s->queue_id = queue->settings.id;
     s->state = state;
     s->is_get = state == SUBSCRIPTION_GETTING;
     s->no_ack = no_ack;
@@ -120,7 +121,7 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
         return direct_reply_consume(ch, tag, err);
 
     struct queue_info *queue;
-    if (require_room(ch, err) || channel_find_queue(ch, &m->queue, &queue, err))
+    if (require_room(ch, err) || channel_find_queue(ch, RIGHT_READ, &m->queue, &queue, err))
         return ST_REFUSED;
     struct argument_owner owner = {"queue", m->queue, channel_vhost(ch)->name};
     int64_t priority = 0, timeout_ms = 0;
@@ -185,7 +186,7 @@ static enum status get_answered(struct channel *ch, struct amqp_error *err)
 enum status on_get(struct channel *ch, struct amqp_error *err)
 {
     struct queue_info *queue;
-    if (require_room(ch, err) || channel_find_queue(ch, &ch->method.get.queue, &queue, err))
+    if (require_room(ch, err) || channel_find_queue(ch, RIGHT_READ, &ch->method.get.queue, &queue, err))
         return ST_REFUSED;
     struct subscription *s =
         subscription_new(ch, queue, SUBSCRIPTION_GETTING, ch->method.get.no_ack);

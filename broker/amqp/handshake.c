@@ -82,7 +82,6 @@ static struct bytes take_part(struct bytes *rest)
 static enum status authenticate(struct connection *c, const struct method_start_ok *m,
                                 struct amqp_error *err)
 {
-    const struct settings *settings = connection_context(c)->settings;
     struct bytes user = {0}, password = {0};
     if (bytes_is(m->mechanism, "PLAIN")) {
         password = m->response;
@@ -97,20 +96,33 @@ static enum status authenticate(struct connection *c, const struct method_start_
         password = string_in(m->response, "PASSWORD");
     }
 
-    const char *refusal = login_refusal(settings, user, password, c->loopback);
+    const char *port = strrchr(c->peer, ':');
+    struct bytes source = {(const uint8_t *)c->peer, port ? (size_t)(port - c->peer) : 0};
+    struct credentials credentials = {user, password, source, .loopback = c->loopback};
+    struct login_refusal refusal;
+    enum status status = cluster_can_route(c->server->cluster)
+        ? login_check(connection_context(c)->logins, &c->login, &credentials, &refusal) : ST_AGAIN;
+    if (status == ST_AGAIN)
+        return ST_AGAIN;
+    login_free(c->login);
+    c->login = NULL;
+    if (status == ST_REFUSED)
+        return amqp_refuse(err, refusal.is_temporary ? AMQP_CONNECTION_FORCED : AMQP_ACCESS_REFUSED,
+                           "Login was refused using authentication mechanism %.*s. %s",
+                           BYTES_FORMAT(m->mechanism), refusal.reason);
     c->user_name = bytes_copy(user);
-    if (!refusal)
-        return ST_OK;
-    return amqp_refuse(err, AMQP_ACCESS_REFUSED,
-                       "Login was refused using authentication mechanism %.*s. %s",
-                       BYTES_FORMAT(m->mechanism), refusal);
+    /* If it has been deleted this very moment, connection.open will say so. */
+    const struct user *known = catalog_user(cluster_catalog(c->server->cluster), user);
+    c->user_id = known ? known->entity.id : 0;
+    return ST_OK;
 }
 
 static enum status on_start_ok(struct connection *c, const struct method_start_ok *m,
                                struct amqp_error *err)
 {
-    if (authenticate(c, m, err) != ST_OK)
-        return ST_REFUSED;
+    enum status status = authenticate(c, m, err);
+    if (status != ST_OK)
+        return status;
     c->hears_cancel = has_capability(m->client_properties, "consumer_cancel_notify");
     c->hears_blocked = has_capability(m->client_properties, "connection.blocked");
     c->wanted_queue = bytes_copy(string_in(m->client_properties, "x-queue"));
@@ -150,9 +162,10 @@ static enum status on_open(struct connection *c, const struct method_open *m,
     struct vhost *vhost = catalog_vhost(cluster_catalog(c->server->cluster), m->vhost);
     if (!vhost)
         return amqp_refuse(err, AMQP_NOT_ALLOWED, "vhost %.*s not found", BYTES_FORMAT(m->vhost));
-    c->rights.vhost = vhost;
     c->vhost_id = vhost->entity.id;
     c->vhost_name = bytes_copy(vhost->name);
+    if (connection_open_rights(c, err) != ST_OK)
+        return ST_REFUSED;
     const struct queue_info *queue = catalog_queue(vhost, c->wanted_queue);
     const char *leader = queue ? cluster_redirection(c->server->cluster, queue->shard) : NULL;
     if (leader)

@@ -104,7 +104,6 @@ void publish_send(struct channel *ch, bool mandatory)
 static enum status accept_message(struct channel *ch, struct bytes body, struct amqp_error *err)
 {
     const struct incoming *in = &ch->incoming;
-    const char *user = channel_context(ch)->settings->user;
     struct dispatch *d = &channel_server(ch)->dispatch;
     struct reader head = {.rest = writer_bytes(&in->bytes)};
     d->message = (struct message){.exchange = read_bytes(&head, in->exchange_len), .body = body};
@@ -112,17 +111,9 @@ static enum status accept_message(struct channel *ch, struct bytes body, struct 
     d->message.properties = read_bytes(&head, in->properties_len);
 
     struct exchange *exchange;
-    if (dispatch_read(d, true, err) != ST_OK ||
-        catalog_require_exchange(channel_vhost(ch), d->message.exchange, &exchange, err) != ST_OK)
+    if (dispatch_read(d, true, err) ||
+        rights_publish(channel_rights(ch), &d->message, &d->properties, d->routing.keys, &exchange, err))
         return ST_REFUSED;
-    if (exchange->internal)
-        return amqp_refuse(err, AMQP_ACCESS_REFUSED,
-                           "cannot publish to internal exchange '%.*s' in vhost '%.*s'",
-                           BYTES_FORMAT(d->message.exchange), VHOST_OF(ch));
-    if ((d->properties.flags & PROPERTY_USER_ID) && !bytes_is(d->properties.user_id, user))
-        return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
-                           "user_id property set to '%.*s' but authenticated user was '%s'",
-                           BYTES_FORMAT(d->properties.user_id), user);
     if (bytes_is(d->properties.reply_to, REPLY_QUEUE) && direct_reply_address(ch, d, err) != ST_OK)
         return ST_REFUSED;
     route(d, channel_catalog(ch), exchange, in->mandatory);

@@ -24,10 +24,10 @@ enum status channel_queue_name(struct channel *ch, struct bytes *name, struct am
     return ST_OK;
 }
 
-enum status channel_find_queue(struct channel *ch, struct bytes *name, struct queue_info **out,
+enum status channel_find_queue(struct channel *ch, enum right right, struct bytes *name, struct queue_info **out,
                                struct amqp_error *err)
 {
-    if (channel_queue_name(ch, name, err) != ST_OK)
+    if (channel_queue_name(ch, name, err) || rights_queue(channel_rights(ch), right, *name, err))
         return ST_REFUSED;
     return catalog_require_queue(channel_vhost(ch), *name, channel_connection_id(ch), out, err);
 }
@@ -35,10 +35,9 @@ enum status channel_find_queue(struct channel *ch, struct bytes *name, struct qu
 static enum status declare(struct channel *ch, Pb__Definition *definition, channel_step *step,
                            struct amqp_error *err)
 {
-    Pb__Command command = PB__COMMAND__INIT;
-    command.action_case = PB__COMMAND__ACTION_DECLARE;
-    command.declare = definition;
-    return channel_ask_catalog(ch, &command, step, err);
+    if (rights_definition(channel_rights(ch), definition, err) != ST_OK)
+        return ST_REFUSED;
+    return channel_ask_catalog(ch, COMMAND(DECLARE, declare, definition), step, err);
 }
 
 static uint32_t new_queue_shard(const struct channel *ch, struct queue_wishes wishes)
@@ -88,6 +87,8 @@ enum status on_exchange_delete(struct channel *ch, struct amqp_error *err)
 {
     struct method_exchange_delete *m = &ch->method.exchange_delete;
     strip_line_breaks(&m->exchange);
+    if (rights_exchange(channel_rights(ch), RIGHT_CONFIGURE, m->exchange, err) != ST_OK)
+        return ST_REFUSED;
     Pb__DeleteExchange request = PB__DELETE_EXCHANGE__INIT;
     request.vhost = pb_of_bytes(channel_vhost(ch)->name);
     request.name = pb_of_bytes(m->exchange);
@@ -125,16 +126,12 @@ enum status on_bind(struct channel *ch, struct amqp_error *err)
     binding.to_exchange = to_exchange;
     binding.key = pb_of_bytes(m->routing_key);
     binding.arguments = pb_of_bytes(m->arguments);
-    if (id == QUEUE_BIND || id == EXCHANGE_BIND) {
-        Pb__Definition definition = PB__DEFINITION__INIT;
-        definition.kind_case = PB__DEFINITION__KIND_BINDING;
-        definition.binding = &binding;
-        return declare(ch, &definition, binding_changed, err);
-    }
-    Pb__Command command = PB__COMMAND__INIT;
-    command.action_case = PB__COMMAND__ACTION_UNBIND;
-    command.unbind = &binding;
-    return channel_ask_catalog(ch, &command, binding_changed, err);
+    Pb__Definition *definition = DEFINITION(BINDING, binding, &binding);
+    if (id == QUEUE_BIND || id == EXCHANGE_BIND)
+        return declare(ch, definition, binding_changed, err);
+    if (rights_definition(channel_rights(ch), definition, err) != ST_OK)
+        return ST_REFUSED;
+    return channel_ask_catalog(ch, COMMAND(UNBIND, unbind, &binding), binding_changed, err);
 }
 
 static uint32_t clamp_count(uint64_t count)
@@ -263,7 +260,7 @@ static enum status queue_purged(struct channel *ch, struct amqp_error *err)
 enum status on_queue_purge(struct channel *ch, struct amqp_error *err)
 {
     struct queue_info *queue;
-    if (channel_find_queue(ch, &ch->method.queue_purge.queue, &queue, err) != ST_OK)
+    if (channel_find_queue(ch, RIGHT_READ, &ch->method.queue_purge.queue, &queue, err) != ST_OK)
         return ST_REFUSED;
     return channel_ask_queue(ch, queue, (struct op){.type = OP_PURGE}, queue_purged);
 }
@@ -290,14 +287,14 @@ enum status on_queue_delete(struct channel *ch, struct amqp_error *err)
 {
     struct method_queue_delete *m = &ch->method.queue_delete;
     struct queue_info *queue;
-    if (channel_queue_name(ch, &m->queue, err) != ST_OK)
+    if (channel_queue_name(ch, &m->queue, err) || rights_queue(channel_rights(ch), RIGHT_CONFIGURE, m->queue, err))
         return ST_REFUSED;
     if (!catalog_queue(channel_vhost(ch), m->queue)) {
         ch->deleted_messages = 0;
         ch->awaited_version = catalog_version(channel_catalog(ch));
         return channel_then(ch, queue_forgotten);
     }
-    if (channel_find_queue(ch, &m->queue, &queue, err) != ST_OK)
+    if (channel_find_queue(ch, RIGHT_CONFIGURE, &m->queue, &queue, err) != ST_OK)
         return ST_REFUSED;
     uint8_t flags = (m->if_unused ? DELETE_IF_UNUSED : 0) | (m->if_empty ? DELETE_IF_EMPTY : 0);
     return channel_ask_queue(ch, queue, (struct op){.type = OP_DELETE, .flags = flags},

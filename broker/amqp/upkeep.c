@@ -40,7 +40,7 @@ static void miss_deadline(struct connection *c)
     struct amqp_error err;
     if (c->state == CONNECTION_DRAINING)
         amqp_error_set(&err, AMQP_CONNECTION_FORCED, "it has gone, and its last methods are stuck");
-    else if (channel_is_idle(c->control))
+    else if (channel_is_idle(c->control) || c->login)
         amqp_error_set(&err, AMQP_CONNECTION_FORCED, "the handshake took more than %d s",
                        HANDSHAKE_TIMEOUT_MS / 1000);
     else

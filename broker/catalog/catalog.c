@@ -35,6 +35,9 @@ bool catalog_is_empty(const struct catalog *catalog)
     for (const struct vhost *vhost = catalog->vhosts; vhost; vhost = vhost->hh.next)
         if (vhost->entity.id || !vhost_is_empty(vhost))
             return false;
+    for (const struct user *user = catalog->users; user; user = user->hh.next)
+        if (!seeds_have_name(catalog, user->name))
+            return false;
     return true;
 }
 
@@ -66,8 +69,7 @@ static void set_roster(struct catalog *catalog, const Pb__Roster *record)
     queues_follow_roster(catalog);
 }
 
-/* Takes over the definition. */
-static struct entity *declare(struct catalog *catalog, Pb__Definition **definition)
+struct entity *entity_declare(struct catalog *catalog, Pb__Definition **definition)
 {
     struct entity *entity = is_replaceable(*definition) ? tenant_find(catalog, *definition) : NULL;
     if (entity)
@@ -96,7 +98,7 @@ static enum status declare_all(struct catalog *catalog, Pb__Definitions *all,
         if (is_replaceable(*item) && tenant_find(catalog, *item))
             arrput(replacements, item);
         else
-            arrput(added, declare(catalog, item));
+            arrput(added, entity_declare(catalog, item));
     }
     if (status == ST_REFUSED) {
         while (arrlenu(added) > 0)
@@ -104,7 +106,7 @@ static enum status declare_all(struct catalog *catalog, Pb__Definitions *all,
         catalog->version = version;
     } else {
         ARRAY_FOREACH (item, replacements)
-            declare(catalog, *item);
+            entity_declare(catalog, *item);
         status = catalog->version == version ? ST_OK : ST_AGAIN;
     }
     arrfree(added);
@@ -117,7 +119,10 @@ static void change(struct catalog *catalog, uint32_t node, Pb__Command *command)
     catalog->version++;
     switch (command->action_case) {
     case PB__COMMAND__ACTION_DECLARE:
-        declare(catalog, &command->declare);
+        entity_declare(catalog, &command->declare);
+        break;
+    case PB__COMMAND__ACTION_SEED:
+        seeds_take(catalog, command->seed);
         break;
     case PB__COMMAND__ACTION_REMOVE:
         tenant_remove(catalog, tenant_find(catalog, command->remove));
@@ -199,6 +204,7 @@ static void save(struct machine *m, struct checkpoint *cp)
     Pb__Catalog header = PB__CATALOG__INIT;
     header.version = catalog->version;
     header.stores_vhosts = true;
+    PB_SET_ARRAY(header, seeds, catalog->seeds);
     checkpoint_put(cp, m->space, (struct record_key){RECORD_CATALOG, 0, 0}, &header.base);
     ARRAY_FOREACH (id, catalog->stale_records)
         checkpoint_delete(cp, m->space, (struct record_key){RECORD_ENTITY, *id, 0});
@@ -218,6 +224,9 @@ static void clear(struct catalog *catalog)
         tenant_remove(catalog, &catalog->vhosts->entity);
     while (catalog->users)
         tenant_remove(catalog, &catalog->users->entity);
+    ARRAY_FOREACH (seed, catalog->seeds)
+        protobuf_free(*seed);
+    arrfree(catalog->seeds);
     arrfree(catalog->stale_records);
     arrfree(catalog->removed);
     arrfree(catalog->shard_queues);
@@ -238,6 +247,8 @@ static void load_header(void *context, struct record_key key, struct bytes value
     Pb__Catalog *header = protobuf_unpack(&pb__catalog__descriptor, value);
     struct catalog *catalog = context;
     catalog->version = header->version;
+    for (size_t i = 0; i < header->n_seeds; i++)
+        arrput(catalog->seeds, protobuf_clone(&header->seeds[i]->base));
     if (header->stores_vhosts)
         tenant_remove(catalog, &catalog->vhosts->entity);
     protobuf_free(header);

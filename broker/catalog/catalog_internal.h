@@ -19,6 +19,7 @@ struct catalog {
     struct vhost *vhosts, *vhosts_by_id;
     struct user *users;
     struct rule *rules;
+    Pb__Seed **seeds; /* An stb_ds array. */
     struct queue_info *queues_by_id; /* In the order of ids. */
     uint32_t named_queues;
     struct binding *bindings;
@@ -34,6 +35,8 @@ struct catalog {
 
 /* entities.c. Adding takes over a definition that catalog_check has passed. */
 struct entity *entity_add(struct catalog *catalog, uint64_t id, Pb__Definition *definition);
+/* Adds it under the present version, or replaces it; and leaves NULL in its place. */
+struct entity *entity_declare(struct catalog *catalog, Pb__Definition **definition);
 void entity_mark_unsaved(struct catalog *catalog, struct entity *entity);
 /* Frees its definition, and has its record deleted. */
 void entity_end(struct catalog *catalog, struct entity *entity);
@@ -53,14 +56,16 @@ static inline bool is_replaceable(const Pb__Definition *definition)
     return definition->kind_case >= PB__DEFINITION__KIND_VHOST;
 }
 
-struct rule_key rule_key_of(const Pb__Definition *definition);
-struct entity *tenant_find(const struct catalog *catalog, const Pb__Definition *definition);
 struct entity *tenant_add(struct catalog *catalog, uint64_t id, const Pb__Definition *definition);
 /* Takes over the definition. */
 void tenant_replace(struct catalog *catalog, struct entity *entity, Pb__Definition *definition);
 /* With all that belongs to it. */
 void tenant_remove(struct catalog *catalog, struct entity *entity);
 bool vhost_is_empty(const struct vhost *vhost);
+
+/* seeds.c */
+void seeds_take(struct catalog *catalog, const Pb__Seed *seed);
+bool seeds_have_name(const struct catalog *catalog, struct bytes user);
 
 /* An empty name from protobuf-c is a null pointer, which uthash would pass to memcmp. */
 static inline const void *hashable(struct bytes name)

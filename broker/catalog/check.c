@@ -223,6 +223,14 @@ static enum status check_declare(const struct catalog *catalog, const Pb__Comman
     }
 }
 
+static enum status check_remove(const struct catalog *catalog, const Pb__Definition *d, struct amqp_error *err)
+{
+    const struct entity *entity = tenant_find(catalog, d);
+    if (entity && d->kind_case == PB__DEFINITION__KIND_VHOST && entity->definition->vhost->is_protected)
+        return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "vhost '%.*s' is protected from deletion", BYTES_FORMAT(bytes_of_pb(d->vhost->name)));
+    return entity ? ST_AGAIN : ST_OK;
+}
+
 enum status catalog_check(const struct catalog *catalog, const Pb__Command *command,
                           struct amqp_error *err)
 {
@@ -231,7 +239,7 @@ enum status catalog_check(const struct catalog *catalog, const Pb__Command *comm
     case PB__COMMAND__ACTION_DECLARE:
         return check_declare(catalog, command, err);
     case PB__COMMAND__ACTION_REMOVE:
-        return tenant_find(catalog, command->remove) ? ST_AGAIN : ST_OK;
+        return check_remove(catalog, command->remove, err);
     case PB__COMMAND__ACTION_UNBIND:
         if (require_vhost(catalog, vhost_named(command->unbind->vhost), &vhost, err) != ST_OK)
             return ST_REFUSED;

@@ -99,7 +99,7 @@ enum status rights_open(const struct catalog *catalog, struct user *user, struct
     if (!permission)
         return amqp_refuse(err, AMQP_NOT_ALLOWED, "access to vhost '%.*s' refused for user '%.*s'",
                            BYTES_FORMAT(vhost->name), BYTES_FORMAT(user->name));
-    *out = (struct rights){catalog, user, vhost, permission};
+    *out = (struct rights){catalog, user, vhost, permission, permission->edition, catalog_access_epoch(catalog)};
     return ST_OK;
 }
 
@@ -129,15 +129,6 @@ enum status rights_exchange(const struct rights *r, enum right right, struct byt
                             struct amqp_error *err)
 {
     return require(r, right, "exchange", exchange_as_resource(name), err);
-}
-
-enum status rights_passive(const struct rights *r, bool is_exchange, struct bytes name,
-                           struct amqp_error *err)
-{
-    for (int right = RIGHTS - 1; right >= 0; right--)
-        if ((is_exchange ? rights_exchange : rights_queue)(r, right, name, err) == ST_OK)
-            return ST_OK;
-    return ST_REFUSED;
 }
 
 static struct rule *topic_permission(const struct rights *r, const struct exchange *exchange)
@@ -204,36 +195,60 @@ enum status rights_definition(const struct rights *r, const Pb__Definition *d,
                          bytes_of_pb(d->binding->key), err);
 }
 
-enum status rights_publish(const struct rights *r, const struct exchange *exchange,
-                           struct bytes key, struct amqp_error *err)
+/* Also yields the topic permission that applies, or NULL. */
+static enum status require_writable(const struct rights *r, const struct exchange *exchange, struct rule **topic, struct amqp_error *err)
 {
-    struct verdicts *v = verdicts_of(r->permission);
+    struct verdicts *v = r->permission->verdicts ? r->permission->verdicts : verdicts_of(r->permission);
     if (!v->writable)
         v->writable = must_calloc(REMEMBERED_EXCHANGES, sizeof *v->writable);
     struct writable *known = &v->writable[exchange->serial % REMEMBERED_EXCHANGES];
-    uint64_t epoch = catalog_access_epoch(r->catalog);
-    if (known->serial != exchange->serial || known->epoch != epoch) {
+    if (known->serial != exchange->serial || known->epoch != r->epoch) {
         if (rights_exchange(r, RIGHT_WRITE, exchange->destination.name, err) != ST_OK)
             return ST_REFUSED;
-        *known = (struct writable){exchange->serial, epoch, topic_permission(r, exchange)};
+        *known = (struct writable){exchange->serial, r->epoch, topic_permission(r, exchange)};
     }
-    if (!known->topic)
-        return ST_OK;
-    struct writer *last = &verdicts_of(known->topic)->last_key;
+    *topic = known->topic;
+    return ST_OK;
+}
+
+static enum status require_writable_key(struct rule *topic, struct bytes key, struct amqp_error *err)
+{
+    struct writer *last = &verdicts_of(topic)->last_key;
     if (last->data && bytes_equal(key, writer_bytes(last)))
         return ST_OK;
-    if (require_topic(known->topic, RIGHT_WRITE, key, err) != ST_OK)
+    if (require_topic(topic, RIGHT_WRITE, key, err) != ST_OK)
         return ST_REFUSED;
     last->len = 0;
     write_bytes(last, key);
     return ST_OK;
 }
 
-enum status rights_user_id(const struct rights *r, struct bytes user_id, struct amqp_error *err)
+static enum status require_user_id(const struct rights *r, struct bytes user_id, struct amqp_error *err)
 {
     if (bytes_equal(user_id, r->user->name) || (r->user->tags & TAG_IMPERSONATOR))
         return ST_OK;
     return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
                        "user_id property set to '%.*s' but authenticated user was '%.*s'",
                        BYTES_FORMAT(user_id), BYTES_FORMAT(r->user->name));
+}
+
+enum status rights_publish(const struct rights *r, const struct message *message, const struct properties *properties,
+                           const struct bytes *keys, struct exchange **out, struct amqp_error *err)
+{
+    struct rule *topic;
+    if (catalog_require_exchange(r->vhost, message->exchange, out, err) != ST_OK) {
+        /* Whoever may not write to it is not told that it is missing. */
+        rights_exchange(r, RIGHT_WRITE, message->exchange, err);
+        return ST_REFUSED;
+    }
+    if (require_writable(r, *out, &topic, err) != ST_OK)
+        return ST_REFUSED;
+    if ((*out)->internal)
+        return amqp_refuse(err, AMQP_ACCESS_REFUSED,
+                           "cannot publish to internal exchange '%.*s' in vhost '%.*s'",
+                           BYTES_FORMAT(message->exchange), BYTES_FORMAT(r->vhost->name));
+    for (size_t i = 0; topic && i < arrlenu(keys); i++)
+        if (require_writable_key(topic, keys[i], err) != ST_OK)
+            return ST_REFUSED;
+    return properties->flags & PROPERTY_USER_ID ? require_user_id(r, properties->user_id, err) : ST_OK;
 }

@@ -1,6 +1,7 @@
 /* Adding, finding, replacing and removing vhosts, users and rules. */
 #include "broker/catalog/catalog_internal.h"
 #include "broker/catalog/rights.h"
+#include "broker/password.h"
 
 static const struct {
     const char *name, *type;
@@ -22,7 +23,7 @@ static const struct {
     {"management", TAG_MANAGEMENT},
     {"policymaker", TAG_MANAGEMENT | TAG_POLICYMAKER},
     {"monitoring", TAG_MANAGEMENT | TAG_MONITORING},
-    {"administrator", TAG_MANAGEMENT | TAG_POLICYMAKER | TAG_MONITORING | TAG_ADMINISTRATOR},
+    {"administrator", TAGS_OF_ADMINISTRATOR},
     {"impersonator", TAG_IMPERSONATOR},
 };
 
@@ -122,6 +123,15 @@ uint64_t user_limit(const struct catalog *catalog, const struct user *user, cons
     return limit_of(catalog, user->name, (struct bytes){0}, name);
 }
 
+Pb__PermissionDefinition permission_for_all(struct bytes user, struct bytes vhost)
+{
+    Pb__PermissionDefinition all = PB__PERMISSION_DEFINITION__INIT;
+    all.user = pb_of_bytes(user);
+    all.vhost = pb_of_bytes(vhost);
+    all.configure = all.write = all.read = pb_of_bytes(BYTES_LITERAL(".*"));
+    return all;
+}
+
 struct entity *tenant_find(const struct catalog *catalog, const Pb__Definition *d)
 {
     /* Each starts with its entity. */
@@ -184,6 +194,7 @@ static struct entity *add_rule(struct catalog *catalog, struct rule_key key)
     struct writer identity = rule_identity(key);
     struct rule *rule = NEW(struct rule);
     rule->identity = writer_bytes(&identity);
+    rule->edition = catalog->access_epoch;
     if ((rule->user = catalog_user(catalog, key.user)))
         TAILQ_INSERT_TAIL(&rule->user->rules, rule, user_entry);
     if ((rule->vhost = catalog_vhost(catalog, key.vhost)))
@@ -206,14 +217,14 @@ void tenant_replace(struct catalog *catalog, struct entity *entity, Pb__Definiti
 {
     catalog->access_epoch++;
     if (d->kind_case == PB__DEFINITION__KIND_USER) {
-        CONTAINER_OF(entity, struct user, entity)->tags = tags_of(d->user);
-        if (d->user->keeps_password) {
-            protobuf_free(d->user->password);
-            d->user->password = entity->definition->user->password;
-            entity->definition->user->password = NULL;
-        }
+        struct user *user = CONTAINER_OF(entity, struct user, entity);
+        user->tags = tags_of(d->user);
+        if (!password_hashes_equal(user_definition(user)->password, d->user->password))
+            memset(user->proof, 0, sizeof user->proof);
     } else if (d->kind_case != PB__DEFINITION__KIND_VHOST) {
-        rights_forget(CONTAINER_OF(entity, struct rule, entity));
+        struct rule *rule = CONTAINER_OF(entity, struct rule, entity);
+        rule->edition = catalog->access_epoch;
+        rights_forget(rule);
     }
     protobuf_free(entity->definition);
     entity->definition = d;

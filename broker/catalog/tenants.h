@@ -4,6 +4,7 @@
 #include "broker/catalog/catalog.h"
 
 #define DEFAULT_VHOST "/"
+#define GUEST "guest"
 #define LIMIT_CONNECTIONS "max-connections"
 #define LIMIT_CHANNELS "max-channels"
 #define LIMIT_QUEUES "max-queues"
@@ -19,19 +20,22 @@ struct vhost {
     UT_hash_handle hh, by_id;
 };
 
-/* Each of the first four includes those before it, but monitoring is no policymaker. */
 enum user_tag {
     TAG_MANAGEMENT = 1,
     TAG_POLICYMAKER = 2,
     TAG_MONITORING = 4,
     TAG_ADMINISTRATOR = 8,
     TAG_IMPERSONATOR = 16,
+    TAGS_OF_ADMINISTRATOR = TAG_MANAGEMENT | TAG_POLICYMAKER | TAG_MONITORING | TAG_ADMINISTRATOR,
 };
+
+enum { PROOF_BYTES = 32 };
 
 struct user {
     struct entity entity;
     struct bytes name;
     unsigned tags; /* With those that they include. */
+    uint8_t proof[PROOF_BYTES]; /* Of the present password, or zeros. See broker/login.c. */
     struct rule_list rules;
     UT_hash_handle hh;
 };
@@ -42,6 +46,7 @@ struct rule {
     struct user *user; /* Either may be NULL. */
     struct vhost *vhost;
     struct verdicts *verdicts; /* See rights.c. */
+    uint64_t edition; /* The access epoch in which it last changed. */
     struct bytes identity;
     TAILQ_ENTRY(rule) user_entry, vhost_entry;
     UT_hash_handle hh;
@@ -54,6 +59,8 @@ struct rule_key {
     struct bytes name; /* Of the limit, or of a topic permission's exchange. */
 };
 
+struct rule_key rule_key_of(const Pb__Definition *definition);
+
 /* Grows whenever a vhost, a user or a rule comes, goes or changes. */
 uint64_t catalog_access_epoch(const struct catalog *catalog);
 
@@ -61,6 +68,8 @@ struct vhost *catalog_vhost(const struct catalog *catalog, struct bytes name);
 struct vhost *catalog_vhost_by_id(const struct catalog *catalog, uint64_t id);
 struct user *catalog_user(const struct catalog *catalog, struct bytes name);
 struct rule *catalog_rule(const struct catalog *catalog, struct rule_key key);
+/* What declaring this would replace, or NULL. */
+struct entity *tenant_find(const struct catalog *catalog, const Pb__Definition *definition);
 /* The first of each. Walk on by hh.next. */
 struct vhost *catalog_vhosts(const struct catalog *catalog);
 struct user *catalog_users(const struct catalog *catalog);
@@ -69,6 +78,14 @@ struct rule *catalog_rules(const struct catalog *catalog);
 /* UINT64_MAX if there is no such limit. */
 uint64_t vhost_limit(const struct catalog *catalog, const struct vhost *vhost, const char *name);
 uint64_t user_limit(const struct catalog *catalog, const struct user *user, const char *name);
+
+/* The last offer of this name by the settings of the node with this uid, or NULL. */
+const Pb__Seed *catalog_seed(const struct catalog *catalog, uint64_t node, struct bytes user);
+/* Whether such an offer would make an administrator. */
+bool catalog_would_make_user(const struct catalog *catalog, uint64_t node, struct bytes user);
+
+/* It borrows the names. */
+Pb__PermissionDefinition permission_for_all(struct bytes user, struct bytes vhost);
 
 /* The `vhost` of an exchange, a queue or a binding. Those of release 0.1.0 have none. */
 static inline struct bytes vhost_named(ProtobufCBinaryData field)

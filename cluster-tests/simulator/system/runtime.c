@@ -2,6 +2,7 @@
 #include "cluster-tests/simulator/system/host.h"
 #include "cluster-tests/simulator/system/replace.h"
 
+#include <openssl/evp.h>
 #include <openssl/rand.h>
 #include <pthread.h>
 #include <time.h>
@@ -92,4 +93,10 @@ REPLACE(pthread_cond_signal, int, pthread_cond_t *condition)
         arrdelswap(waiters, at);
     }
     return 0;
+}
+
+/* Hashing a password at its true cost would take most of a run. */
+REPLACE(PKCS5_PBKDF2_HMAC, int, const char *password, int len, const unsigned char *salt, int salt_len, int iterations IGNORED, const EVP_MD *digest, int out_len, unsigned char *out)
+{
+    return REAL(PKCS5_PBKDF2_HMAC)(password, len, salt, salt_len, 1, digest, out_len, out);
 }
