@@ -1,6 +1,8 @@
 #include "broker/settings_values.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
+#include <errno.h>
 
 #define DIGITS "0123456789"
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_." DIGITS
@@ -129,4 +131,27 @@ struct address_text address_format(const struct address *address)
     snprintf(out.text, sizeof out.text, strchr(address->host, ':') ? "[%s]:%u" : "%s:%u",
              address->host, address->port);
     return out;
+}
+
+const char *settings_read_secret(const char *path, char *text, size_t size)
+{
+    char content[4 * KIB];
+    FILE *file = fopen(path, "re");
+    size_t len = file ? fread(content, 1, sizeof content - 1, file) : 0;
+    const char *problem = !file || ferror(file) ? strerrordesc_np(errno) : NULL;
+    if (file)
+        fclose(file);
+    if (problem)
+        return problem;
+    if (memchr(content, '\0', len))
+        return "the file is UTF-16 or binary; it must hold a line of text";
+    bool is_cut = len == sizeof content - 1;
+    while (len > 0 && isspace((unsigned char)content[len - 1]))
+        len--;
+    content[len] = '\0';
+    const char *start = content + (strncmp(content, "\uFEFF", 3) == 0 ? 3 : 0);
+    start += strspn(start, " \t\r\n");
+    if (is_cut || (size_t)snprintf(text, size, "%s", start) >= size)
+        return "the file is too long";
+    return text[0] ? NULL : "the file is empty";
 }

@@ -1,6 +1,7 @@
 #include "broker/ctl/call.h"
 
 #include "broker/ctl/text.h"
+#include "broker/ctl/trust.h"
 #include "broker/version.h"
 
 #include <event2/buffer.h>
@@ -13,10 +14,16 @@ static void on_answer(struct evhttp_request *response, void *arg)
 {
     struct call *call = arg;
     call->status = response ? evhttp_request_get_response_code(response) : 0;
+    const char *tls_problem =
+        !call->status && call->url->is_https
+            ? trust_problem(evhttp_connection_get_bufferevent(call->connection))
+            : NULL;
     if (call->status) {
         struct evbuffer *body = evhttp_request_get_input_buffer(response);
         call->answer = json_loadb((const char *)evbuffer_pullup(body, -1),
                                   evbuffer_get_length(body), JSON_ALLOW_NUL, NULL);
+    } else if (tls_problem) {
+        call->problem = tls_problem;
     } else if (!response) {
         call->problem = "the connection ended with no answer in HTTP";
     } else if (call->next_address) {
@@ -63,7 +70,9 @@ static void dial_next_address(evutil_socket_t fd, short events, void *arg)
                           NI_NUMERICHOST) == 0);
 
     hang_up(call);
-    call->connection = evhttp_connection_base_new(call->base, NULL, host, call->url->port);
+    struct bufferevent *tls = call->url->is_https ? trust_new_stream(call->base, call->url) : NULL;
+    call->connection =
+        evhttp_connection_base_bufferevent_new(call->base, NULL, tls, host, call->url->port);
     INVARIANT(call->connection != NULL);
     evhttp_connection_set_timeout(call->connection, LONGEST_SILENCE_S);
     evhttp_connection_set_max_headers_size(call->connection, MAX_HEADERS_BYTES);

@@ -1,5 +1,6 @@
 #include "broker/ctl/ctl.h"
 
+#include "broker/ctl/trust.h"
 #include "proto/bytes.h"
 
 enum outcome ctl_open(struct ctl *ctl)
@@ -8,6 +9,8 @@ enum outcome ctl_open(struct ctl *ctl)
     enum outcome outcome = options_timeout(&ctl->line, &timeout_ms, &ctl->failure);
     if (outcome == CTL_OK)
         outcome = url_list_parse(options_urls(&ctl->line), &ctl->urls, &ctl->failure);
+    if (outcome == CTL_OK)
+        outcome = trust_load(&ctl->urls, options_ca_file(&ctl->line), &ctl->failure);
     if (outcome == CTL_OK)
         ctl->client = client_new(&ctl->urls, timeout_ms, &ctl->failure);
     return outcome;

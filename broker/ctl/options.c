@@ -10,6 +10,8 @@ enum { GETOPT_WORD = 1, GETOPT_FIRST_OPTION = 256, DASHES = 2, MAX_SLIPS = 2 };
 
 const struct option_info OPTIONS[OPTION_COUNT] = {
     [OPTION_URL] = {"--url", "URL,...", "the nodes to ask, in turn (TERCET_URL)", true},
+    [OPTION_CA_FILE] = {"--ca-file", "FILE", "the authorities to trust for https (TERCET_CA_FILE)",
+                        true},
     [OPTION_JSON] = {"--json", NULL, "print JSON, for scripts", true},
     [OPTION_VHOST] = {"--vhost", "NAME", "the virtual host of the queues", true},
     [OPTION_TIMEOUT] = {"--timeout", "TIME", "give up after this long, such as 30s or 5min", true},
@@ -95,10 +97,18 @@ enum outcome options_timeout(const struct command_line *line, uint64_t *ms, stru
                                "--timeout takes a time such as 30s or 5min, not '%s'", given);
 }
 
+static const char *option_or_variable(const char *option, const char *name, const char *fallback)
+{
+    const char *variable = getenv(name);
+    return option ? option : variable && *variable ? variable : fallback;
+}
+
 const char *options_urls(const struct command_line *line)
 {
-    const char *variable = getenv("TERCET_URL");
-    if (line->options[OPTION_URL])
-        return line->options[OPTION_URL];
-    return variable && *variable ? variable : URL_DEFAULT;
+    return option_or_variable(line->options[OPTION_URL], "TERCET_URL", URL_DEFAULT);
+}
+
+const char *options_ca_file(const struct command_line *line)
+{
+    return option_or_variable(line->options[OPTION_CA_FILE], "TERCET_CA_FILE", NULL);
 }

@@ -5,6 +5,7 @@
 
 enum option_id {
     OPTION_URL,
+    OPTION_CA_FILE,
     OPTION_JSON,
     OPTION_VHOST,
     OPTION_TIMEOUT,
@@ -44,3 +45,5 @@ enum outcome options_timeout(const struct command_line *line, uint64_t *ms,
 
 /* --url, else TERCET_URL, else the default. */
 const char *options_urls(const struct command_line *line);
+/* --ca-file, else TERCET_CA_FILE, else NULL. */
+const char *options_ca_file(const struct command_line *line);

@@ -1,28 +1,29 @@
 #include "broker/ctl/url.h"
 
 #include "broker/ctl/text.h"
+#include "broker/settings_values.h"
 
 #include <event2/http.h>
-#include <openssl/evp.h>
+#include <openssl/ssl.h>
 
-enum { DEFAULT_PORT = 15672 };
+enum { HTTP_PORT = 15672, HTTPS_PORT = 15671 };
 
 static const char MALFORMED[] = "expected the form http://HOST:PORT, with any punctuation in a "
                                 "login before the host percent-encoded";
 
-static char *login_part(const char *in_url, const char *variable)
+static char *login_part(const char *in_url, const char *variable, const char *fallback)
 {
     const char *in_environment = getenv(variable);
     if (in_url)
         return evhttp_uridecode(in_url, false, NULL);
-    return text_format("%s", in_environment && *in_environment ? in_environment : "guest");
+    return text_format("%s", in_environment && *in_environment ? in_environment : fallback);
 }
 
-static void set_login(struct url *url, const char *userinfo)
+static void set_login(struct url *url, const char *userinfo, const char *default_password)
 {
     char *copy = userinfo ? text_format("%s", userinfo) : NULL, *rest = copy;
-    url->user = login_part(strsep(&rest, ":"), "TERCET_USER");
-    char *password = login_part(rest, "TERCET_PASSWORD");
+    url->user = login_part(strsep(&rest, ":"), "TERCET_USER", "guest");
+    char *password = login_part(rest, "TERCET_PASSWORD", default_password);
     char *login = text_format("%s:%s", url->user, password);
     unsigned char *encoded = must_calloc(strlen(login) / 3 + 2, 4);
     EVP_EncodeBlock(encoded, (const unsigned char *)login, (int)strlen(login));
@@ -37,8 +38,9 @@ static const char *check(const struct evhttp_uri *uri)
 {
     if (!uri || !evhttp_uri_get_scheme(uri))
         return MALFORMED;
-    if (strcasecmp(evhttp_uri_get_scheme(uri), "http") != 0)
-        return "only http:// is spoken; the API is at a node's http-listen address";
+    const char *scheme = evhttp_uri_get_scheme(uri);
+    if (strcasecmp(scheme, "http") != 0 && strcasecmp(scheme, "https") != 0)
+        return "only http:// and https:// are spoken; the API is at a node's http-listen address";
     /* A password with an unescaped / ? or # would otherwise be shown as the port. */
     const char *host = evhttp_uri_get_host(uri);
     if (!host || !*host || evhttp_uri_get_port(uri) == 0 || evhttp_uri_get_query(uri) ||
@@ -47,21 +49,22 @@ static const char *check(const struct evhttp_uri *uri)
     return NULL;
 }
 
-static void fill(struct url *url, const struct evhttp_uri *uri)
+static void fill(struct url *url, const struct evhttp_uri *uri, const char *default_password)
 {
     const char *host = evhttp_uri_get_host(uri), *path = evhttp_uri_get_path(uri);
     int brackets = host[0] == '[', port = evhttp_uri_get_port(uri), path_len = (int)strlen(path);
     while (path_len > 0 && path[path_len - 1] == '/')
         path_len--;
     url->host = text_format("%.*s", (int)strlen(host) - 2 * brackets, host + brackets);
-    url->port = port < 0 ? DEFAULT_PORT : (uint16_t)port;
+    url->is_https = strcasecmp(evhttp_uri_get_scheme(uri), "https") == 0;
+    url->port = port >= 0 ? (uint16_t)port : url->is_https ? HTTPS_PORT : HTTP_PORT;
     url->authority = text_format("%s:%u", host, url->port);
     url->prefix = text_format("%.*s", path_len, path);
-    set_login(url, evhttp_uri_get_userinfo(uri));
+    set_login(url, evhttp_uri_get_userinfo(uri), default_password);
 }
 
 /* Returns NULL, or what is wrong. */
-static const char *append(struct url_list *list, const char *text)
+static const char *append(struct url_list *list, const char *text, const char *default_password)
 {
     /* A login with no scheme before it is more likely the tail of a password with a comma. */
     bool is_bare_address = !strstr(text, "://") && !strchr(text, '@');
@@ -70,7 +73,7 @@ static const char *append(struct url_list *list, const char *text)
     const char *problem = !is_bare_address && !strstr(text, "://") ? MALFORMED : check(uri);
     if (!problem) {
         list->items = must_realloc(list->items, (list->count + 1) * sizeof *list->items);
-        fill(&list->items[list->count++], uri);
+        fill(&list->items[list->count++], uri, default_password);
     }
     if (uri)
         evhttp_uri_free(uri);
@@ -81,12 +84,17 @@ static const char *append(struct url_list *list, const char *text)
 enum outcome url_list_parse(const char *text, struct url_list *out, struct failure *failure)
 {
     *out = (struct url_list){0};
+    char password[KIB] = "guest";
+    const char *path = getenv("TERCET_PASSWORD_FILE");
+    const char *problem =
+        path && *path ? settings_read_secret(path, password, sizeof password) : NULL;
+    if (problem)
+        return ctl_fail(failure, CTL_USAGE, "bad TERCET_PASSWORD_FILE: %s", problem);
     char *copy = text_format("%s", text), *rest = copy;
-    const char *problem = NULL;
     while (rest && !problem) {
         const char *item = strsep(&rest, ", \t\r\n");
         if (*item)
-            problem = append(out, item);
+            problem = append(out, item, password);
     }
     free(copy);
     /* The URL itself is not repeated: there is no telling where the password is in a bad one. */
@@ -106,5 +114,6 @@ void url_list_free(struct url_list *list)
         free(url->authorization);
     }
     free(list->items);
-    list->items = NULL;
+    SSL_CTX_free(list->trust);
+    *list = (struct url_list){0};
 }

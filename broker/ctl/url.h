@@ -2,11 +2,15 @@
 #pragma once
 #include "broker/ctl/outcome.h"
 
+#include <openssl/types.h>
+
 #define URL_DEFAULT "http://127.0.0.1:15672"
 
 struct url {
     char *host; /* Without brackets. */
     uint16_t port;
+    bool is_https;
+    SSL_CTX *trust;      /* The list's. */
     char *authority;     /* host:port. Safe to show. */
     char *prefix;        /* What a proxy puts before /api. */
     char *user;          /* Safe to show. */
@@ -16,9 +20,11 @@ struct url {
 struct url_list {
     struct url *items;
     size_t count;
+    SSL_CTX *trust; /* See trust.h. */
 };
 
 /* Reads URLs separated by commas. A login that one lacks comes from TERCET_USER and
- * TERCET_PASSWORD, or is guest. `out` must be freed even after a failure. */
+ * TERCET_PASSWORD or TERCET_PASSWORD_FILE, or is guest. `out` must be freed even after a failure.
+ */
 enum outcome url_list_parse(const char *text, struct url_list *out, struct failure *failure);
 void url_list_free(struct url_list *list);

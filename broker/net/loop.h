@@ -50,6 +50,8 @@ struct accepted {
     bool loopback;
 };
 
+struct accepted socket_describe(int fd); /* For one that a library has accepted. */
+
 struct listener;
 
 /* Stops the node if it cannot listen. `what` names the setting, for that message. */

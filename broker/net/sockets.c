@@ -68,16 +68,29 @@ bool address_is_loopback(const struct sockaddr *address)
            (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == IN_LOOPBACKNET);
 }
 
+static struct accepted describe(int fd, const struct sockaddr *address, socklen_t len)
+{
+    struct accepted accepted = {.fd = fd, .loopback = address_is_loopback(address)};
+    char host[INET6_ADDRSTRLEN] = "", port[8] = "";
+    getnameinfo(address, len, host, sizeof host, port, sizeof port,
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    snprintf(accepted.peer, sizeof accepted.peer, "%s:%s", host, port);
+    return accepted;
+}
+
+struct accepted socket_describe(int fd)
+{
+    struct socket_address peer = {.len = sizeof peer.storage};
+    getpeername(fd, (struct sockaddr *)&peer.storage, &peer.len);
+    return describe(fd, (struct sockaddr *)&peer.storage, peer.len);
+}
+
 static void on_connection(struct evconnlistener *socket, evutil_socket_t fd,
                           struct sockaddr *address, int len, void *context)
 {
     (void)socket;
     struct listener *listener = context;
-    struct accepted accepted = {.fd = fd, .loopback = address_is_loopback(address)};
-    char host[INET6_ADDRSTRLEN] = "", port[8] = "";
-    getnameinfo(address, (socklen_t)len, host, sizeof host, port, sizeof port,
-                NI_NUMERICHOST | NI_NUMERICSERV);
-    snprintf(accepted.peer, sizeof accepted.peer, "%s:%s", host, port);
+    struct accepted accepted = describe(fd, address, (socklen_t)len);
     disable_nagle(fd);
     loop_read_clocks(listener->loop);
     listener->on_accept(listener->context, &accepted);
