@@ -1,5 +1,7 @@
 # make               builds build/tercetd and build/tercetctl
 # make run           starts three nodes in the foreground
+# make install       installs under PREFIX (/usr/local) and DESTDIR; `make uninstall` undoes it
+# make deb           builds a Debian package in build/
 # make test          runs the unit tests and the cluster tests (PYTEST_ARGS='-k name' picks some)
 # make sanitize      runs the same tests under AddressSanitizer and UBSan
 # make lint          checks format and runs the linters; `make format` fixes the format
@@ -9,6 +11,8 @@
 # make soak-faults   breaks a busy cluster at random, as root (SOAK_ARGS='--seconds 60 --seed 1')
 # make soak-scale    measures many connections, queues and messages (SOAK_ARGS=--help lists options)
 # make soak-backlog  is one part of that: fills a queue with 5 GB and drains it
+# make test-install  follows docs/install.md on three scratch machines, as root
+# make bench-tls     measures what TLS costs
 # make bench-features  times each queue feature (BENCH_ARGS=--help lists the options)
 #
 # All but plain make first install any Debian packages that they miss.
@@ -32,7 +36,7 @@ WARNINGS = -Wall -Wextra -Wshadow -Werror -Wformat=2 -Wstrict-prototypes -Wmissi
 LANGUAGE = -std=gnu11 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
 ALL_CFLAGS = $(LANGUAGE) -g -pthread -fstack-protector-strong $(OPTIMIZE) $(WARNINGS) $(CFLAGS)
 LIBRARIES = -levent_extra -levent_openssl -levent_core -ljansson -lssl -lcrypto \
-            -lrocksdb -lprotobuf-c -lpcre2-8 -lxxhash -linih -lstb -lm
+            -lrocksdb -lprotobuf-c -lpcre2-8 -lxxhash -lsystemd -linih -lstb -lm
 
 SOURCES := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.c'))
 HEADERS := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.h'))
@@ -157,6 +161,7 @@ $(FUZZ_RUNS:%=run-%): run-fuzz/%: $$(call fuzzer_named,$$*)
 	else tail -n 60 $<.log; echo "FAILED: fuzz/$*; $< INPUT replays it"; exit 1; fi
 
 include cluster-tests/simulator/simulator.mk
+include deploy/deploy.mk
 include broker/admin/web/web.mk
 
 # Linting

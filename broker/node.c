@@ -4,15 +4,17 @@
 #include "broker/logger.h"
 #include "broker/login.h"
 #include "broker/net/clients.h"
+#include "broker/net/handshakes.h"
 #include "broker/store/data_dir.h"
 #include "broker/version.h"
 
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-enum { LEAVE_TIMEOUT_MS = 2000 };
+enum { LEAVE_TIMEOUT_MS = 2000, START_PATIENCE_MS = 10 * 1000 };
 
 struct node {
     struct context ctx;
@@ -22,7 +24,8 @@ struct node {
     struct clients *clients;
     struct admin *admin;
     int dir_fd, wake_fd, signal_fd;
-    uint64_t next_tick_ms;
+    uint64_t next_tick_ms, started_ms;
+    const char *status;  /* As last told to systemd. */
     uint64_t stop_by_ms; /* 0 until asked to stop. */
     bool ready, signalled, takes_clients;
 };
@@ -36,6 +39,8 @@ static void on_wake(evutil_socket_t fd, short events, void *context)
     log_collect(node->ctx.log);
     store_collect(node->ctx.store);
     peers_collect(node->ctx.peers);
+    if (node->loop->handshakes)
+        handshakes_collect(node->loop->handshakes);
     logins_collect(node->ctx.logins);
 }
 
@@ -54,6 +59,14 @@ static void begin_stopping(struct node *node, uint64_t within_ms)
     cluster_leave(node->cluster);
 }
 
+static void reload(const struct node *node)
+{
+    if (node->loop->handshakes)
+        renewal_request(handshakes_renewal(node->loop->handshakes));
+    else
+        log_info("SIGHUP rereads only the TLS certificate, and this node has none");
+}
+
 static void on_signal(evutil_socket_t fd, short events, void *context)
 {
     (void)events;
@@ -62,9 +75,30 @@ static void on_signal(evutil_socket_t fd, short events, void *context)
     if (read(fd, &signal, sizeof signal) != sizeof signal || node->signalled)
         return;
     loop_read_clocks(node->loop);
+    if (signal.ssi_signo == SIGHUP) {
+        reload(node);
+        return;
+    }
+    sd_notify(false, "STOPPING=1\nSTATUS=Stopping");
     log_info("stopping on SIG%s", sigabbrev_np((int)signal.ssi_signo));
     node->signalled = true;
     begin_stopping(node, LEAVE_TIMEOUT_MS);
+}
+
+/* The start waits for the cluster, so that nodes that are restarted in turn keep their majority.
+ * But not for long, or nodes that are started in turn would each wait for the next. */
+static void tell_systemd(struct node *node)
+{
+    static const char SERVING[] = "Serving clients", DRAINED[] = "Drained or removed",
+                      WAITING[] = "Waiting for other nodes; the log says why";
+    const char *status = !node->takes_clients                              ? DRAINED
+                         : node->ready && cluster_can_route(node->cluster) ? SERVING
+                                                                           : WAITING;
+    bool is_early = !node->status && node->ctx.now_ms < node->started_ms + START_PATIENCE_MS;
+    if (status == node->status || node->stop_by_ms || (status != SERVING && is_early))
+        return;
+    node->status = status;
+    sd_notifyf(false, "READY=1\nSTATUS=%s", status);
 }
 
 static void tick(struct node *node)
@@ -79,6 +113,8 @@ static void tick(struct node *node)
         begin_stopping(node, 0);
     if (!node->stop_by_ms)
         set_taking_clients(node, cluster_takes_clients(node->cluster), "maintenance");
+    if (node->loop->handshakes)
+        handshakes_tick(node->loop->handshakes);
     admin_tick(node->admin);
     server_tick(node->server);
     if (!node->ready && !node->stop_by_ms && cluster_is_ready(node->cluster)) {
@@ -86,6 +122,7 @@ static void tick(struct node *node)
         log_info("ready: %s serves AMQP on %s:%u", settings->name, settings->amqp_listen.host,
                  settings->amqp_listen.port);
     }
+    tell_systemd(node);
 }
 
 static void work(struct node *node)
@@ -125,6 +162,7 @@ static int catch_signals(void)
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     signal(SIGPIPE, SIG_IGN);
     return signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
@@ -151,16 +189,22 @@ static bool run_once(const struct settings *settings)
     node.loop = loop_new(&ctx->now_ms, &ctx->wall_ms);
     struct event *wake = watch(&node, node.wake_fd, on_wake);
     struct event *signals = watch(&node, node.signal_fd, on_signal);
+    if (settings->tls_cert[0])
+        node.loop->handshakes = handshakes_new(node.loop, settings, node.wake_fd);
     node.cluster = cluster_new(ctx, node.loop, node.wake_fd);
     ctx->logins = logins_new(ctx, node.cluster, node.wake_fd);
     node.server = server_new(ctx, node.cluster);
     node.clients = clients_new(node.loop, settings, node.server);
     node.admin = admin_new(node.loop, ctx, node.cluster, node.server, node.wake_fd);
+    loop_read_clocks(node.loop);
+    node.started_ms = ctx->now_ms;
 
     while (!node.stop_by_ms || (ctx->now_ms < node.stop_by_ms && !cluster_has_left(node.cluster)))
         take_turn(&node);
 
     enum cluster_fate fate = cluster_fate(node.cluster);
+    if (node.loop->handshakes)
+        handshakes_free(node.loop->handshakes);
     admin_free(node.admin);
     clients_free(node.clients);
     server_free(node.server);

@@ -245,7 +245,9 @@ struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *
     *admin = (struct admin){ctx, cluster, server, callers_new(admin, loop),
                             .worker = worker_new("admin", wake_fd)};
     TAILQ_INIT(&admin->waiting);
-    callers_listen(admin->callers, &ctx->settings->http_listen, "http-listen");
+    callers_listen(admin->callers, &ctx->settings->http_listen, "http-listen", false);
+    if (ctx->settings->https_listen.port)
+        callers_listen(admin->callers, &ctx->settings->https_listen, "https-listen", true);
     return admin;
 }
 

@@ -1,7 +1,9 @@
 #include "broker/admin/callers.h"
 
 #include "broker/logger.h"
+#include "broker/net/https.h"
 #include "broker/net/resources.h"
+#include "broker/net/tls.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
@@ -23,6 +25,7 @@ struct entrance {
     struct callers *all;
     struct evhttp *http;
     struct evconnlistener *socket;
+    bool has_tls;
 };
 
 struct caller {
@@ -72,6 +75,10 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
     if (change->n_added == 0 || c->hang_up_ms)
         return;
     note_input(c, change->n_added);
+    if (c->head.len > 0 && tls_starts_with(c->head.data[0]) &&
+        log_is_due(&c->entrance->all->warned_ms, *c->entrance->all->loop->now_ms))
+        log_warn("%s speaks TLS to a plain HTTP port; TLS is at https-listen",
+                 socket_describe(bufferevent_getfd(c->stream)).peer);
     if (c->received > c->allowed + OVERHEAD_BYTES) {
         bufferevent_disable(c->stream, EV_READ);
         event_active(c->attention, 0, 0);
@@ -103,6 +110,7 @@ static void hang_up(struct caller *c)
 {
     struct evhttp_connection *connection = c->connection;
     evhttp_connection_set_closecb(connection, NULL, NULL);
+    shutdown(bufferevent_getfd(c->stream), SHUT_RD); /* Ends a TLS handshake that holds it. */
     caller_free(c);
     evhttp_connection_free(connection);
 }
@@ -127,6 +135,8 @@ static void adopt(struct caller *c)
     if (connection) {
         evhttp_connection_set_closecb(connection, on_close, c);
         setsockopt(bufferevent_getfd(c->stream), IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+        if (entrance->has_tls)
+            https_shake_hands(entrance->all->loop, c->stream);
     } else {
         caller_free(c);
     }
@@ -259,7 +269,8 @@ static struct bufferevent *on_accept(struct event_base *base, void *context)
     struct caller *c = NEW(struct caller);
     c->entrance = entrance;
     c->allowed = SMALL_BODY_BYTES;
-    c->stream = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+    c->stream = entrance->has_tls ? https_stream_new(entrance->all->loop)
+                                  : bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
     c->attention = event_new(base, -1, 0, on_attention, c);
     INVARIANT(c->stream && c->attention);
     bufferevent_incref(c->stream);
@@ -294,11 +305,12 @@ void callers_tick(struct callers *all)
     }
 }
 
-void callers_listen(struct callers *all, const struct address *address, const char *what)
+void callers_listen(struct callers *all, const struct address *address, const char *what,
+                    bool has_tls)
 {
     struct entrance *e = NEW(struct entrance);
     *e = (struct entrance){all, evhttp_new(all->loop->base),
-                           socket_listen(all->loop, address, what)};
+                           socket_listen(all->loop, address, what), has_tls};
     arrput(all->entrances, e);
     INVARIANT(e->http && evhttp_bind_listener(e->http, e->socket));
     evconnlistener_set_error_cb(e->socket, on_accept_error);

@@ -12,7 +12,8 @@ struct callers;
 struct callers *callers_new(struct admin *admin, struct loop *loop);
 /* Every request must have ended. */
 void callers_free(struct callers *all);
-void callers_listen(struct callers *all, const struct address *address, const char *what);
+void callers_listen(struct callers *all, const struct address *address, const char *what,
+                    bool has_tls);
 void callers_tick(struct callers *all);
 
 /* The trial has passed. Lets the body in, or has the trial wait for memory, or answers it. */

@@ -2,6 +2,7 @@
 #include "broker/amqp/channel.h"
 #include "broker/logger.h"
 #include "broker/login.h"
+#include "broker/net/tls.h"
 
 enum {
     CLOSE_TIMEOUT_MS = 2 * 1000,
@@ -27,6 +28,14 @@ struct connection *connection_new(struct server *s, void *socket, const char *pe
     return c;
 }
 
+void connection_note_tls(struct connection *c, const char *protocol, const char *cipher,
+                         struct bytes user)
+{
+    c->tls_protocol = protocol;
+    c->tls_cipher = cipher;
+    c->certified_user = bytes_copy(user);
+}
+
 static void give_up_admission(struct connection *c)
 {
     c->server->admitted -= c->is_admitted;
@@ -45,6 +54,7 @@ void connection_free(struct connection *c)
     bytes_free(c->wanted_queue);
     login_free(c->login);
     bytes_free(c->user_name);
+    bytes_free(c->certified_user);
     bytes_free(c->vhost_name);
     heap_remove(&c->server->upkeep, &c->upkeep);
     writer_free(&c->partial);
@@ -245,8 +255,10 @@ static void take_protocol_header(struct connection *c, struct bytes header)
         handshake_begin(c);
         return;
     }
-    log_warn("closing the connection from %s: it does not start with the header of AMQP 0-9-1",
-             c->peer);
+    log_warn("closing the connection from %s: %s", c->peer,
+             tls_starts_with(header.ptr[0])
+                 ? "it speaks TLS to a plain port; TLS is at amqps-listen"
+                 : "it does not start with the header of AMQP 0-9-1");
     write_bytes(connection_writer(c), PROTOCOL_HEADER);
     connection_set_closed(c, CONNECTION_CLOSED);
 }

@@ -60,10 +60,12 @@ struct connection {
     enum connection_state state;
     char peer[64];
     bool loopback;
+    const char *tls_protocol, *tls_cipher; /* NULL without TLS. */
+    struct bytes certified_user;           /* Who the client's certificate names, if anyone. */
 
     struct bytes user_name, vhost_name; /* Empty until the handshake has got that far. */
     uint64_t user_id, vhost_id;
-    struct login *login; /* While its password is being checked. */
+    struct login *login;  /* While its password is being checked. */
     struct rights rights; /* For its handlers only: server_review_rights keeps it good for them. */
 
     uint32_t frame_max;

@@ -45,7 +45,8 @@ void handshake_begin(struct connection *c)
     table_write_string(w, "product", BYTES_LITERAL("Tercet"));
     table_write_string(w, "version", BYTES_LITERAL(TERCET_VERSION));
     table_end(w, properties);
-    write_long_string(w, BYTES_LITERAL("PLAIN AMQPLAIN"));
+    write_long_string(
+        w, bytes_of_string(c->certified_user.len ? "PLAIN AMQPLAIN EXTERNAL" : "PLAIN AMQPLAIN"));
     write_long_string(w, BYTES_LITERAL("en_US"));
     method_end(w, method);
     c->state = AWAITING_START_OK;
@@ -83,14 +84,22 @@ static enum status authenticate(struct connection *c, const struct method_start_
                                 struct amqp_error *err)
 {
     struct bytes user = {0}, password = {0};
-    if (bytes_is(m->mechanism, "PLAIN")) {
+    bool is_certified = bytes_is(m->mechanism, "EXTERNAL");
+    if (is_certified) {
+        user = c->certified_user;
+        if (user.len == 0)
+            return amqp_refuse(err, AMQP_ACCESS_REFUSED,
+                               "EXTERNAL needs a client certificate with the name that "
+                               "tls-login-from asks for");
+    } else if (bytes_is(m->mechanism, "PLAIN")) {
         password = m->response;
         take_part(&password);
         user = take_part(&password);
     } else if (!bytes_is(m->mechanism, "AMQPLAIN")) {
-        return amqp_refuse(err, AMQP_ACCESS_REFUSED,
-                           "unknown authentication mechanism '%.*s'; use PLAIN or AMQPLAIN",
-                           BYTES_FORMAT(m->mechanism));
+        return amqp_refuse(
+            err, AMQP_ACCESS_REFUSED,
+            "unknown authentication mechanism '%.*s'; use PLAIN, AMQPLAIN or EXTERNAL",
+            BYTES_FORMAT(m->mechanism));
     } else if (table_validate(m->response, err) == ST_OK) {
         user = string_in(m->response, "LOGIN");
         password = string_in(m->response, "PASSWORD");
@@ -98,10 +107,13 @@ static enum status authenticate(struct connection *c, const struct method_start_
 
     const char *port = strrchr(c->peer, ':');
     struct bytes source = {(const uint8_t *)c->peer, port ? (size_t)(port - c->peer) : 0};
-    struct credentials credentials = {user, password, source, .loopback = c->loopback};
+    struct credentials credentials = {user, password, source, .loopback = c->loopback,
+                                      .is_certified = is_certified};
     struct login_refusal refusal;
-    enum status status = cluster_can_route(c->server->cluster)
-        ? login_check(connection_context(c)->logins, &c->login, &credentials, &refusal) : ST_AGAIN;
+    enum status status =
+        cluster_can_route(c->server->cluster)
+            ? login_check(connection_context(c)->logins, &c->login, &credentials, &refusal)
+            : ST_AGAIN;
     if (status == ST_AGAIN)
         return ST_AGAIN;
     login_free(c->login);

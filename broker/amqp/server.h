@@ -25,6 +25,9 @@ void *server_next_changed(struct server *s);
 
 /* `socket` is the caller's, for server_next_changed. `peer` is for logs. */
 struct connection *connection_new(struct server *s, void *socket, const char *peer, bool loopback);
+/* Before any input. The first two are constants; `user` is who a certificate names, or empty. */
+void connection_note_tls(struct connection *c, const char *protocol, const char *cipher,
+                         struct bytes user);
 /* Takes all of it. */
 void connection_receive(struct connection *c, struct bytes input);
 /* False while the socket should be left unread. */

@@ -1,6 +1,7 @@
 #include "broker/net/clients.h"
 
 #include "broker/logger.h"
+#include "broker/net/certificate.h"
 #include "broker/net/handshakes.h"
 #include "broker/net/resources.h"
 #include "broker/net/tls.h"
@@ -172,6 +173,10 @@ static void on_handshake(const struct handshake_request *request, bool succeeded
     }
     struct client *client = client_new(clients, &request->socket);
     client->tls = tls_new(clients->loop->tls_buffers, request->ssl, client->fd);
+    char user[CERTIFICATE_USER_SIZE];
+    certificate_name_user(request->ssl, clients->settings->tls_login_from, user);
+    connection_note_tls(client->connection, SSL_get_version(request->ssl),
+                        SSL_get_cipher_name(request->ssl), bytes_of_string(user));
 }
 
 static void on_accept_tls(void *context, const struct accepted *accepted)
