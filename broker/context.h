@@ -18,9 +18,10 @@ struct context {
     uint64_t uids[MAX_NODES + 1];   /* 0 where there is no member. */
     uint32_t relays[MAX_NODES + 1]; /* The node that each is reached through, or 0. */
 
-    uint64_t now_ms;  /* Monotonic. */
-    uint64_t wall_ms; /* Since 1970. */
-    uint64_t wake_ms; /* The next turn is due by then, even if nothing happens. */
+    uint64_t now_ms;          /* Monotonic. */
+    uint64_t wall_ms;         /* Since 1970. */
+    uint64_t clock_offset_ms; /* From the one to the other, when the node started. */
+    uint64_t wake_ms;         /* The next turn is due by then, even if nothing happens. */
 
     size_t resident_bytes;      /* Of queued messages. */
     struct endpoint *endpoints; /* See link.h. */

@@ -1,5 +1,6 @@
 /* tercetd: one node of a Tercet cluster. */
 #include "broker/node.h"
+#include "broker/process.h"
 
 #include <malloc.h>
 #include <sys/resource.h>
@@ -28,6 +29,7 @@ int main(int argc, char *argv[], char *envp[])
         return 2;
     }
     if (outcome == SETTINGS_LOADED) {
+        process_init(argv);
         tune_process();
         node_run(&settings);
     }

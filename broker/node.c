@@ -5,6 +5,7 @@
 #include "broker/login.h"
 #include "broker/net/clients.h"
 #include "broker/net/handshakes.h"
+#include "broker/process.h"
 #include "broker/store/data_dir.h"
 #include "broker/version.h"
 
@@ -82,6 +83,7 @@ static void on_signal(evutil_socket_t fd, short events, void *context)
     sd_notify(false, "STOPPING=1\nSTATUS=Stopping");
     log_info("stopping on SIG%s", sigabbrev_np((int)signal.ssi_signo));
     node->signalled = true;
+    process_note_stopping();
     begin_stopping(node, LEAVE_TIMEOUT_MS);
 }
 
@@ -107,7 +109,7 @@ static void tick(struct node *node)
     /* With Raft's heartbeats, so that they share a turn and a packet. */
     node->next_tick_ms = roundup(node->ctx.now_ms + 1, HEARTBEAT_MS);
     peers_tick(node->ctx.peers, node->ctx.now_ms);
-    cluster_tick(node->cluster, (struct node_readings){data_dir_free_bytes(node->dir_fd),
+    cluster_tick(node->cluster, (struct node_readings){data_dir_free_bytes(settings->data_dir),
                                                        clients_count(node->clients)});
     if (!node->stop_by_ms && cluster_fate(node->cluster) != FATE_RUN)
         begin_stopping(node, 0);

@@ -51,6 +51,7 @@ struct settings {
     uint64_t checkpoint_bytes;
     uint64_t log_retention_bytes;
     uint64_t link_timeout_ms;
+    uint64_t scrub_interval_ms;
     uint64_t min_free_disk_bytes;
     bool place_queues_remotely;
 };

@@ -20,7 +20,7 @@ struct member {
     /* As in its status. */
     uint64_t reaches, losses, write_rate, copied_bytes;
     uint32_t connections, behind;
-    bool congested, leaving, has_served, disk_alarm, drained;
+    bool congested, leaving, has_served, disk_alarm, drained, stalled;
 };
 
 /* A connected peer that is no member; or any, while this node is none. */
@@ -86,6 +86,14 @@ struct departure {
     struct shard *shard;
 };
 
+struct repair {
+    uint64_t round_ms; /* When the round of scrubbing began, or will. */
+    uint64_t scrubbed_bytes, scrubbed_frame, last_frame;
+    uint64_t synced_frame, synced_ms; /* When the log was last seen to advance. */
+    uint64_t complained_ms;
+    bool has_tidied;
+};
+
 struct cluster {
     struct context *ctx;
     Pb__NodeState *state;
@@ -110,7 +118,8 @@ struct cluster {
     struct routing_lease lease;
     uint64_t plan_mark, spread_ms; /* Of our last proposal in the catalog's link; our last look. */
     uint64_t routable_ms;          /* When this node could first route. */
-    bool alarm, has_tidied;
+    struct repair repair;
+    bool alarm;
     uint64_t complained_ms;
     uint64_t ticked_log_bytes, rate_log_bytes, rate_ms;
 };
@@ -278,6 +287,17 @@ void relay_tick(struct cluster *c);
 uint64_t relay_reachable(const struct cluster *c);
 void relay_forward(struct cluster *c, uint32_t from, enum peer_lane lane,
                    const Pb__Envelope *envelope, struct span payload);
+
+/* repair.c */
+/* At start-up: before the log is recovered, and after. */
+void repair_check_log(struct cluster *c);
+void repair_note_log(struct cluster *c);
+void repair_begin_checkpoint(struct cluster *c, struct checkpoint *cp);
+void repair_end_checkpoint(struct cluster *c);
+void repair_replay_checkpoint(const struct cluster *c, const struct log_record *record);
+void repair_receive(struct cluster *c, uint32_t from, const struct group *g, const Pb__Mend *mend,
+                    struct span page);
+void repair_tick(struct cluster *c);
 
 /* replies.c */
 void replies_receive(struct cluster *c, uint32_t from, const Pb__Envelope *envelope,

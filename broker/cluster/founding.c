@@ -6,6 +6,7 @@
 #include "broker/cluster/cluster_internal.h"
 #include "broker/logger.h"
 #include "broker/settings_values.h"
+#include "broker/store/data_dir.h"
 
 #include <inttypes.h>
 #include <openssl/rand.h>
@@ -54,6 +55,8 @@ void founding_load(struct cluster *c)
 {
     struct context *ctx = c->ctx;
     c->state = store_get_node(ctx->store);
+    if (!c->state && data_dir_has_log(ctx->settings->data_dir))
+        store_damaged(ctx->store, "is empty");
     if (!c->state) {
         uint64_t random[2];
         INVARIANT(RAND_bytes((unsigned char *)random, sizeof random) == 1);

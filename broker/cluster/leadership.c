@@ -24,8 +24,8 @@ static void close_silent_links(struct cluster *c, struct group *g)
 static bool is_meant_to_lead(const struct cluster *c, const struct group *g, uint32_t node)
 {
     const struct seat *seat = roster_seat(cluster_roster(c), g->id, node);
-    return !c->members[node].leaving && !member_is_draining(c, node) && seat &&
-           seat->wants == ROLE_VOTER;
+    return !c->members[node].leaving && !c->members[node].stalled && !member_is_draining(c, node) &&
+           seat && seat->wants == ROLE_VOTER;
 }
 
 /* What the voter lacks of our log, or UINT64_MAX if it cannot take over. */

@@ -63,6 +63,8 @@ static void take_from_member(struct cluster *c, uint32_t node, const Pb__Envelop
         replies_receive(c, node, envelope, payload.bytes);
     else if (envelope->body_case == PB__ENVELOPE__BODY_TALLY)
         tally_receive(c, node, g, envelope->tally);
+    else if (envelope->body_case == PB__ENVELOPE__BODY_MEND)
+        repair_receive(c, node, g, envelope->mend, payload);
     else if (g->replica)
         replica_receive(g->replica, node, envelope, payload);
 }

@@ -97,7 +97,8 @@ static void note_leader_commit(const struct cluster *c, struct group *g, uint64_
     else
         g->leader_commit = commit;
     if (g->id != CATALOG_GROUP)
-        link_set_local_is_current(g->link, current && g->insider);
+        link_set_local_is_current(g->link,
+                                  current && g->insider && !c->members[c->ctx->node].stalled);
 }
 
 static void receive_leadership(struct cluster *c, uint32_t from, const Pb__Leadership *news,
@@ -144,6 +145,7 @@ void status_receive(struct cluster *c, uint32_t from, const Pb__Status *status)
     m->reaches = status->reaches;
     m->losses = status->losses;
     m->drained = status->drained;
+    m->stalled = status->stalled;
     m->connections = status->connections;
     m->write_rate = status->write_rate;
     m->behind = status->behind;
@@ -227,6 +229,7 @@ static void send_status(struct cluster *c, uint32_t node, Pb__Leadership *descri
     status.losses = self->losses;
     status.member_id = self->id;
     status.drained = self->drained;
+    status.stalled = self->stalled;
     status.connections = self->connections;
     status.write_rate = self->write_rate;
     status.behind = self->behind;

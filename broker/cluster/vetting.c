@@ -66,6 +66,8 @@ bool vet_envelope(const Pb__Envelope *envelope, struct bytes payload, uint32_t s
     case PB__ENVELOPE__BODY_SNAPSHOT_CHUNK:
         return envelope->snapshot_chunk->applied &&
                vet_config(envelope->snapshot_chunk->applied->config) && chunk_is_sound(payload);
+    case PB__ENVELOPE__BODY_MEND:
+        return payload.len == 0 || page_is_sound(payload, envelope->mend->last);
     default:
         return true;
     }

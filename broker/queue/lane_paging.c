@@ -1,8 +1,5 @@
 /* Moving blocks and bodies between memory and the store. */
-#include "broker/logger.h"
 #include "broker/queue/lane.h"
-
-#include <inttypes.h>
 
 enum { BYTES_PER_SLOT = sizeof(struct slot) + sizeof(struct body), SPARE_SLOTS = 7 };
 
@@ -78,8 +75,7 @@ static void read_slots(struct block *block)
     struct lane *lane = block->lane;
     Pb__Block *record = store_get_block(lane->paging->space, lane->id, block->number);
     if (!record || record->states.len != block->len)
-        log_fatal("the database is damaged: block %" PRIu64 " of queue %" PRIu64 " is missing",
-                  block->number, lane_queue_id(lane->id));
+        store_damaged(lane->paging->space.store, "lacks a block of a queue");
     for (size_t i = 0; i < block->len; i++) {
         block->slots[i] = (struct slot){.expires_ms = COLUMN(record, expires_ms, i),
                                         .due_ms = COLUMN(record, due_ms, i),

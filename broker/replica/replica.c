@@ -53,6 +53,7 @@ struct replica *replica_new(struct context *ctx, uint32_t group, struct machine 
     r->group = group;
     r->seat = stored->seat;
     r->machine = machine;
+    r->clock_offset_ms = ctx->clock_offset_ms;
     r->raft = raft_new(&options, &base, ctx->now_ms);
     r->applied = r->dropped = r->stored_index = base.index;
     r->stored_replay_from = stored->replay_from;
@@ -235,8 +236,7 @@ void replica_submit(struct replica *r, struct span batch)
 uint64_t replica_clock_ms(struct replica *r)
 {
     const struct context *ctx = r->ctx;
-    uint64_t time_ms =
-        MAX(MAX(ctx->wall_ms, r->machine->time_ms), ctx->now_ms + r->clock_offset_ms);
+    uint64_t time_ms = MAX(r->machine->time_ms, ctx->now_ms + r->clock_offset_ms);
     r->clock_offset_ms = time_ms - ctx->now_ms;
     return time_ms;
 }
@@ -410,6 +410,11 @@ void replica_force(struct replica *r, uint64_t stamp)
 uint32_t replica_seat(const struct replica *r)
 {
     return r->seat;
+}
+
+bool replica_is_fetching(const struct replica *r)
+{
+    return r->fetch.state != FETCH_IDLE;
 }
 
 uint64_t replica_copied_bytes(const struct replica *r)

@@ -41,8 +41,8 @@ void replica_submit(struct replica *r, struct span batch);
 uint64_t replica_propose_command(struct replica *r, const ProtobufCMessage *command);
 uint64_t replica_propose_close(struct replica *r, uint32_t node);
 
-/* What an entry proposed now is stamped with: the wall clock, but if that is behind an earlier
- * stamp, a time that runs on from there, so that deadlines still come. */
+/* What an entry proposed now is stamped with. It runs on from the wall clock at start-up, or from a
+ * later stamp, so a wall clock that jumps makes nothing fall due. */
 uint64_t replica_clock_ms(struct replica *r);
 
 /* The two halves of a turn: applies what has committed; proposes, sends and logs what is new. */
@@ -57,6 +57,7 @@ void replica_campaign(struct replica *r);
 void replica_force(struct replica *r, uint64_t stamp);
 
 uint32_t replica_seat(const struct replica *r);
+bool replica_is_fetching(const struct replica *r);
 /* Of the snapshot that it is fetching. */
 uint64_t replica_copied_bytes(const struct replica *r);
 struct raft *replica_raft(const struct replica *r);

@@ -1,6 +1,8 @@
 #include "broker/store/data_dir.h"
 
 #include "broker/logger.h"
+#include "broker/store/failure.h"
+#include "broker/store/log_internal.h"
 #include "proto/containers.h"
 
 #include <errno.h>
@@ -31,12 +33,6 @@ static struct path path_in(const char *directory, const char *name)
     return path;
 }
 
-void disk_check(bool ok, const char *action, const char *path)
-{
-    if (!ok)
-        log_fatal("cannot %s %s: %s", action, path, strerror(errno));
-}
-
 static void make_directories(const char *path)
 {
     char *prefix = strdup(path);
@@ -47,7 +43,9 @@ static void make_directories(const char *path)
         *slash = '/';
     }
     free(prefix);
-    disk_check(mkdir(path, 0700) == 0 || errno == EEXIST, "create the data directory", path);
+    while (disk_must_retry(mkdir(path, 0700) == 0 || errno == EEXIST, "create the data directory",
+                           path))
+        continue;
 }
 
 static void sync_directory(const char *path)
@@ -56,35 +54,64 @@ static void sync_directory(const char *path)
     disk_check(fd >= 0 && fsync(fd) == 0 && close(fd) == 0, "sync", path);
 }
 
+static bool write_file(const char *path, struct bytes contents)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return false;
+    errno = ENOSPC; /* What a short write means. */
+    bool written = write(fd, contents.ptr, contents.len) == (ssize_t)contents.len && fsync(fd) == 0;
+    close(fd);
+    return written;
+}
+
 static void replace_file(const char *directory, const char *name, struct bytes contents)
 {
     struct path draft = path_in(directory, "draft"), path = path_in(directory, name);
-    int fd = open(draft.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    disk_check(fd >= 0 && write(fd, contents.ptr, contents.len) == (ssize_t)contents.len &&
-                   fsync(fd) == 0 && close(fd) == 0 && rename(draft.text, path.text) == 0,
-               "write", path.text);
+    while (disk_must_retry(write_file(draft.text, contents) && rename(draft.text, path.text) == 0,
+                           "write", path.text))
+        continue;
     sync_directory(directory);
 }
 
-/* False if there is no such file. */
+/* False if there is no such file, or it is damaged. */
 static bool read_file(const char *directory, const char *name, struct writer *out)
 {
     enum { MAX_FILE_BYTES = 256 * KIB };
     struct path path = path_in(directory, name);
     int fd = open(path.text, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 && errno == ENOENT)
-        return false;
+
     writer_reserve(out, MAX_FILE_BYTES);
     ssize_t got = fd >= 0 ? read(fd, out->data, MAX_FILE_BYTES) : -1;
-    disk_check(got >= 0, "read", path.text);
-    close(fd);
-    out->len = (size_t)got;
-    return true;
+    disk_check(got >= 0 || errno_is_damage(), "read", path.text);
+    if (fd >= 0)
+        close(fd);
+    out->len = (size_t)MAX(got, 0);
+    return got >= 0;
 }
 
 static bool exists(const char *directory, const char *name)
 {
     return access(path_in(directory, name).text, F_OK) == 0;
+}
+
+static bool has_data(const char *path)
+{
+    return exists(path, DATA[0]) || exists(path, DATA[1]);
+}
+
+bool data_dir_has_log(const char *path)
+{
+    return exists(path, "log");
+}
+
+static bool names_a_format(const char *text)
+{
+    static const char PREFIX[] = "tercet ";
+    if (strncmp(text, PREFIX, strlen(PREFIX)) != 0)
+        return false;
+    const char *number = text + strlen(PREFIX);
+    return number[0] && number[strspn(number, "0123456789")] == '\0';
 }
 
 static void check_format(const char *path)
@@ -94,16 +121,17 @@ static void check_format(const char *path)
     write_u8(&file, 0);
     char *found = (char *)file.data;
     found[strcspn(found, "\r\n")] = '\0';
-    for (size_t i = 0; !stamped && i < ARRAY_LEN(DATA); i++)
-        if (exists(path, DATA[i]))
-            log_fatal("data directory %s holds '%s' but no " FORMAT_FILE " file, so its format is "
-                      "unknown; restore the file or choose another data-dir",
-                      path, DATA[i]);
-    if (stamped && strcmp(found, FORMAT) != 0 && strcmp(found, FORMAT_WITHOUT_ROSTER) != 0)
+    if (!names_a_format(found) && has_data(path))
+        disk_damaged(path, "its " FORMAT_FILE " file %s, so the format of the rest is unknown",
+                     stamped ? "makes no sense" : "is missing");
+    if (strcmp(found, FORMAT_WITHOUT_ROSTER) == 0)
+        segments_upgrade(path_in(path, "log").text);
+    else if (names_a_format(found) && strcmp(found, FORMAT) != 0)
         log_fatal("data directory %s has the format '%.60s', and this release knows none after "
                   "'" FORMAT "'; run the release that wrote it, or a later one",
                   path, found);
-    /* The stamp comes before the migration, so that no earlier release opens half of one. */
+    /* The stamp comes before the database's migration, so that no earlier release opens half of it.
+     */
     if (strcmp(found, FORMAT) != 0) {
         replace_file(path, FORMAT_FILE, BYTES_LITERAL(FORMAT "\n"));
         sync_directory(path_in(path, "..").text);
@@ -132,13 +160,17 @@ void data_dir_drop_set_aside(const char *path)
 
 void data_dir_start_over(const char *path)
 {
-    replace_file(path, START_OVER_FILE, BYTES_LITERAL(""));
+    while (disk_must_retry(write_file(path_in(path, START_OVER_FILE).text, BYTES_LITERAL("")),
+                           "start over in", path))
+        continue;
+    sync_directory(path);
 }
 
 static void set_data_aside(const char *path)
 {
     struct path aside = path_in(path, SET_ASIDE);
-    disk_check(mkdir(aside.text, 0700) == 0 || errno == EEXIST, "create", aside.text);
+    while (disk_must_retry(mkdir(aside.text, 0700) == 0 || errno == EEXIST, "create", aside.text))
+        continue;
     for (size_t i = 0; i < ARRAY_LEN(DATA); i++) {
         if (!exists(path, DATA[i]))
             continue;
@@ -175,6 +207,15 @@ void data_dir_read_members(const char *path, struct writer *out)
     writer_free(&file);
 }
 
+bool data_dir_knows_members(const char *path)
+{
+    struct writer members = {0};
+    data_dir_read_members(path, &members);
+    bool known = members.len > 0;
+    writer_free(&members);
+    return known;
+}
+
 int data_dir_open(const char *path)
 {
     make_directories(path);
@@ -185,9 +226,9 @@ int data_dir_open(const char *path)
         log_fatal("data directory %s is in use by another tercetd", path);
     }
 
-    check_format(path);
     if (exists(path, START_OVER_FILE))
         set_data_aside(path);
+    check_format(path);
     return dir_fd;
 }
 
@@ -197,9 +238,9 @@ bool data_dir_allows_direct_io(const char *path)
     return fd >= 0 && close(fd) == 0;
 }
 
-uint64_t data_dir_free_bytes(int dir_fd)
+uint64_t data_dir_free_bytes(const char *path)
 {
     struct statvfs disk;
-    disk_check(fstatvfs(dir_fd, &disk) == 0, "measure", "the data directory");
+    disk_check(statvfs(path, &disk) == 0, "measure", path);
     return (uint64_t)disk.f_bavail * disk.f_frsize;
 }

@@ -14,11 +14,11 @@ void data_dir_drop_set_aside(const char *path);
  * Reading leaves `out` empty if the file is missing or damaged. Writing is durable on return. */
 void data_dir_read_members(const char *path, struct writer *out);
 void data_dir_write_members(const char *path, struct bytes members);
+bool data_dir_knows_members(const char *path);
+
+/* The log is made after the database, so with a log there has to be one. */
+bool data_dir_has_log(const char *path);
 
 /* False on some file systems in memory. */
 bool data_dir_allows_direct_io(const char *path);
-uint64_t data_dir_free_bytes(int dir_fd);
-
-/* Stops the node, naming errno, unless `ok`. After a failed write or sync nothing says what the
- * disk holds, so going on could confirm what is lost. */
-void disk_check(bool ok, const char *action, const char *path);
+uint64_t data_dir_free_bytes(const char *path);

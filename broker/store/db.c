@@ -1,5 +1,6 @@
 /* Keys, and RocksDB's C API in our types. */
 #include "broker/logger.h"
+#include "broker/store/failure.h"
 #include "broker/store/store_internal.h"
 
 enum { FULL_BATCH_BYTES = 2 * MIB };
@@ -36,10 +37,38 @@ struct key key_of_record(struct keyspace space, struct record_key record)
     return key_append(key_prefix(KEY_RECORD, space), (struct bytes){suffix, sizeof suffix});
 }
 
-void db_check(char *error, const char *action)
+/* The C API gives nothing but the text. */
+bool db_error_is_damage(const char *error)
 {
+    static const char *const SIGNS[] = {"Corruption",     "NotFound",           "No such file",
+                                        "does not exist", "Input/output error", "Failed to read",
+                                        "Bad message",    "needs cleaning"};
+    for (size_t i = 0; i < ARRAY_LEN(SIGNS); i++)
+        if (strstr(error, SIGNS[i]))
+            return true;
+    return false;
+}
+
+void db_check(const struct store *store, char *error, const char *action)
+{
+    if (error && db_error_is_damage(error))
+        disk_damaged(store->data_dir, "cannot %s db: %s", action, error);
     if (error)
         log_fatal("cannot %s the database: %s", action, error);
+}
+
+/* RocksDB refuses writes from then on, and resumes by itself once there is room. */
+bool db_must_retry(const struct store *store, char **error, const char *action)
+{
+    if (!*error || !(strstr(*error, "No space left") || strstr(*error, "Disk quota") ||
+                     strstr(*error, "Compaction too large"))) {
+        db_check(store, *error, action);
+        return false;
+    }
+    free(*error);
+    *error = NULL;
+    disk_wait_for_room(store->data_dir);
+    return true;
 }
 
 struct buffer *db_get(struct store *store, const rocksdb_readoptions_t *view, struct key key)
@@ -47,7 +76,7 @@ struct buffer *db_get(struct store *store, const rocksdb_readoptions_t *view, st
     char *error = NULL;
     size_t len;
     char *value = rocksdb_get(store->db, view, (const char *)key.data, key.len, &len, &error);
-    db_check(error, "read");
+    db_check(store, error, "read");
     return value ? buffer_adopt(value, len) : NULL;
 }
 
@@ -82,8 +111,9 @@ void db_delete(rocksdb_writebatch_t *batch, struct key key)
 void db_write(struct store *store, rocksdb_writebatch_t *batch)
 {
     char *error = NULL;
-    rocksdb_write(store->db, store->no_wal, batch, &error);
-    db_check(error, "write to");
+    do
+        rocksdb_write(store->db, store->no_wal, batch, &error);
+    while (db_must_retry(store, &error, "write to"));
     rocksdb_writebatch_clear(batch);
 }
 
@@ -99,14 +129,16 @@ void db_flush(struct store *store)
 {
     char *error = NULL;
     rocksdb_flushoptions_t *waiting = rocksdb_flushoptions_create();
-    rocksdb_flush(store->db, waiting, &error);
+    do
+        rocksdb_flush(store->db, waiting, &error);
+    while (db_must_retry(store, &error, "flush"));
     rocksdb_flushoptions_destroy(waiting);
-    db_check(error, "flush");
 }
 
 struct cursor cursor_open(struct store *store, const rocksdb_readoptions_t *view, struct key prefix)
 {
-    return (struct cursor){.iterator = rocksdb_create_iterator(store->db, view), .prefix = prefix};
+    return (struct cursor){
+        .store = store, .iterator = rocksdb_create_iterator(store->db, view), .prefix = prefix};
 }
 
 void cursor_close(struct cursor *c)
@@ -119,7 +151,7 @@ static bool cursor_load(struct cursor *c)
     if (!rocksdb_iter_valid(c->iterator)) {
         char *error = NULL;
         rocksdb_iter_get_error(c->iterator, &error);
-        db_check(error, "read");
+        db_check(c->store, error, "read");
         return false;
     }
     struct bytes key;

@@ -1,11 +1,9 @@
 /* Writing the log, and reading single records back. */
-#include "broker/logger.h"
-#include "broker/store/data_dir.h"
+#include "broker/store/failure.h"
 #include "broker/store/log_internal.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -22,7 +20,8 @@ struct log *log_open(const struct log_options *options)
     struct log *log = NEW(struct log);
     log->options = *options;
     snprintf(log->path, sizeof log->path, "%s/log", options->data_dir);
-    disk_check(mkdir(log->path, 0700) == 0 || errno == EEXIST, "create", log->path);
+    while (disk_must_retry(mkdir(log->path, 0700) == 0 || errno == EEXIST, "create", log->path))
+        continue;
     log->dir_fd = open(log->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int parent = open(options->data_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     disk_check(log->dir_fd >= 0 && parent >= 0 && fsync(parent) == 0, "open", log->path);
@@ -92,23 +91,33 @@ static uint64_t clock_us(void)
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
 }
 
-static void run_write(struct job *job)
+/* If it fails for lack of room, all of it can be done again. */
+static bool try_write(struct log *log)
 {
-    struct log *log = CONTAINER_OF(job, struct log, write.job);
     struct log_write *w = &log->write;
-    if (w->offset == 0) {
-        close_if_open(log->write_fd);
-        log->write_fd = segment_create(log, w->frame, w->recycle);
-    }
+    if (log->write_segment != w->segment && !segment_create(log, w->segment, w->recycle))
+        return false;
+    if ((w->previous.size > 0 && !segment_link(log, w->previous, w->frame)) ||
+        !segment_reserve(log, w->offset + w->bytes.len))
+        return false;
     uint64_t started_us = clock_us();
     for (size_t done = 0; done < w->bytes.len;) {
         ssize_t written = pwrite(log->write_fd, w->bytes.data + done, w->bytes.len - done,
                                  (off_t)(w->offset + done));
-        disk_check(written > 0, "write to", log->path);
+        if (written <= 0)
+            return false;
         done += (size_t)written;
     }
-    disk_check(fdatasync(log->write_fd) == 0, "sync", log->path);
+    bool synced = fdatasync(log->write_fd) == 0;
     w->took_us = clock_us() - started_us;
+    return synced;
+}
+
+static void run_write(struct job *job)
+{
+    struct log *log = CONTAINER_OF(job, struct log, write.job);
+    while (disk_must_retry(try_write(log), "write to", log->path))
+        continue;
 }
 
 static void end_write(struct job *job)
@@ -141,7 +150,10 @@ void log_flush(struct log *log)
     log->write = (struct log_write){.job = {.run = run_write, .done = end_write},
                                     .bytes = log->open,
                                     .frame = frame.sequence,
+                                    .segment = segment->first_frame,
                                     .offset = segment->size};
+    if (segment->size == 0 && segment > log->segments)
+        log->write.previous = segment[-1];
     if (segment->size == 0 && arrlenu(log->spares) > 0)
         log->write.recycle = arrpop(log->spares);
     segment->size += log->open.len;
@@ -152,12 +164,14 @@ void log_flush(struct log *log)
     log_begin_frame(log, frame.sequence + 1);
 
     log->writing = true;
-    if (log->typical_sync_us > MAX_INLINE_SYNC_US || frame.size > MAX_INLINE_BYTES) {
-        worker_submit(log->writer, &log->write.job);
+    bool is_quick = log->typical_sync_us <= MAX_INLINE_SYNC_US && frame.size <= MAX_INLINE_BYTES;
+    if (is_quick && try_write(log)) {
+        end_write(&log->write.job);
         return;
     }
-    run_write(&log->write.job);
-    end_write(&log->write.job);
+    /* Only the thread may wait for room. */
+    disk_check(!is_quick || errno == ENOSPC || errno == EDQUOT, "write to", log->path);
+    worker_submit(log->writer, &log->write.job);
 }
 
 void log_seal(struct log *log)
@@ -205,16 +219,17 @@ struct span log_read(struct log *log, struct log_position position, size_t size)
     uint64_t segment = log_segment_start(log, position.frame);
     if (segment != log->read_segment) {
         close_if_open(log->read_fd);
-        log->read_fd = segment_open(log, segment);
+        log->read_fd = segment_open(log, segment, O_RDONLY);
         log->read_segment = segment;
     }
     struct buffer *stored = buffer_new(LOG_RECORD_HEADER_SIZE + size);
-    ssize_t got = pread(log->read_fd, stored->data, stored->len, (off_t)position.offset);
-    disk_check(got >= 0, "read", log->path);
-    struct reader r = {.rest = {stored->data, (size_t)got}};
+    ssize_t got = log->read_fd < 0
+                      ? 0
+                      : pread(log->read_fd, stored->data, stored->len, (off_t)position.offset);
+    disk_check(got >= 0 || errno_is_damage(), "read", log->path);
+    struct reader r = {.rest = {stored->data, (size_t)MAX(got, 0)}};
     struct log_record record;
     if (!log_record_read(&r, position.seed, &record))
-        log_fatal("the log is damaged: %s/%s has a bad record at byte %" PRIu64, log->path,
-                  segment_name(segment).text, position.offset);
+        segment_damaged(log, segment, "has a record that cannot be read");
     return (struct span){stored, record.payload};
 }

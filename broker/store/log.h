@@ -25,10 +25,12 @@ struct log;
 struct log *log_open(const struct log_options *options);
 void log_close(struct log *log);
 
+bool log_has_segments(const struct log *log);
+
 typedef void log_replay_fn(void *context, const struct log_record *record,
                            struct log_position position);
 /* Called once, first. Replays every record from frame `from` on, and cuts off a torn last frame.
- * Stops the node on any other damage, or if the log ends before frame `must_reach`. */
+ * Any other fault is damage, as is a log that ends before frame `must_reach`. */
 void log_recover(struct log *log, uint64_t from, uint64_t must_reach, log_replay_fn *replay,
                  void *context);
 
@@ -58,3 +60,8 @@ uint64_t log_frame_bytes_ago(const struct log *log, uint64_t bytes);
 uint64_t log_segment_start(const struct log *log, uint64_t frame);
 /* Frees the segments that end before `frame`. */
 void log_trim(struct log *log, uint64_t frame);
+
+/* Checks one segment in the background: the first after `*frame`, which is moved on. Returns its
+ * size, or 0 if there is none. One at a time. */
+uint64_t log_scrub(struct log *log, uint64_t *frame);
+bool log_is_scrubbing(const struct log *log);

@@ -8,14 +8,14 @@
 
 enum { LOG_BLOCK_BYTES = 4096, LOG_FRAME_HEADER_SIZE = 32, LOG_RECORD_HEADER_SIZE = 42 };
 
-enum log_record_type { LOG_ENTRY = 1, LOG_VOTE = 2 };
+enum log_record_type { LOG_ENTRY = 1, LOG_VOTE = 2, LOG_CHECKPOINT = 3 };
 
 struct log_record {
     uint8_t type;
     uint8_t kind; /* Of an entry. */
     uint32_t group;
     uint64_t term;
-    uint64_t index; /* In a vote, whom it is for. */
+    uint64_t index; /* In a vote, whom it is for. In a checkpoint, its number. */
     uint64_t time_ms;
     struct bytes payload;
 };

@@ -14,8 +14,9 @@ struct segment {
 struct log_write {
     struct job job;
     struct writer bytes;
-    uint64_t frame, offset;
-    uint64_t recycle; /* If the frame starts a segment: the spare file to use, or 0. */
+    uint64_t frame, segment, offset;
+    uint64_t recycle;        /* If the frame starts a segment: the spare file to use, or 0. */
+    struct segment previous; /* And the one before it, if its size is known. */
     uint64_t took_us;
 };
 
@@ -23,7 +24,7 @@ struct log {
     struct log_options options;
     char path[PATH_MAX];
     int dir_fd, write_fd, read_fd;
-    uint64_t read_segment;
+    uint64_t write_segment, write_file_bytes, read_segment;
     struct worker *writer, *cleaner;
 
     struct segment *segments; /* The last one takes the open frame. */
@@ -37,6 +38,8 @@ struct log {
     struct log_write write;
     bool writing;
     uint64_t typical_sync_us;
+
+    bool scrubbing;
 };
 
 struct segment_name {
@@ -48,9 +51,35 @@ struct segment_name segment_name(uint64_t first_frame);
 uint64_t *segments_list(const struct log *log);
 /* The position in log->segments of the one that holds `frame`. */
 size_t segment_of(const struct log *log, uint64_t frame);
-/* Makes or recycles the file of a new segment, durably, and returns its descriptor. */
-int segment_create(const struct log *log, uint64_t first_frame, uint64_t recycle);
-/* Makes one that is full of zeros. A sync takes twice as long in a file that it has to grow. */
-void segment_prepare(const struct log *log, uint64_t first_frame);
-int segment_open(const struct log *log, uint64_t first_frame);
+
+/* Files are made longer before they are written, and always end this far into a block. So one that
+ * was cut short cannot pass for a torn write. */
+enum { SEGMENT_TAIL_BYTES = 512 };
+
+/* These three return false, with errno set, if the disk is full or fails. */
+/* Makes or recycles the file of a new segment, durably, and opens it as log->write_fd. */
+bool segment_create(struct log *log, uint64_t first_frame, uint64_t recycle);
+/* Has the file of log->write_fd hold `size` bytes and one more block. */
+bool segment_reserve(struct log *log, uint64_t size);
+/* Notes in that block that another segment follows, whose loss would not show otherwise. */
+bool segment_link(const struct log *log, struct segment segment, uint64_t next_frame);
+/* Makes one that is full of zeros. A sync takes twice as long where the file has no blocks yet. */
+void segment_prepare(struct log *log, uint64_t first_frame);
+/* Returns -1 if the file is damaged or missing. */
+int segment_open(const struct log *log, uint64_t first_frame, int mode);
+_Noreturn void segment_damaged(const struct log *log, uint64_t first_frame, const char *how);
+/* Gives the files of format 1 their tails. */
+void segments_upgrade(const char *path);
+
+/* Walks the frames of one segment. */
+struct frame_reader {
+    const struct log *log;
+    int fd;
+    uint64_t offset, next_frame;
+    struct log_frame frame;
+    struct writer bytes;
+};
+
+/* False unless the next frame is there and intact. Its records are checked only if asked for. */
+bool frame_reader_next(struct frame_reader *r, bool with_records);
 void log_begin_frame(struct log *log, uint64_t frame);

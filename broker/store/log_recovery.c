@@ -1,124 +1,140 @@
 /* Reading the log at start-up, and telling a torn last write from damage. */
-#include "broker/logger.h"
-#include "broker/store/data_dir.h"
+#include "broker/store/failure.h"
 #include "broker/store/log_internal.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 struct recovery {
-    struct log *log;
-    uint64_t from, next_frame;
+    struct frame_reader reader;
+    uint64_t from;
     log_replay_fn *replay;
     void *context;
 };
 
-static _Noreturn void damaged(const struct recovery *r, const char *how)
+/* Appends to r->bytes. False if the file is shorter. */
+static bool read_at(struct frame_reader *r, uint64_t offset, size_t len)
 {
-    log_fatal("the log in %s is damaged: frame %" PRIu64 " %s. This node may have forgotten what "
-              "it promised, so it will not start on this data",
-              r->log->path, r->next_frame, how);
+    ssize_t got = pread(r->fd, writer_extend(&r->bytes, len), len, (off_t)offset);
+    if (got < 0 && errno_is_damage())
+        disk_damaged(r->log->options.data_dir, "frame %" PRIu64 " of the log cannot be read",
+                     r->next_frame);
+    disk_check(got >= 0, "read", r->log->path);
+    return (size_t)got == len;
 }
 
-/* Checks the records of the frame at `offset`, and hands them on if asked to. */
-static bool walk_records(const struct recovery *r, struct bytes file, size_t offset,
-                         const struct log_frame *frame, bool hand_on)
+static bool read_header(struct frame_reader *r, uint64_t offset, bool *is_intact)
 {
-    uint64_t seed = log_frame_seed(r->log->options.salt, frame);
-    struct reader records = {.rest = bytes_slice(file, offset + LOG_FRAME_HEADER_SIZE,
-                                                 frame->size - LOG_FRAME_HEADER_SIZE)};
+    r->bytes.len = 0;
+    bool is_there = read_at(r, offset, LOG_FRAME_HEADER_SIZE);
+    *is_intact =
+        is_there && log_frame_parse(writer_bytes(&r->bytes), r->log->options.salt, &r->frame);
+    return is_there;
+}
+
+/* Checks the records of the frame that has just been read, and hands them on if there is a taker.
+ */
+static bool walk_records(const struct frame_reader *r, uint64_t offset, log_replay_fn *take,
+                         void *context)
+{
+    uint64_t seed = log_frame_seed(r->log->options.salt, &r->frame);
+    struct reader records = {.rest = bytes_from(writer_bytes(&r->bytes), LOG_FRAME_HEADER_SIZE)};
     while (records.rest.len > 0) {
-        struct log_position position = {frame->sequence, seed,
-                                        (uint64_t)(records.rest.ptr - file.ptr)};
+        struct log_position position = {r->frame.sequence, seed,
+                                        offset + (uint64_t)(records.rest.ptr - r->bytes.data)};
         struct log_record record;
         if (!log_record_read(&records, seed, &record))
             return false;
-        if (hand_on)
-            r->replay(r->context, &record, position);
+        if (take)
+            take(context, &record, position);
     }
     return true;
 }
 
-/* Returns where the last good frame ends. */
-static size_t replay_frames(struct recovery *r, struct bytes file, uint64_t end_frame)
+bool frame_reader_next(struct frame_reader *r, bool with_records)
 {
-    size_t offset = 0;
-    struct log_frame frame;
-    while (r->next_frame < end_frame && offset < file.len &&
-           log_frame_parse(bytes_from(file, offset), r->log->options.salt, &frame) &&
-           frame.sequence == r->next_frame && frame.size <= file.len - offset) {
-        if (frame.sequence >= r->from) {
-            if (!walk_records(r, file, offset, &frame, false))
-                break;
-            walk_records(r, file, offset, &frame, true);
-        }
-        r->log->sealed = frame.size == LOG_FRAME_HEADER_SIZE;
-        r->next_frame++;
-        offset += roundup(frame.size, LOG_BLOCK_BYTES);
-    }
-    return offset;
+    bool is_intact;
+    if (!read_header(r, r->offset, &is_intact) || !is_intact ||
+        r->frame.sequence != r->next_frame || r->frame.size < LOG_FRAME_HEADER_SIZE)
+        return false;
+    if (with_records &&
+        !(read_at(r, r->offset + LOG_FRAME_HEADER_SIZE, r->frame.size - LOG_FRAME_HEADER_SIZE) &&
+          walk_records(r, r->offset, NULL, NULL)))
+        return false;
+    r->offset += roundup(r->frame.size, LOG_BLOCK_BYTES);
+    r->next_frame++;
+    return true;
 }
 
 /* A frame is begun only once the one before is durable, so a later header proves damage. */
-static bool has_later_frame(const struct recovery *r, struct bytes file, size_t offset)
+static bool has_later_frame(struct frame_reader *r)
 {
-    for (struct log_frame frame; offset < file.len; offset += LOG_BLOCK_BYTES)
-        if (log_frame_parse(bytes_from(file, offset), r->log->options.salt, &frame) &&
-            frame.sequence > r->next_frame)
+    bool is_intact;
+    for (uint64_t offset = r->offset; read_header(r, offset, &is_intact); offset += LOG_BLOCK_BYTES)
+        if (is_intact && r->frame.sequence > r->next_frame)
             return true;
     return false;
 }
 
 /* `end_frame` is the first of the next segment, or UINT64_MAX. Returns the size in use. */
-static uint64_t replay_segment(struct recovery *r, uint64_t end_frame)
+static uint64_t replay_segment(struct log *log, struct recovery *recovery, uint64_t name,
+                               uint64_t end_frame)
 {
-    int fd = segment_open(r->log, r->next_frame);
-    struct stat info;
+    struct frame_reader *r = &recovery->reader;
+    r->next_frame = name;
+    r->offset = 0;
+    if ((r->fd = segment_open(log, name, O_RDONLY)) < 0)
+        segment_damaged(log, name, "has been cut short");
     /* What a killed process left in the page cache is about to count as durable. */
-    disk_check(fstat(fd, &info) == 0 && fdatasync(fd) == 0, "sync", r->log->path);
-    size_t mapped = MAX((size_t)info.st_size, 1);
-    void *map = mmap(NULL, mapped, PROT_READ, MAP_PRIVATE, fd, 0);
-    disk_check(map != MAP_FAILED, "read", r->log->path);
-    struct bytes file = {map, (size_t)info.st_size};
-
-    size_t used = replay_frames(r, file, end_frame);
-    if (end_frame == UINT64_MAX ? has_later_frame(r, file, used) : r->next_frame != end_frame)
-        damaged(r, "cannot be read, though later frames were written");
-    munmap(map, mapped);
-    close(fd);
-    return used;
+    while (disk_must_retry(fdatasync(r->fd) == 0, "sync", log->path))
+        continue;
+    for (uint64_t offset = 0;
+         r->next_frame < end_frame && frame_reader_next(r, r->next_frame >= recovery->from);
+         offset = r->offset) {
+        if (r->frame.generation >= log->options.generation)
+            disk_damaged(log->options.data_dir, "db is older than the log");
+        walk_records(r, offset, recovery->replay, recovery->context);
+        log->sealed = r->frame.size == LOG_FRAME_HEADER_SIZE;
+    }
+    if (end_frame == UINT64_MAX ? has_later_frame(r) : r->next_frame != end_frame)
+        segment_damaged(log, name,
+                        "has a frame that cannot be read, or the next segment is missing");
+    close(r->fd);
+    return r->offset;
 }
 
 void log_recover(struct log *log, uint64_t from, uint64_t must_reach, log_replay_fn *replay,
                  void *context)
 {
-    struct recovery r = {log, from, from, replay, context};
+    struct recovery recovery = {{.log = log, .next_frame = from}, from, replay, context};
     uint64_t *names = segments_list(log);
     size_t count = arrlenu(names);
     log->sealed = true;
     if (count > 0 ? names[0] > from : from > 1)
-        damaged(&r, "is in a segment file that is missing");
-
+        disk_damaged(log->options.data_dir, "the log segment with frame %" PRIu64 " is missing",
+                     from);
     for (size_t i = 0; i < count; i++) {
         uint64_t end_frame = i + 1 < count ? names[i + 1] : UINT64_MAX;
         struct segment segment = {names[i], 0};
-        if (end_frame > from) {
-            r.next_frame = names[i];
-            segment.size = replay_segment(&r, end_frame);
-        }
+        if (end_frame > from)
+            segment.size = replay_segment(log, &recovery, names[i], end_frame);
         arrput(log->segments, segment);
     }
     arrfree(names);
-    if (r.next_frame < must_reach)
-        damaged(&r, "is missing, though a checkpoint was made after it");
+    writer_free(&recovery.reader.bytes);
+    uint64_t next_frame = recovery.reader.next_frame;
+    if (next_frame < must_reach)
+        disk_damaged(log->options.data_dir,
+                     "frame %" PRIu64
+                     " of the log is missing, though a checkpoint was made after it",
+                     next_frame);
 
     /* A fresh segment leaves the remains of a torn frame behind. */
-    if (count == 0 || arrlast(log->segments).first_frame != r.next_frame)
-        arrput(log->segments, ((struct segment){.first_frame = r.next_frame}));
+    if (count == 0 || arrlast(log->segments).first_frame != next_frame)
+        arrput(log->segments, ((struct segment){.first_frame = next_frame}));
     if (count == 0)
-        segment_prepare(log, r.next_frame); /* Until there is one to recycle. */
-    log->synced_frame = r.next_frame - 1;
-    log_begin_frame(log, r.next_frame);
+        segment_prepare(log, next_frame); /* Until there is one to recycle. */
+    log->synced_frame = next_frame - 1;
+    log_begin_frame(log, next_frame);
 }

@@ -1,11 +1,13 @@
 /* The log's segment files: naming, finding, recycling and removing them. */
-#include "broker/store/data_dir.h"
+#include "broker/store/failure.h"
 #include "broker/store/log_internal.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { NAME_DIGITS = 16, MAX_SPARES = 24 };
@@ -23,11 +25,11 @@ static int is_segment(const struct dirent *entry)
            strcmp(entry->d_name + NAME_DIGITS, ".seg") == 0;
 }
 
-uint64_t *segments_list(const struct log *log)
+static uint64_t *list_names(int dir_fd, const char *path)
 {
     struct dirent **found;
-    int count = scandirat(log->dir_fd, ".", &found, is_segment, alphasort);
-    disk_check(count >= 0, "list", log->path);
+    int count = scandirat(dir_fd, ".", &found, is_segment, alphasort);
+    disk_check(count >= 0, "list", path);
     uint64_t *names = NULL;
     for (int i = 0; i < count; i++) {
         arrput(names, strtoull(found[i]->d_name, NULL, 16));
@@ -35,6 +37,19 @@ uint64_t *segments_list(const struct log *log)
     }
     free(found);
     return names;
+}
+
+uint64_t *segments_list(const struct log *log)
+{
+    return list_names(log->dir_fd, log->path);
+}
+
+bool log_has_segments(const struct log *log)
+{
+    uint64_t *names = segments_list(log);
+    bool any = names != NULL;
+    arrfree(names);
+    return any;
 }
 
 size_t segment_of(const struct log *log, uint64_t frame)
@@ -45,35 +60,110 @@ size_t segment_of(const struct log *log, uint64_t frame)
     return at;
 }
 
-int segment_create(const struct log *log, uint64_t first_frame, uint64_t recycle)
+static bool lengthen(int fd, uint64_t size, uint64_t *file_bytes)
 {
-    struct segment_name name = segment_name(first_frame);
-    if (recycle)
-        disk_check(renameat(log->dir_fd, segment_name(recycle).text, log->dir_fd, name.text) == 0,
-                   "recycle a segment in", log->path);
-    int fd = openat(log->dir_fd, name.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    disk_check(fd >= 0 && fsync(log->dir_fd) == 0, "create a segment in", log->path);
-    /* The page cache would only add a copy. Where direct writes are refused, it stays in use. */
-    fcntl(fd, F_SETFL, O_DIRECT);
-    return fd;
+    struct stat info;
+    if (fstat(fd, &info) != 0)
+        return false;
+    uint64_t present = (uint64_t)info.st_size;
+    uint64_t blocks_end =
+        MAX(roundup(size, LOG_BLOCK_BYTES) + LOG_BLOCK_BYTES, present - present % LOG_BLOCK_BYTES);
+    uint64_t wanted = blocks_end + SEGMENT_TAIL_BYTES;
+    if (wanted != present && (ftruncate(fd, (off_t)wanted) != 0 || fsync(fd) != 0))
+        return false;
+    *file_bytes = blocks_end;
+    return true;
 }
 
-void segment_prepare(const struct log *log, uint64_t first_frame)
+void segments_upgrade(const char *path)
+{
+    int dir_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (dir_fd < 0)
+        return;
+    uint64_t *names = list_names(dir_fd, path);
+    ARRAY_FOREACH (name, names) {
+        int fd = openat(dir_fd, segment_name(*name).text, O_WRONLY | O_CLOEXEC);
+        struct stat info;
+        disk_check(fd >= 0 && fstat(fd, &info) == 0 &&
+                       lengthen(fd, (uint64_t)info.st_size, &(uint64_t){0}),
+                   "upgrade a segment in", path);
+        close(fd);
+    }
+    arrfree(names);
+    close(dir_fd);
+}
+
+/* A segment ends with the frame that fills it, for which there is usually room too. */
+static uint64_t usual_size(const struct log *log)
+{
+    return log->options.segment_bytes + log->options.segment_bytes / 8;
+}
+
+bool segment_reserve(struct log *log, uint64_t size)
+{
+    return size + LOG_BLOCK_BYTES <= log->write_file_bytes ||
+           lengthen(log->write_fd, size, &log->write_file_bytes);
+}
+
+bool segment_create(struct log *log, uint64_t first_frame, uint64_t recycle)
+{
+    /* It gets its name only once it has its tail. */
+    struct segment_name name = segment_name(first_frame);
+    struct segment_name draft = recycle ? segment_name(recycle) : (struct segment_name){"draft"};
+    if (log->write_fd >= 0)
+        close(log->write_fd);
+    log->write_fd = openat(log->dir_fd, draft.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (log->write_fd < 0 || !lengthen(log->write_fd, usual_size(log), &log->write_file_bytes) ||
+        renameat(log->dir_fd, draft.text, log->dir_fd, name.text) != 0 || fsync(log->dir_fd) != 0)
+        return false;
+    /* The page cache would only add a copy. Where direct writes are refused, it stays in use. */
+    fcntl(log->write_fd, F_SETFL, O_DIRECT);
+    log->write_segment = first_frame;
+    return true;
+}
+
+bool segment_link(const struct log *log, struct segment segment, uint64_t next_frame)
+{
+    /* To recovery, any header beyond the frame that it expects shows that there was more. */
+    uint8_t block[LOG_BLOCK_BYTES] = {0};
+    log_frame_store(block, log->options.salt, &(struct log_frame){.sequence = next_frame + 1});
+    int fd = segment_open(log, segment.first_frame, O_WRONLY);
+    if (fd < 0)
+        segment_damaged(log, segment.first_frame, "is missing or has been cut short");
+    bool linked = pwrite(fd, block, sizeof block, (off_t)segment.size) > 0 && fdatasync(fd) == 0;
+    close(fd);
+    return linked;
+}
+
+void segment_prepare(struct log *log, uint64_t first_frame)
 {
     size_t size = roundup(log->options.segment_bytes, LOG_BLOCK_BYTES);
     void *zeros = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     INVARIANT(zeros != MAP_FAILED);
-    int fd = segment_create(log, first_frame, 0);
-    disk_check(write(fd, zeros, size) >= 0 && fdatasync(fd) == 0, "write to", log->path);
-    close(fd);
+    while (disk_must_retry(segment_create(log, first_frame, 0) &&
+                               write(log->write_fd, zeros, size) >= 0 &&
+                               fdatasync(log->write_fd) == 0,
+                           "write to", log->path))
+        continue;
     munmap(zeros, size);
 }
 
-int segment_open(const struct log *log, uint64_t first_frame)
+int segment_open(const struct log *log, uint64_t first_frame, int mode)
 {
-    int fd = openat(log->dir_fd, segment_name(first_frame).text, O_RDONLY | O_CLOEXEC);
-    disk_check(fd >= 0, "open a segment in", log->path);
-    return fd;
+    int fd = openat(log->dir_fd, segment_name(first_frame).text, mode | O_CLOEXEC);
+    struct stat info;
+    bool opened = fd >= 0 && fstat(fd, &info) == 0;
+    disk_check(opened || errno_is_damage(), "open a segment in", log->path);
+    if (opened && info.st_size % LOG_BLOCK_BYTES == SEGMENT_TAIL_BYTES)
+        return fd;
+    if (fd >= 0)
+        close(fd);
+    return -1;
+}
+
+void segment_damaged(const struct log *log, uint64_t first_frame, const char *how)
+{
+    disk_damaged(log->options.data_dir, "log/%s %s", segment_name(first_frame).text, how);
 }
 
 uint64_t log_segment_start(const struct log *log, uint64_t frame)
@@ -98,8 +188,8 @@ struct removal {
 static void run_removal(struct job *job)
 {
     const struct removal *r = CONTAINER_OF(job, struct removal, job);
-    disk_check(unlinkat(r->log->dir_fd, segment_name(r->name).text, 0) == 0, "remove a segment in",
-               r->log->path);
+    disk_check(unlinkat(r->log->dir_fd, segment_name(r->name).text, 0) == 0 || errno == ENOENT,
+               "remove a segment in", r->log->path);
 }
 
 static void end_removal(struct job *job)

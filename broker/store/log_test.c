@@ -218,11 +218,10 @@ static void test_trimmed_segments_are_recycled_or_removed(void **state)
     discard(&b);
 }
 
-enum tear { TEAR_FILE_ENDS, TEAR_REST_IS_STALE, TEAR_ONE_BYTE, TEARS };
+enum tear { TEAR_REST_IS_STALE, TEAR_ONE_BYTE, TEARS };
 
 static void tear_and_recover(struct disk *disk, size_t frames_before, size_t cut, enum tear tear)
 {
-    char path[PATH_MAX];
     struct bench b = start(disk);
     write_small_frames(&b, frames_before);
     append(&b, 100);
@@ -233,10 +232,8 @@ static void tear_and_recover(struct disk *disk, size_t frames_before, size_t cut
     size_t end =
         arrlast(b.records).position.offset + LOG_RECORD_HEADER_SIZE + arrlast(b.records).size;
     log_close(b.log);
-    if (tear == TEAR_FILE_ENDS)
-        assert_int_equal(truncate(segment_path(&b, segment, path), (off_t)at), 0);
-    else
-        flip_bytes(&b, segment, at, tear == TEAR_ONE_BYTE ? 1 : end - at);
+
+    flip_bytes(&b, segment, at, tear == TEAR_ONE_BYTE ? 1 : end - at);
 
     arrsetlen(b.records, frames_before);
     recover(&b, 1);
@@ -300,7 +297,7 @@ static bool is_fatal(struct bench *b, uint64_t from, uint64_t must_reach,
 static void test_other_damage_stops_the_node(void **state)
 {
     /* Frames 1 to 20, of a block each, lie in segments 1, 9 and 17. */
-    enum { BLOCK = LOG_BLOCK_BYTES, REMOVE = -1 };
+    enum { BLOCK = LOG_BLOCK_BYTES, REMOVE = -1, CUT = -2 };
     const struct {
         const char *name;
         uint64_t segment;
@@ -321,7 +318,8 @@ static void test_other_damage_stops_the_node(void **state)
         {"first segment missing, not needed", 1, REMOVE, 9, 9, false, false},
         {"middle segment missing", 9, REMOVE, 1, 1, false, true},
         {"segment missing, an older one left", 9, REMOVE, 12, 12, false, true},
-        {"last segment missing", 17, REMOVE, 1, 18, false, true},
+        {"last segment missing", 17, REMOVE, 1, 1, false, true},
+        {"last segment cut between frames", 17, CUT, 1, 1, false, true},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         char path[PATH_MAX];
@@ -329,9 +327,13 @@ static void test_other_damage_stops_the_node(void **state)
         write_small_frames(&b, 20);
         if (cases[i].seal)
             log_seal(b.log);
+        settle(&b);
         log_close(b.log);
         if (cases[i].offset == REMOVE)
             assert_int_equal(unlink(segment_path(&b, cases[i].segment, path)), 0);
+        else if (cases[i].offset == CUT)
+            assert_int_equal(truncate(segment_path(&b, cases[i].segment, path), 2 * (off_t)BLOCK),
+                             0);
         else
             flip_bytes(&b, cases[i].segment, (size_t)cases[i].offset, 1);
         if (is_fatal(&b, cases[i].from, cases[i].must_reach, NULL) != cases[i].fatal)

@@ -25,7 +25,7 @@ void page_put(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane,
     db_put(batch, key_in_lane(KEY_PAGE, space, lane, last), page);
 }
 
-static bool is_live(struct bytes states, uint64_t offset)
+bool slot_is_live(struct bytes states, uint64_t offset)
 {
     return offset % BLOCK_SLOTS < states.len && states.ptr[offset % BLOCK_SLOTS] != 0;
 }
@@ -42,20 +42,19 @@ static void sweep_page(rocksdb_writebatch_t *batch, struct keyspace space, struc
 {
     uint32_t live = 0;
     for (uint64_t offset = marker.first; offset <= marker.last; offset++)
-        live += is_live(states, offset);
+        live += slot_is_live(states, offset);
     if (4 * live > marker.count)
         return;
-    delete_page(batch, space, marker);
-    if (live == 0)
+    struct buffer *old =
+        live ? page_get(space, space.store->db, space.store->latest, marker) : NULL;
+    if (old || !live)
+        delete_page(batch, space, marker);
+    if (!old)
         return;
-
-    struct buffer *old = db_get(space.store, space.store->latest,
-                                key_in_lane(KEY_PAGE, space, marker.lane, marker.last));
-    INVARIANT(old != NULL);
     struct writer kept = {0};
     struct page_item item;
     for (struct reader r = {.rest = span_of_buffer(old).bytes}; page_next(&r, &item);)
-        if (is_live(states, item.offset))
+        if (slot_is_live(states, item.offset))
             page_write(&kept, item);
     if (kept.len > 0)
         page_put(batch, space, marker.lane, marker.last, writer_bytes(&kept));
@@ -159,8 +158,7 @@ static void run_page_read(struct job *job)
         /* Pages from a snapshot can overlap ours, so several may cover the offset. */
         if (marker.first > read->offset && (bytes += marker.size) > read->ahead_bytes)
             break;
-        struct buffer *page = db_get(store, store->latest,
-                                     key_in_lane(KEY_PAGE, read->space, marker.lane, marker.last));
+        struct buffer *page = page_get(read->space, store->db, store->latest, marker);
         if (page)
             arrput(read->pages, page);
     }

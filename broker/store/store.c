@@ -1,6 +1,7 @@
 /* Opening RocksDB, reading records, and giving disk space back. */
 #include "broker/store/checkpoint.h"
 #include "broker/store/data_dir.h"
+#include "broker/store/failure.h"
 #include "broker/store/store_internal.h"
 
 #include <limits.h>
@@ -10,6 +11,8 @@ enum {
     MIN_BLOB_BYTES = 2 * KIB,
     LEVEL_BYTES = 32 * MIB,
     MAX_OPEN_FILES = 128,
+    MAX_SCRUBBED_FILES = 20,
+    ROOM_TO_OPEN_BYTES = 4 * MIB,
     MIN_RECLAIM_BYTES = 64 * MIB,
 };
 
@@ -18,7 +21,7 @@ static rocksdb_options_t *make_options(bool direct)
     rocksdb_options_t *options = rocksdb_options_create();
     /* Most replicas never read what they write, so caching it costs more than it saves. */
     rocksdb_options_set_use_direct_io_for_flush_and_compaction(options, direct);
-    rocksdb_options_set_create_if_missing(options, 1);
+
     rocksdb_options_set_write_buffer_size(options, MEMTABLE_BYTES);
     rocksdb_options_set_compression(options, rocksdb_no_compression);
     rocksdb_options_set_enable_blob_files(options, 1);
@@ -29,8 +32,9 @@ static rocksdb_options_t *make_options(bool direct)
     rocksdb_options_set_target_file_size_base(options, LEVEL_BYTES / 4);
     rocksdb_options_set_max_open_files(options, MAX_OPEN_FILES);
     rocksdb_options_set_table_cache_numshardbits(options, 0);
-    rocksdb_options_set_max_manifest_file_size(options, 16 * MIB);
-    rocksdb_options_set_info_log_level(options, 2); /* Warnings. */
+    rocksdb_options_set_max_manifest_file_size(options, 2 * MIB);
+    /* None: Debian's build aborts when its own log meets a full disk. */
+    rocksdb_options_set_info_log_level(options, 6);
     rocksdb_options_set_keep_log_file_num(options, 2);
     rocksdb_options_set_stats_dump_period_sec(options, 0);
     rocksdb_options_set_stats_persist_period_sec(options, 0);
@@ -39,14 +43,19 @@ static rocksdb_options_t *make_options(bool direct)
 
 struct store *store_open(const char *data_dir, int wake_fd)
 {
-    char path[PATH_MAX + 8], *error = NULL;
-    snprintf(path, sizeof path, "%s/db", data_dir);
+    char *error = NULL;
     struct store *store = NEW(struct store);
+    snprintf(store->path, sizeof store->path, "%s/db", data_dir);
     store->data_dir = data_dir;
     rocksdb_options_t *options = make_options(data_dir_allows_direct_io(data_dir));
-    store->db = rocksdb_open(options, path, &error);
+    rocksdb_options_set_create_if_missing(options, !data_dir_has_log(data_dir));
+    do {
+        while (data_dir_free_bytes(data_dir) < ROOM_TO_OPEN_BYTES)
+            disk_wait_for_room(data_dir);
+        store->db = rocksdb_open(options, store->path, &error);
+    } while (db_must_retry(store, &error, "open"));
     rocksdb_options_destroy(options);
-    db_check(error, "open");
+    pthread_mutex_init(&store->damage_lock, NULL);
     store->latest = rocksdb_readoptions_create();
     store->no_wal = rocksdb_writeoptions_create();
     rocksdb_writeoptions_disable_WAL(store->no_wal, 1);
@@ -54,6 +63,18 @@ struct store *store_open(const char *data_dir, int wake_fd)
     store->reader = worker_new("store-reader", wake_fd);
     store->compactor = worker_new("store-compactor", wake_fd);
     return store;
+}
+
+rocksdb_t *db_open_afresh(const struct store *store)
+{
+    char *error = NULL;
+    rocksdb_options_t *options = make_options(false);
+    rocksdb_options_set_use_direct_reads(options, data_dir_allows_direct_io(store->data_dir));
+    rocksdb_options_set_max_open_files(options, MAX_SCRUBBED_FILES);
+    rocksdb_t *db = rocksdb_open_for_read_only(options, store->path, false, &error);
+    rocksdb_options_destroy(options);
+    db_check(store, error, "open");
+    return db;
 }
 
 void store_close(struct store *store)
@@ -66,6 +87,8 @@ void store_close(struct store *store)
     rocksdb_close(store->db);
     rocksdb_readoptions_destroy(store->latest);
     rocksdb_writeoptions_destroy(store->no_wal);
+    pthread_mutex_destroy(&store->damage_lock);
+    arrfree(store->damaged_pages);
     free(store);
 }
 
@@ -87,6 +110,11 @@ void store_put_node(struct store *store, const Pb__NodeState *state)
     struct checkpoint *cp = checkpoint_new(store);
     checkpoint_put_node(cp, state);
     checkpoint_write_now(cp);
+}
+
+void store_damaged(const struct store *store, const char *what)
+{
+    disk_damaged(store->data_dir, "db %s", what);
 }
 
 uint32_t *store_list_groups(struct store *store)

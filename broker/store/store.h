@@ -1,6 +1,6 @@
 /* broker/store/store.h: what lasts, in RocksDB: each group's records, blocks and pages as of the
  * last checkpoint. Calls come from the event loop; those with a callback run on other threads and
- * answer in store_collect. Any RocksDB error stops the node. */
+ * answer in store_collect. A damaged page is noted; see failure.h for any other error. */
 #pragma once
 #include "proto/buffer.h"
 #include "proto/protobuf.h"
@@ -33,6 +33,8 @@ Pb__GroupState *store_get_group(struct store *store, uint32_t group);
 Pb__Block *store_get_block(struct keyspace space, uint64_t lane, uint64_t number);
 /* The groups that have a state, as an stb_ds array. */
 uint32_t *store_list_groups(struct store *store);
+/* For a record that has to be there. */
+_Noreturn void store_damaged(const struct store *store, const char *what);
 /* Durable on return. */
 void store_put_node(struct store *store, const Pb__NodeState *state);
 
@@ -54,3 +56,21 @@ void store_read_pages(struct keyspace space, uint64_t lane, uint64_t offset, siz
 /* Removes what the live records do not account for: the leavings of an interrupted checkpoint,
  * and of a snapshot that was given up or has replaced them. Later checkpoints wait for it. */
 void store_tidy(struct keyspace space);
+
+/* Reads the next part of the files back in the background, one at a time. Returns false, and reads
+ * nothing, after the last part; the next call then begins again. */
+enum { SCRUB_PART_BYTES = 16 * MIB };
+bool store_scrub(struct store *store);
+bool store_is_scrubbing(const struct store *store);
+
+struct damaged_page {
+    uint32_t group;
+    uint64_t lane, first, last;
+    uint32_t size;
+    char problem[256];
+};
+
+/* Takes one of those that reads have come across. One that stays damaged is found again. */
+bool store_take_damaged_page(struct store *store, struct damaged_page *out);
+/* Replaces the page that is stored under `last`, if `page` has every live message of it. */
+void store_mend_page(struct keyspace space, uint64_t lane, uint64_t last, struct span page);

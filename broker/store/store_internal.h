@@ -13,6 +13,8 @@
 #include "broker/store/store.h"
 #include "broker/store/worker.h"
 
+#include <limits.h>
+#include <pthread.h>
 #include <rocksdb/c.h>
 #include <stdatomic.h>
 
@@ -32,6 +34,7 @@ struct key {
 
 struct store {
     const char *data_dir;
+    char path[PATH_MAX + 8];
     rocksdb_t *db;
     rocksdb_readoptions_t *latest;
     rocksdb_writeoptions_t *no_wal;
@@ -39,6 +42,11 @@ struct store {
     atomic_size_t deleted_bytes; /* Of pages, since the last compaction that we asked for. */
     struct job compaction;
     bool compacting, closing;
+
+    struct key scrub_from; /* Empty between rounds. */
+    bool scrubbing;
+    pthread_mutex_t damage_lock;
+    struct damaged_page *damaged_pages;
 };
 
 /* What all of a replica's keys in one space start with. */
@@ -48,7 +56,13 @@ struct key key_append(struct key key, struct bytes suffix);
 struct key key_in_lane(enum key_space kind, struct keyspace space, uint64_t lane, uint64_t number);
 struct key key_of_record(struct keyspace space, struct record_key record);
 
-void db_check(char *error, const char *action);
+/* Does not return if there is an error. */
+void db_check(const struct store *store, char *error, const char *action);
+bool db_error_is_damage(const char *error);
+/* As db_check, but if the disk is full it clears the error, waits a moment and returns true. */
+bool db_must_retry(const struct store *store, char **error, const char *action);
+/* A second view of the files, which shares no cache and no descriptor with the first. */
+rocksdb_t *db_open_afresh(const struct store *store);
 /* NULL if there is no such key. */
 struct buffer *db_get(struct store *store, const rocksdb_readoptions_t *view, struct key key);
 void *db_get_message(struct store *store, const rocksdb_readoptions_t *view, struct key key,
@@ -66,6 +80,7 @@ void db_reclaim(struct store *store);
 
 /* Walks the keys that have a prefix. */
 struct cursor {
+    const struct store *store;
     rocksdb_iterator_t *iterator;
     struct key prefix;
     struct bytes suffix, value;
@@ -84,9 +99,13 @@ struct marker {
 };
 
 struct marker marker_at(const struct cursor *c);
+/* NULL if it is gone, or is damaged and has been noted as such. */
+struct buffer *page_get(struct keyspace space, rocksdb_t *db, const rocksdb_readoptions_t *view,
+                        struct marker marker);
 /* Stores a page and its marker under `last`, which is no lower than any offset in it. */
 void page_put(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane, uint64_t last,
               struct bytes page);
+bool slot_is_live(struct bytes states, uint64_t offset);
 /* Deletes the pages of a block that hold nothing live, and rewrites those that are mostly dead.
  * `states` has a byte for each message of the block, 0 for one that is gone. */
 void pages_sweep(rocksdb_writebatch_t *batch, struct keyspace space, struct cursor *markers,

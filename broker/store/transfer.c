@@ -21,6 +21,7 @@ struct snapshot_source {
     size_t stage;      /* In EXPORTED. */
     struct key resume; /* Empty at the start of a stage. */
 
+    bool has_failed; /* At a damaged page. The receiver will ask again, and go on from there. */
     struct writer chunk;
     chunk_fn *done;
     void *context;
@@ -55,7 +56,7 @@ void snapshot_source_free(struct snapshot_source *e)
 
 static bool is_usable(const struct snapshot_source *e)
 {
-    return e->state && e->state->applied->index >= e->min_index;
+    return !e->has_failed && e->state && e->state->applied->index >= e->min_index;
 }
 
 /* A checkpoint under way has written pages that its state does not name yet. A receiver that
@@ -80,9 +81,10 @@ static void export_page(struct snapshot_source *e, const struct cursor *c)
         return;
     if (!is_in_state(e, marker))
         return;
-    struct buffer *page =
-        db_get(e->space.store, e->view, key_append(key_prefix(KEY_PAGE, e->space), c->suffix));
-    INVARIANT(page != NULL);
+    struct buffer *page = page_get(e->space, e->space.store->db, e->view, marker);
+    e->has_failed = page == NULL;
+    if (!page)
+        return;
     chunk_write(&e->chunk, (struct chunk_item){CHUNK_PAGE, c->suffix, span_of_buffer(page).bytes});
     buffer_unref(page);
 }
@@ -94,7 +96,7 @@ static void run_export(struct job *job)
         enum key_space kind = EXPORTED[e->stage];
         struct cursor c = cursor_open(e->space.store, e->view, key_prefix(kind, e->space));
         bool found = cursor_seek(&c, e->resume.len ? e->resume : c.prefix);
-        for (; found && e->chunk.len < CHUNK_BYTES; found = cursor_next(&c)) {
+        for (; found && !e->has_failed && e->chunk.len < CHUNK_BYTES; found = cursor_next(&c)) {
             if (kind == KEY_MARKER)
                 export_page(e, &c);
             else

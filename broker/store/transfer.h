@@ -9,7 +9,8 @@
 
 struct snapshot_source;
 
-/* `applied` is NULL if the checkpoint is older than the receiver can use. All is borrowed. */
+/* `applied` is NULL if the checkpoint is older than the receiver can use, or damaged. All is
+ * borrowed. */
 typedef void chunk_fn(void *context, const Pb__Applied *applied, struct span chunk, bool last);
 
 /* `have` holds pairs of a lane and an offset, as from snapshot_stage_begin. */

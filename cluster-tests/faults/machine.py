@@ -1,10 +1,11 @@
 """A node with a network namespace, a disk and a wall clock of its own."""
 import sysconfig
 from pathlib import Path
+from typing import Any
 
 from faults.disk import Disk
 from faults.network import Host
-from harness.cluster import TERCETD, Node
+from harness.cluster import TERCETD, Answer, Node
 
 FAKETIME = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), "faketime/libfaketimeMT.so.1")
 
@@ -38,6 +39,10 @@ class Machine(Node):
     def launch(self) -> None:
         with self.host.entered():
             super().launch()
+
+    def request(self, *arguments: Any, **options: Any) -> Answer:
+        with self.host.entered():
+            return super().request(*arguments, **options)
 
     def wait_exit(self) -> int:
         pid = self.process.pid

@@ -10,8 +10,7 @@ from faults.rig import Rig
 
 Victims = list[Machine]
 RESET_S = 0.15  # Long enough for a heartbeat to meet the rule.
-# A longer jump ahead would end the 30 minutes that a consumer has for an ack.
-CLOCK_JUMPS_S = (-365 * 86400, -3600, -10, 10, 1200)
+CLOCK_JUMPS_S = (-365 * 86400, -3600, -10, 10, 3600, 365 * 86400)
 
 
 @contextmanager

@@ -18,13 +18,14 @@ from faults.machine import Machine
 from faults.network import Network
 from faults.system import ToolFailed
 from faults.workload import Workload
-from harness.cluster import HOST
+from harness.cluster import HOST, wait_settled
 
 AMQP_PORT, PEER_PORT = 5672, 25672
 LINK_TIMEOUT_S = 3
+SCRUB_INTERVAL_S = 1
 # Small, so that checkpoints, recycled segments and snapshots happen all the time.
 SETTINGS = {"checkpoint_size": "256KiB", "log_retention": "1MiB", "min_free_disk": "16MiB",
-            "link_timeout": f"{LINK_TIMEOUT_S}s"}
+            "link_timeout": f"{LINK_TIMEOUT_S}s", "scrub_interval": f"{SCRUB_INTERVAL_S}s"}
 
 
 def what_is_missing() -> str | None:
@@ -119,6 +120,7 @@ class Rig:
         """Once the faults have ended: waits until the cluster is whole and every node serves."""
         for node in self.nodes:
             node.wait_ready()
+        wait_settled(self.nodes)
         self.workload.wait_for_progress(self.nodes)
         while self._outages:
             self._outages.pop().end = time.monotonic()

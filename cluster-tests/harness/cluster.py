@@ -12,7 +12,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -215,6 +215,16 @@ class Node:
         return [f"{self.name} {problem}" for problem in problems]
 
 
+def wait_settled(nodes: Sequence[Node]) -> None:
+    """Until each node says that these are the members, all is well, and nothing will move."""
+    def agrees(node: Node) -> bool:
+        view = node.api("GET", "/api/cluster")
+        return bool(view["settled"] and view["health"] == "healthy" and
+                    {member["name"] for member in view["members"]} == names)
+    names = {node.settings["name"] for node in nodes}
+    wait_until("the cluster has settled", lambda: all(map(agrees, nodes)))
+
+
 class Cluster:
     """Nodes that are set up to found a cluster, but not yet started."""
 
@@ -247,13 +257,7 @@ class Cluster:
         self.retired.append(node)
 
     def wait_settled(self) -> None:
-        """Until each node says that these are the members, all is well, and nothing will move."""
-        def agrees(node: Node) -> bool:
-            view = node.api("GET", "/api/cluster")
-            return bool(view["settled"] and view["health"] == "healthy" and
-                        {member["name"] for member in view["members"]} == names)
-        names = {node.settings["name"] for node in self}
-        wait_until("the cluster has settled", lambda: all(map(agrees, self)))
+        wait_settled(self.nodes)
 
     def __getitem__(self, index: int) -> Node:
         return self.nodes[index]

@@ -1,0 +1,105 @@
+/* Damaged pages: noting them, and putting another replica's messages in their place. */
+#include "broker/logger.h"
+#include "broker/store/store_internal.h"
+#include "proto/page.h"
+#include "proto/protobuf.h"
+
+#include <inttypes.h>
+
+enum { MAX_NOTED_PAGES = 4096 };
+
+static void note_damage(struct keyspace space, struct marker marker, const char *problem)
+{
+    struct store *store = space.store;
+    struct damaged_page page = {space.group, marker.lane, marker.first,
+                                marker.last, marker.size, ""};
+    snprintf(page.problem, sizeof page.problem, "%s", problem);
+    pthread_mutex_lock(&store->damage_lock);
+    bool is_new = arrlenu(store->damaged_pages) < MAX_NOTED_PAGES;
+    ARRAY_FOREACH (noted, store->damaged_pages)
+        is_new &=
+            noted->group != page.group || noted->lane != page.lane || noted->last != page.last;
+    if (is_new)
+        arrput(store->damaged_pages, page);
+    pthread_mutex_unlock(&store->damage_lock);
+}
+
+struct buffer *page_get(struct keyspace space, rocksdb_t *db, const rocksdb_readoptions_t *view,
+                        struct marker marker)
+{
+    struct key key = key_in_lane(KEY_PAGE, space, marker.lane, marker.last);
+    char *error = NULL;
+    size_t len;
+    char *page = rocksdb_get(db, view, (const char *)key.data, key.len, &len, &error);
+    if (error && db_error_is_damage(error))
+        note_damage(space, marker, error);
+    else
+        db_check(space.store, error, "read");
+    free(error);
+    return page ? buffer_adopt(page, len) : NULL;
+}
+
+bool store_take_damaged_page(struct store *store, struct damaged_page *out)
+{
+    pthread_mutex_lock(&store->damage_lock);
+    bool any = arrlenu(store->damaged_pages) > 0;
+    if (any)
+        *out = arrpop(store->damaged_pages);
+    pthread_mutex_unlock(&store->damage_lock);
+    return any;
+}
+
+struct mending {
+    struct job job;
+    struct keyspace space;
+    uint64_t lane, last;
+    struct span page;
+};
+
+static bool covers(struct bytes page, struct marker marker, struct bytes states)
+{
+    uint32_t missing = 0;
+    for (uint64_t offset = marker.first; offset <= marker.last; offset++)
+        missing += slot_is_live(states, offset);
+    struct page_item item;
+    for (struct reader r = {.rest = page}; page_next(&r, &item);)
+        missing -= item.offset >= marker.first && slot_is_live(states, item.offset);
+    return missing == 0 && marker.last % BLOCK_SLOTS < states.len;
+}
+
+static void run_mending(struct job *job)
+{
+    const struct mending *m = CONTAINER_OF(job, struct mending, job);
+    struct store *store = m->space.store;
+    Pb__Block *block = store_get_block(m->space, m->lane, m->last / BLOCK_SLOTS);
+    struct cursor c = cursor_open(store, store->latest, key_prefix(KEY_MARKER, m->space));
+    bool found = block && cursor_seek(&c, key_in_lane(KEY_MARKER, m->space, m->lane, m->last));
+    struct marker marker = found ? marker_at(&c) : (struct marker){0};
+    cursor_close(&c);
+    if (found && marker.lane == m->lane && marker.last == m->last &&
+        covers(m->page.bytes, marker, bytes_of_pb(block->states))) {
+        rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
+        page_put(batch, m->space, m->lane, m->last, m->page.bytes);
+        db_write(store, batch);
+        rocksdb_writebatch_destroy(batch);
+        store->deleted_bytes += marker.size;
+        log_info("mended messages %" PRIu64 " to %" PRIu64 " of a queue in group %u", marker.first,
+                 marker.last, m->space.group);
+    }
+    protobuf_free(block);
+}
+
+static void end_mending(struct job *job)
+{
+    struct mending *m = CONTAINER_OF(job, struct mending, job);
+    buffer_unref(m->page.buffer);
+    free(m);
+}
+
+void store_mend_page(struct keyspace space, uint64_t lane, uint64_t last, struct span page)
+{
+    struct mending *m = NEW(struct mending);
+    *m = (struct mending){
+        {.run = run_mending, .done = end_mending}, space, lane, last, span_ref(page)};
+    worker_submit(space.store->writer, &m->job);
+}
