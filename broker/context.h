@@ -1,12 +1,14 @@
 /* broker/context.h: what the I/O-free parts of one node share: its identity, its clocks, and the
  * way to its disk and its peers. There is no global state. */
 #pragma once
+#include "broker/meter.h"
 #include "broker/net/peers.h"
 #include "broker/replica/machine.h"
 #include "broker/store/log.h"
 
 struct context {
     const struct settings *settings;
+    struct meter *meter; /* With NODE_COUNTS. */
     struct log *log;
     struct store *store;
     struct peers *peers;

@@ -114,6 +114,14 @@ bool table_find_bytes(struct bytes table, struct bytes name, struct field *out)
     return false;
 }
 
+struct bytes table_start(struct bytes table, size_t max_bytes)
+{
+    struct bytes start = {table.ptr, 0}, rest = table;
+    for (struct field field; table_next(&rest, &field) && table.len - rest.len <= max_bytes;)
+        start.len = table.len - rest.len;
+    return start;
+}
+
 bool table_find(struct bytes table, const char *name, struct field *out)
 {
     return table_find_bytes(table, bytes_of_string(name), out);

@@ -43,6 +43,9 @@ enum status table_validate(struct bytes table, struct amqp_error *err);
 bool table_next(struct bytes *rest, struct field *out);
 bool table_array_next(struct bytes *rest, struct field *out);
 
+/* The first fields of a table, as many as fit. */
+struct bytes table_start(struct bytes table, size_t max_bytes);
+
 /* Of fields with the same name only the first counts, here and in sorted and canonical forms. */
 bool table_find(struct bytes table, const char *name, struct field *out);
 bool table_find_bytes(struct bytes table, struct bytes name, struct field *out);

@@ -1,5 +1,5 @@
 /* A channel's life, and the order in which it handles its frames. */
-#include "broker/amqp/channel.h"
+#include "broker/amqp/counting.h"
 #include "broker/logger.h"
 
 struct channel *channel_new(struct connection *c, uint16_t number)
@@ -15,6 +15,7 @@ struct channel *channel_new(struct connection *c, uint16_t number)
     if (number != 0) {
         HASH_ADD(hh, c->channels, number, sizeof number, ch);
         c->open_channels++;
+        ch->vhost_meter = meter_ref(meter_at(&channel_vhost(ch)->entity.meter, CHANNEL_COUNTS));
     }
     return ch;
 }
@@ -58,6 +59,8 @@ void channel_free(struct channel *ch)
     ledger_free(&ch->unacked);
     bytes_free(ch->last_queue);
     bytes_free(ch->reply_tag);
+    meter_unref(ch->meter);
+    meter_unref(ch->vhost_meter);
     free(ch->answer.text.data);
     free(ch);
 }

@@ -66,7 +66,9 @@ struct subscription {
     uint64_t queue_id;
     enum subscription_state state;
     struct bytes tag;
-    bool is_get, no_ack, counts_deliveries;
+    struct bytes arguments;
+    struct meter *queue_meter;
+    bool is_get, no_ack, is_exclusive, counts_deliveries;
     bool in_shard; /* The shard may still have it. */
     uint16_t prefetch;
     uint32_t unacked;
@@ -126,6 +128,8 @@ struct channel {
     uint16_t prefetch, shared_prefetch;
     uint32_t shared_unacked;
     bool room_grew; /* For all consumers: that is, under the shared limit. */
+
+    struct meter *meter, *vhost_meter;
 
     struct bytes reply_tag; /* Of the direct reply-to consumer, if reply_token is not 0. */
     uint64_t reply_token;
@@ -234,8 +238,8 @@ enum status channel_declare_ok(struct channel *ch, uint64_t messages, uint64_t c
 /* Resolves an empty name to the queue last declared, and strips line breaks. */
 enum status channel_queue_name(struct channel *ch, struct bytes *name, struct amqp_error *err);
 /* That, and then finds the queue, if the user has that right to it. */
-enum status channel_find_queue(struct channel *ch, enum right right, struct bytes *name, struct queue_info **out,
-                               struct amqp_error *err);
+enum status channel_find_queue(struct channel *ch, enum right right, struct bytes *name,
+                               struct queue_info **out, struct amqp_error *err);
 
 /* memory.c */
 void channel_count_unfinished(struct channel *ch);
@@ -266,6 +270,7 @@ enum status transaction_add(struct channel *ch, const struct dispatch *d, bool m
                             struct amqp_error *err);
 
 /* consume.c */
+extern const struct endpoint_ops SUBSCRIPTION_OPS;
 channel_step on_consume, on_cancel, on_get;
 /* Writes a method whose only argument is a consumer tag. */
 void channel_write_tag(struct channel *ch, enum method_id id, struct bytes tag, bool no_wait);

@@ -1,5 +1,5 @@
 /* Publisher confirms. They go out in order, a run at a time. */
-#include "broker/amqp/channel.h"
+#include "broker/amqp/counting.h"
 
 enum { CONFIRM_REFUSED = 1 << 15 };
 
@@ -24,6 +24,7 @@ static uint16_t *waiting_for(const struct confirms *confirms, uint64_t tag)
 void confirms_add(struct channel *ch, uint32_t shards)
 {
     arrput(ch->confirms.waiting, (uint16_t)shards);
+    server_count(channel_server(ch), COUNT_PUBLISH_TO_CONFIRM, 1);
     if (shards == 0)
         channel_attend(ch);
 }
@@ -52,6 +53,7 @@ void confirms_flush(struct channel *ch)
         size_t count = 1;
         while (confirms->head + count < end && confirms->waiting[confirms->head + count] == outcome)
             count++;
+        channel_count(ch, COUNT_CONFIRM, outcome ? 0 : count);
         confirms->head += count;
         confirms->first_tag += count;
         (outcome ? method_write_nack : method_write_ack)(channel_writer(ch), ch->number,

@@ -1,11 +1,9 @@
 /* Starting and ending consumers, and basic.get. */
-#include "broker/amqp/channel.h"
+#include "broker/amqp/counting.h"
 #include "broker/catalog/arguments.h"
 #include "broker/logger.h"
 
-enum { MAX_SUBSCRIPTIONS = 200 * 1000 };
-
-static const struct endpoint_ops SUBSCRIPTION_OPS;
+enum { MAX_SUBSCRIPTIONS = 200 * 1000, MAX_KEPT_ARGUMENTS_BYTES = 256 };
 
 static enum status require_room(const struct channel *ch, struct amqp_error *err)
 {
@@ -16,7 +14,7 @@ static enum status require_room(const struct channel *ch, struct amqp_error *err
                        MAX_SUBSCRIPTIONS);
 }
 
-static struct subscription *subscription_new(struct channel *ch, const struct queue_info *queue,
+static struct subscription *subscription_new(struct channel *ch, struct queue_info *queue,
                                              enum subscription_state state, bool no_ack)
 {
     struct subscription *s = NEW(struct subscription);
@@ -26,6 +24,7 @@ static struct subscription *subscription_new(struct channel *ch, const struct qu
     s->state = state;
     s->is_get = state == SUBSCRIPTION_GETTING;
     s->no_ack = no_ack;
+    s->queue_meter = meter_ref(queue_meter(queue));
     s->in_shard = true;
     s->counts_deliveries = queue->counts_deliveries;
     endpoint_add(channel_context(ch), &s->endpoint, &SUBSCRIPTION_OPS);
@@ -57,6 +56,8 @@ static void subscription_free(struct subscription *s)
     s->channel->connection->subscriptions--;
     endpoint_remove(channel_context(s->channel), &s->endpoint);
     bytes_free(s->tag);
+    bytes_free(s->arguments);
+    meter_unref(s->queue_meter);
     free(s);
 }
 
@@ -136,6 +137,9 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
 
     struct subscription *s = subscription_new(ch, queue, SUBSCRIPTION_STARTING, m->no_ack);
     s->tag = bytes_copy(tag);
+    if (m->arguments.len > 0)
+        s->arguments = bytes_copy(table_start(m->arguments, MAX_KEPT_ARGUMENTS_BYTES));
+    s->is_exclusive = m->exclusive;
     s->prefetch = ch->prefetch;
     /* What is held in advance has left the queue, as far as its order and its limits go. */
     const Pb__QueueSettings *settings = &queue->settings;
@@ -186,7 +190,8 @@ static enum status get_answered(struct channel *ch, struct amqp_error *err)
 enum status on_get(struct channel *ch, struct amqp_error *err)
 {
     struct queue_info *queue;
-    if (require_room(ch, err) || channel_find_queue(ch, RIGHT_READ, &ch->method.get.queue, &queue, err))
+    if (require_room(ch, err) ||
+        channel_find_queue(ch, RIGHT_READ, &ch->method.get.queue, &queue, err))
         return ST_REFUSED;
     struct subscription *s =
         subscription_new(ch, queue, SUBSCRIPTION_GETTING, ch->method.get.no_ack);
@@ -247,6 +252,8 @@ static void on_started(struct subscription *s, const Pb__Event *event)
         ch->answer.second = event->second; /* The delivery follows. */
         return;
     }
+    if (s->is_get && event->kind == PB__EVENT_KIND__DONE)
+        subscription_count(s, COUNT_GET_EMPTY);
     channel_take_answer(ch, event);
     if (s->is_get || event->kind != PB__EVENT_KIND__DONE) {
         s->in_shard = false;
@@ -295,7 +302,7 @@ static void on_link_lost(struct endpoint *e, struct link *link)
         channel_lose_link(s->channel);
 }
 
-static const struct endpoint_ops SUBSCRIPTION_OPS = {
+const struct endpoint_ops SUBSCRIPTION_OPS = {
     .event = on_event,
     .deliver = subscription_deliver,
     .refeed = on_refeed,

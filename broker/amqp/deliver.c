@@ -1,5 +1,5 @@
 /* Writing deliveries to the client. */
-#include "broker/amqp/channel.h"
+#include "broker/amqp/counting.h"
 #include "proto/table.h"
 
 static struct bytes rewrite_headers(struct server *server, const struct message *message,
@@ -61,6 +61,9 @@ bool subscription_deliver(struct endpoint *e, const struct delivery *delivery)
                              message.exchange, message.routing_key);
     deliver_content(ch, &message, s->counts_deliveries ? delivery->returns : 0);
     s->received++;
+    subscription_count(s, (s->is_get ? COUNT_GET : COUNT_DELIVER) + s->no_ack);
+    if (delivery->returns > 0)
+        subscription_count(s, COUNT_REDELIVER);
     if (s->no_ack) {
         link_settle(s->link, e->id, delivery->number, SETTLE_ACK);
         channel_used(ch, s->link);

@@ -1,5 +1,5 @@
 /* Taking in a published message, and sending it on its way. */
-#include "broker/amqp/channel.h"
+#include "broker/amqp/counting.h"
 
 enum { MAX_KEPT_BODY_BYTES = MIB, MAX_UNCOUNTED_BYTES = KIB };
 
@@ -66,6 +66,7 @@ static void send_back(struct channel *ch, const struct message *message)
     write_short_string(w, message->routing_key);
     method_end(w, start);
     deliver_content(ch, message, 0);
+    channel_count(ch, COUNT_RETURN_UNROUTABLE, 1);
 }
 
 static void note_link(void *channel, struct link *link)
@@ -90,6 +91,7 @@ void publish_send(struct channel *ch, bool mandatory)
     struct dispatch *d = &channel_server(ch)->dispatch;
     struct receipt receipt = {ch->mode == MODE_PLAIN ? 0 : ch->endpoint.id,
                               confirms_next_tag(&ch->confirms)};
+    count_publish(ch, d->routing.queues);
     uint32_t shards = dispatch_send(d, channel_cluster(ch), receipt, note_link, ch);
     ch->throttle = d->full;
     if (shards == 0 && d->message.exchange.len == 0 &&
@@ -97,6 +99,8 @@ void publish_send(struct channel *ch, bool mandatory)
         direct_reply_send(ch, d->message.routing_key, &d->message);
     else if (shards == 0 && mandatory)
         send_back(ch, &d->message);
+    else if (shards == 0)
+        channel_count(ch, COUNT_DROP_UNROUTABLE, 1);
     if (ch->mode == MODE_CONFIRM)
         confirms_add(ch, shards);
 }
@@ -112,11 +116,13 @@ static enum status accept_message(struct channel *ch, struct bytes body, struct 
 
     struct exchange *exchange;
     if (dispatch_read(d, true, err) ||
-        rights_publish(channel_rights(ch), &d->message, &d->properties, d->routing.keys, &exchange, err))
+        rights_publish(channel_rights(ch), &d->message, &d->properties, d->routing.keys, &exchange,
+                       err))
         return ST_REFUSED;
     if (bytes_is(d->properties.reply_to, REPLY_QUEUE) && direct_reply_address(ch, d, err) != ST_OK)
         return ST_REFUSED;
     route(d, channel_catalog(ch), exchange, in->mandatory);
+    count_routing(ch, exchange, arrlenu(d->routing.queues));
     if (ch->mode == MODE_TRANSACTION)
         return transaction_add(ch, d, in->mandatory, err);
     publish_send(ch, in->mandatory);

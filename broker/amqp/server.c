@@ -1,4 +1,4 @@
-#include "broker/amqp/channel.h"
+#include "broker/amqp/counting.h"
 
 #include <openssl/evp.h>
 
@@ -7,6 +7,7 @@ struct server *server_new(struct context *ctx, struct cluster *cluster)
     struct server *s = NEW(struct server);
     s->ctx = ctx;
     s->cluster = cluster;
+    ctx->meter = meter_new(NODE_COUNTS);
     s->max_connections = SIZE_MAX;
     server_note_memory(s, 0, UINT64_MAX);
     TAILQ_INIT(&s->connections);
@@ -20,6 +21,7 @@ void server_free(struct server *s)
     while (!TAILQ_EMPTY(&s->connections))
         connection_free(TAILQ_FIRST(&s->connections));
     arrfree(s->upkeep.nodes);
+    meter_unref(s->ctx->meter);
     dispatch_free(&s->dispatch);
     writer_free(&s->headers);
     writer_free(&s->properties);

@@ -1,10 +1,12 @@
 /* Acks, nacks, rejects and recovery. In a transaction a delivery stays in the ledger until the
  * commit, with its settlement plus one in `extra`. */
-#include "broker/amqp/channel.h"
+#include "broker/amqp/counting.h"
 
 void settle_item(struct channel *ch, struct ledger_item *item, enum settlement how)
 {
     struct subscription *s = item->owner;
+    if (how == SETTLE_ACK)
+        subscription_count(s, COUNT_ACK);
     if (s->in_shard) {
         credit_settling(s, how);
         link_settle(s->link, s->endpoint.id, item->value, how);

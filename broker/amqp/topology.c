@@ -1,5 +1,5 @@
 /* Declaring, binding, purging and deleting. */
-#include "broker/amqp/channel.h"
+#include "broker/amqp/counting.h"
 #include "broker/catalog/arguments.h"
 #include "broker/logger.h"
 
@@ -24,8 +24,8 @@ enum status channel_queue_name(struct channel *ch, struct bytes *name, struct am
     return ST_OK;
 }
 
-enum status channel_find_queue(struct channel *ch, enum right right, struct bytes *name, struct queue_info **out,
-                               struct amqp_error *err)
+enum status channel_find_queue(struct channel *ch, enum right right, struct bytes *name,
+                               struct queue_info **out, struct amqp_error *err)
 {
     if (channel_queue_name(ch, name, err) || rights_queue(channel_rights(ch), right, *name, err))
         return ST_REFUSED;
@@ -155,6 +155,7 @@ enum status channel_declare_ok(struct channel *ch, uint64_t messages, uint64_t c
         store_be32(store_be32(store_short_string(to, m->queue), clamp_count(messages)),
                    clamp_count(consumers));
     }
+    server_count(channel_server(ch), COUNT_QUEUE_DECLARED, !m->passive);
     remember_queue(ch, m->queue);
     return ST_OK;
 }
@@ -183,6 +184,7 @@ static enum status queue_declared(struct channel *ch, struct amqp_error *err)
     const struct queue_info *queue = catalog_queue(channel_vhost(ch), m->queue);
     bool is_new = ch->answer.second;
     if (is_new) {
+        server_count(channel_server(ch), COUNT_QUEUE_CREATED, 1);
         warn_of_unknown_arguments(m);
         return channel_declare_ok(ch, 0, 0);
     }
@@ -287,7 +289,8 @@ enum status on_queue_delete(struct channel *ch, struct amqp_error *err)
 {
     struct method_queue_delete *m = &ch->method.queue_delete;
     struct queue_info *queue;
-    if (channel_queue_name(ch, &m->queue, err) || rights_queue(channel_rights(ch), RIGHT_CONFIGURE, m->queue, err))
+    if (channel_queue_name(ch, &m->queue, err) ||
+        rights_queue(channel_rights(ch), RIGHT_CONFIGURE, m->queue, err))
         return ST_REFUSED;
     if (!catalog_queue(channel_vhost(ch), m->queue)) {
         ch->deleted_messages = 0;

@@ -23,6 +23,7 @@ struct entity {
     Pb__Definition *definition;
     bool saved, has_record; /* A record that is not saved is out of date. */
     TAILQ_ENTRY(entity) unsaved_entry;
+    struct meter *meter; /* Of this node alone, or NULL. */
 };
 
 /* What a binding can lead to. */

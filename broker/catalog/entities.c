@@ -2,6 +2,7 @@
 #include "broker/catalog/arguments.h"
 #include "broker/catalog/catalog_internal.h"
 #include "broker/catalog/hash_ring.h"
+#include "broker/meter.h"
 
 struct exchange *catalog_exchange(const struct vhost *vhost, struct bytes name)
 {
@@ -224,6 +225,7 @@ void entity_end(struct catalog *catalog, struct entity *entity)
     if (!entity->saved)
         TAILQ_REMOVE(&catalog->unsaved, entity, unsaved_entry);
     protobuf_free(entity->definition);
+    meter_unref(entity->meter);
 }
 
 /* Adds its source to `doomed` if that is an auto-delete exchange with no binding left. */
