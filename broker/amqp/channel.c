@@ -67,7 +67,9 @@ void channel_free(struct channel *ch)
 
 void channel_end(struct channel *ch)
 {
-    ch->connection->open_channels -= ch->state != CHANNEL_ENDED;
+    bool was_open = ch->state != CHANNEL_ENDED;
+    ch->connection->open_channels -= was_open;
+    server_count(channel_server(ch), COUNT_CHANNEL_CLOSED, was_open && !ch->connection->is_agent);
     ch->state = CHANNEL_ENDED;
     channel_attend(ch);
 }

@@ -1,5 +1,5 @@
 /* A connection's frames, and the ways in which it ends. */
-#include "broker/amqp/channel.h"
+#include "broker/amqp/counting.h"
 #include "broker/logger.h"
 #include "broker/login.h"
 #include "broker/net/tls.h"
@@ -19,6 +19,7 @@ struct connection *connection_new(struct server *s, void *socket, const char *pe
     c->loopback = loopback;
     snprintf(c->peer, sizeof c->peer, "%s", peer);
     c->frame_max = FRAME_MAX;
+    c->octets = meter_new(OCTET_COUNTS);
     c->received_ms = c->sent_ms = s->ctx->now_ms;
     c->deadline_ms = s->ctx->now_ms + HANDSHAKE_TIMEOUT_MS;
     c->control = channel_new(c, 0);
@@ -26,6 +27,11 @@ struct connection *connection_new(struct server *s, void *socket, const char *pe
     connection_wake(c);
     TAILQ_INSERT_TAIL(&s->connections, c, entry);
     return c;
+}
+
+void connection_note_local_address(struct connection *c, const char *address)
+{
+    snprintf(c->local, sizeof c->local, "%s", address);
 }
 
 void connection_note_tls(struct connection *c, const char *protocol, const char *cipher,
@@ -52,6 +58,9 @@ void connection_free(struct connection *c)
         TAILQ_REMOVE(&c->server->changed, c, changed_entry);
     TAILQ_REMOVE(&c->server->connections, c, entry);
     bytes_free(c->wanted_queue);
+    bytes_free(c->client_properties);
+    bytes_free(c->mechanism);
+    meter_unref(c->octets);
     login_free(c->login);
     bytes_free(c->user_name);
     bytes_free(c->certified_user);
@@ -87,6 +96,7 @@ void connection_set_closed(struct connection *c, enum connection_state state)
     channel_release(c->control, NULL);
     release_all(c, NULL);
     give_up_admission(c);
+    server_count(c->server, COUNT_CONNECTION_CLOSED, c->opened_ms && c->state < AWAITING_CLOSE_OK);
     c->state = state;
     c->deadline_ms = connection_context(c)->now_ms + CLOSE_TIMEOUT_MS;
     connection_mark_changed(c);
@@ -214,6 +224,7 @@ static enum status open_channel(struct connection *c, const struct frame *frame,
                            "(%u)",
                            c->open_channels, c->channel_max);
     channel_new(c, frame->channel);
+    server_count(c->server, COUNT_CHANNEL_CREATED, 1);
     store_be32(method_extend(connection_writer(c), frame->channel, CHANNEL_OPEN_OK, 4), 0);
     return ST_OK;
 }
@@ -303,6 +314,7 @@ void connection_receive(struct connection *c, struct bytes input)
 {
     server_review_rights(c->server);
     c->received_ms = connection_context(c)->now_ms;
+    meter_add(c->octets, OCTETS_RECEIVED, input.len, c->received_ms);
     connection_wake(c);
     /* Only the frame that straddles two reads is copied. */
     while (c->partial.len > 0 && input.len > 0) {
@@ -348,6 +360,7 @@ void connection_mark_writable(struct connection *c)
 void connection_sent(struct connection *c, size_t len)
 {
     c->sent_ms = connection_context(c)->now_ms;
+    meter_add(c->octets, OCTETS_SENT, len, c->sent_ms);
     /* What is left may hold no-ack deliveries, which exist nowhere else. */
     if (c->state >= AWAITING_CLOSE_OK)
         c->deadline_ms = c->sent_ms + CLOSE_TIMEOUT_MS;

@@ -58,8 +58,9 @@ struct connection {
     struct server *server;
     void *socket; /* NULL once hung up. */
     enum connection_state state;
-    char peer[64];
+    char peer[64], local[64];
     bool loopback;
+    bool is_agent;                         /* See agent.h. */
     const char *tls_protocol, *tls_cipher; /* NULL without TLS. */
     struct bytes certified_user;           /* Who the client's certificate names, if anyone. */
 
@@ -67,6 +68,11 @@ struct connection {
     uint64_t user_id, vhost_id;
     struct login *login;  /* While its password is being checked. */
     struct rights rights; /* For its handlers only: server_review_rights keeps it good for them. */
+
+    /* For operators. */
+    struct bytes client_properties, mechanism;
+    uint64_t opened_ms; /* Since 1970; 0 before connection.open-ok. */
+    struct meter *octets;
 
     uint32_t frame_max;
     uint16_t channel_max, heartbeat_s;

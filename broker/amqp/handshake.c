@@ -1,8 +1,10 @@
 /* From the protocol header to connection.open-ok. */
-#include "broker/amqp/channel.h"
+#include "broker/amqp/counting.h"
 #include "broker/login.h"
 #include "broker/version.h"
 #include "proto/table.h"
+
+enum { MAX_KEPT_PROPERTIES_BYTES = 2 * KIB };
 
 static const char *const CAPABILITIES[] = {
     "publisher_confirms",           "exchange_exchange_bindings", "basic.nack",
@@ -135,6 +137,8 @@ static enum status on_start_ok(struct connection *c, const struct method_start_o
     enum status status = authenticate(c, m, err);
     if (status != ST_OK)
         return status;
+    c->client_properties = bytes_copy(table_start(m->client_properties, MAX_KEPT_PROPERTIES_BYTES));
+    c->mechanism = bytes_copy(m->mechanism);
     c->hears_cancel = has_capability(m->client_properties, "consumer_cancel_notify");
     c->hears_blocked = has_capability(m->client_properties, "connection.blocked");
     c->wanted_queue = bytes_copy(string_in(m->client_properties, "x-queue"));
@@ -188,6 +192,8 @@ static enum status on_open(struct connection *c, const struct method_open *m,
     endpoint_add(connection_context(c), &c->control->endpoint, &CHANNEL_OPS);
     store_be8(method_extend(connection_writer(c), 0, CONNECTION_OPEN_OK, 1), 0);
     c->state = CONNECTION_RUNNING;
+    c->opened_ms = connection_context(c)->wall_ms;
+    server_count(c->server, COUNT_CONNECTION_CREATED, 1);
     c->deadline_ms = 0;
     return ST_OK;
 }

@@ -67,6 +67,8 @@ void *server_next_changed(struct server *s)
         TAILQ_REMOVE(&s->changed, c, changed_entry);
         c->is_changed = false;
         connection_wake(c);
+        if (c->is_agent)
+            continue;
         if (c->socket)
             return c->socket;
         connection_drop_output(c); /* Nobody will read it, and gets would wait for that. */

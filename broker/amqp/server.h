@@ -25,6 +25,7 @@ void *server_next_changed(struct server *s);
 
 /* `socket` is the caller's, for server_next_changed. `peer` is for logs. */
 struct connection *connection_new(struct server *s, void *socket, const char *peer, bool loopback);
+void connection_note_local_address(struct connection *c, const char *address);
 /* Before any input. The first two are constants; `user` is who a certificate names, or empty. */
 void connection_note_tls(struct connection *c, const char *protocol, const char *cipher,
                          struct bytes user);

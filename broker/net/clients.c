@@ -149,6 +149,7 @@ static struct client *client_new(struct clients *clients, const struct accepted 
     client->fd = accepted->fd;
     client->connection =
         connection_new(clients->server, client, accepted->peer, accepted->loopback);
+    connection_note_local_address(client->connection, accepted->local);
     client->readable = event_new(base, client->fd, EV_READ | EV_PERSIST, on_readable, client);
     client->writable = event_new(base, client->fd, EV_WRITE | EV_PERSIST, on_writable, client);
     LIST_INSERT_HEAD(&clients->list, client, entry);

@@ -44,9 +44,11 @@ const char *address_resolve(const struct address *address, bool numeric_only, ui
                             struct socket_address *out, uint32_t *count);
 bool address_is_loopback(const struct sockaddr *address);
 
+enum { ADDRESS_TEXT_SIZE = 64 };
+
 struct accepted {
     int fd; /* Non-blocking, with Nagle's algorithm off. */
-    char peer[64];
+    char peer[ADDRESS_TEXT_SIZE], local[ADDRESS_TEXT_SIZE];
     bool loopback;
 };
 

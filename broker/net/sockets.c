@@ -68,13 +68,22 @@ bool address_is_loopback(const struct sockaddr *address)
            (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == IN_LOOPBACKNET);
 }
 
-static struct accepted describe(int fd, const struct sockaddr *address, socklen_t len)
+static void format_address(const struct sockaddr *address, socklen_t len,
+                           char text[ADDRESS_TEXT_SIZE])
 {
-    struct accepted accepted = {.fd = fd, .loopback = address_is_loopback(address)};
     char host[INET6_ADDRSTRLEN] = "", port[8] = "";
     getnameinfo(address, len, host, sizeof host, port, sizeof port,
                 NI_NUMERICHOST | NI_NUMERICSERV);
-    snprintf(accepted.peer, sizeof accepted.peer, "%s:%s", host, port);
+    snprintf(text, ADDRESS_TEXT_SIZE, "%s:%s", host, port);
+}
+
+static struct accepted describe(int fd, const struct sockaddr *address, socklen_t len)
+{
+    struct accepted accepted = {.fd = fd, .loopback = address_is_loopback(address)};
+    struct socket_address local = {.len = sizeof local.storage};
+    getsockname(fd, (struct sockaddr *)&local.storage, &local.len);
+    format_address(address, len, accepted.peer);
+    format_address((struct sockaddr *)&local.storage, local.len, accepted.local);
     return accepted;
 }
 
