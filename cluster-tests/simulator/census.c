@@ -4,6 +4,7 @@
 #include "cluster-tests/simulator/excuses.h"
 #include "cluster-tests/simulator/report.h"
 #include "cluster-tests/simulator/system/admin.h"
+#include "cluster-tests/simulator/system/database.h"
 
 enum { PERIOD_US = 50 * MS };
 
@@ -113,9 +114,30 @@ void census_start(uint32_t founders)
     fiber_start(NULL, watch, NULL);
 }
 
+/* The other members that have lost data, or have some that is damaged. */
+static uint32_t others_harmed(const struct host *host)
+{
+    uint32_t harmed = victim ? host_bit(victim) : 0;
+    FOR_EACH_HOST (each, census.running) {
+        const struct database *db = database_on(&each->disk);
+        harmed |= db && database_has_damage(db) ? host_bit(each) : 0;
+    }
+    return harmed & ~host_bit(host);
+}
+
+bool census_allow_bad_pages(const struct host *host)
+{
+    return sturdy && !victim && hosts_in(others_harmed(host)) <= 1;
+}
+
+bool census_is_harmed(const struct host *host)
+{
+    return host == victim;
+}
+
 bool census_dismiss(const struct host *host)
 {
-    if (victim && victim != host && hosts_in(census.admitted) <= SHARD_REPLICAS)
+    if (others_harmed(host) && hosts_in(census.admitted) <= SHARD_REPLICAS)
         return false;
     census.members &= ~host_bit(host);
     census.admitted &= ~host_bit(host);
@@ -125,7 +147,7 @@ bool census_dismiss(const struct host *host)
 
 bool census_allow_loss(const struct host *host)
 {
-    if (!sturdy || (victim && victim != host) || !(census.members & host_bit(host)))
+    if (!sturdy || others_harmed(host) || !(census.members & host_bit(host)))
         return false;
     note_identities();
     victim = host;

@@ -3,7 +3,10 @@
 /* A link may still run out of time this long after a fault. */
 enum { AFTERMATH_US = 3 * SECOND };
 
-static bool is_fragile;
+/* Twice this is less than a consumer's timeout. */
+enum { HARMLESS_CLOCK_ERROR_US = 600 * SECOND };
+
+static bool is_fragile, clock_was_far_off;
 static uint32_t under_way, excused;
 static uint64_t began_us, ended_us, excused_until_us[MAX_HOSTS];
 
@@ -30,6 +33,16 @@ void excuses_set_fragile(bool fragile)
 {
     is_fragile = fragile;
     excused |= fragile && under_way > 0 ? ALL_HOSTS : 0;
+}
+
+void excuses_note_clock(int64_t error_us)
+{
+    clock_was_far_off |= error_us > HARMLESS_CLOCK_ERROR_US;
+}
+
+bool excuses_cover_timeouts(void)
+{
+    return clock_was_far_off;
 }
 
 bool excuses_cover(const struct host *host, uint64_t since_us)

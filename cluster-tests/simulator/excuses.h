@@ -14,6 +14,10 @@ void excuses_end(void);
 /* While some group has no voter to spare, any fault may cost its majority. */
 void excuses_set_fragile(bool fragile);
 
+/* A node that starts with its clock far off may rightly find that consumers have timed out. */
+void excuses_note_clock(int64_t error_us);
+bool excuses_cover_timeouts(void);
+
 /* Whether a connection to the host may have been lost at some time since `since_us`. */
 bool excuses_cover(const struct host *host, uint64_t since_us);
 bool excuses_fault_since(uint64_t since_us);

@@ -2,15 +2,16 @@
 #include "cluster-tests/simulator/faults.h"
 
 #include "cluster-tests/simulator/census.h"
+#include "cluster-tests/simulator/damage.h"
 #include "cluster-tests/simulator/deployment.h"
 #include "cluster-tests/simulator/excuses.h"
 #include "cluster-tests/simulator/operator.h"
 #include "cluster-tests/simulator/report.h"
 #include "cluster-tests/simulator/system/network.h"
 
+static const uint64_t MAX_CLOCK_ERROR_US = UINT64_C(50) * 365 * 24 * 3600 * SECOND;
+
 enum {
-    /* Twice this is less than a consumer's timeout, which would rightly cancel it. */
-    MAX_CLOCK_ERROR_US = 600 * SECOND,
     MAX_FAULT_US = 3 * LINK_TIMEOUT_US,
     MAX_AIM_US = 2 * SECOND,
 };
@@ -109,14 +110,23 @@ static void jump_clock(struct host *host)
     host->wall_offset_us = one_in(2) ? error_us : -error_us;
     trace("FAULT clock off by %.3f s: %s", (double)host->wall_offset_us / SECOND, host->name);
     tally(TALLY_CLOCK_JUMPS);
+    excuses_note_clock(error_us);
 }
 
 static void stall_disk(struct host *host)
 {
-    begin(TALLY_DISK_STALLS, "stalled disk", host_bit(host), ALL_HOSTS);
+    begin(TALLY_DISK_STALLS, "stalled disk", host_bit(host), host_bit(host));
     host->disk.stalls++;
     last("stalled disk");
     host->disk.stalls--;
+}
+
+static void fill_disk(struct host *host)
+{
+    begin(TALLY_FULL_DISKS, "full disk", host_bit(host), host_bit(host));
+    host->disk.fillings++;
+    last("full disk");
+    host->disk.fillings--;
 }
 
 static void aim(struct host *host)
@@ -184,6 +194,14 @@ static void wipe(struct host *host)
     restart_later("wiped disk", host);
 }
 
+static void damage_at_rest(struct host *host)
+{
+    begin(TALLY_KILLS, "stop for damage", host_bit(host), host_bit(host));
+    (one_in(2) ? host_stop : host_cut_power)(host);
+    damage_inflict(host);
+    restart_later("stop for damage", host);
+}
+
 static void move(struct host *host)
 {
     begin(TALLY_MOVES, "new address", host_bit(host), host_bit(host));
@@ -233,6 +251,9 @@ static const struct fault {
     {black_out, true},
     {wipe, true},
     {move, true},
+    {fill_disk, false},
+    {damage_inflict, false},
+    {damage_at_rest, true},
 };
 
 static void run_fault(void *argument)

@@ -194,8 +194,8 @@ static void compare_stored(const struct version *v, const struct record *group_r
 
 static const struct version *stored_on(const struct host *host)
 {
-    const struct inode *file = disk_locate(&host->disk, NULL, DATA_DIR "/db/CURRENT").inode;
-    return file ? file->database->latest : NULL;
+    const struct database *db = database_on(&host->disk);
+    return db ? db->latest : NULL;
 }
 
 REPLACE(db_flush, void, struct store *store)
@@ -233,6 +233,8 @@ const char *inspector_unrest(void)
             return complaint("promise 5: %s has messages in memory", host->name);
         if (next_with_prefix(stored_on(host), (struct key){{KEY_MARKER}, 1}, NULL))
             return complaint("promise 5: %s has messages on its disk", host->name);
+        if (!database_on(&host->disk) || database_has_damage(database_on(&host->disk)))
+            return complaint("%s does not notice that its database is damaged", host->name);
         const struct group_view *groups = cluster_of[host->index]->groups;
         for (uint32_t id = 0; id < MAX_GROUPS; id++)
             if (!is_current(&groups[id], &groups[id].replicas[host->index]))

@@ -127,7 +127,8 @@ static bool can_spare_a_member(void)
 
 static void remove_alive(struct host *host)
 {
-    if (!can_spare_a_member() || !census_lists(host) || !census_dismiss(host))
+    if (!can_spare_a_member() || !census_lists(host) || census_is_harmed(host) ||
+        !census_dismiss(host))
         return;
     host->may_close_clients = true;
     while (one_in(4) && insist(STEP_REMOVE, host)) { /* Second thoughts. */
@@ -143,7 +144,8 @@ static void remove_alive(struct host *host)
 
 static void remove_dead(struct host *host)
 {
-    if (!can_spare_a_member() || !census_lists(host) || !census_allow_loss(host))
+    if (!can_spare_a_member() || !census_lists(host) || census_is_harmed(host) ||
+        !census_allow_loss(host))
         return;
     trace("OPERATOR gives %s up", host->name);
     host->may_close_clients = true;

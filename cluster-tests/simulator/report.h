@@ -22,6 +22,13 @@
     X(LOST_NAMES, "directory changes lost")                                                        \
     X(LOST_BATCHES, "database writes lost")                                                        \
     X(DISK_STALLS, "stalled disks")                                                                \
+    X(FULL_DISKS, "full disks")                                                                    \
+    X(FLIPS, "flipped bits")                                                                       \
+    X(TRUNCATIONS, "truncated files")                                                              \
+    X(MISSING_FILES, "missing files")                                                              \
+    X(BAD_PAGES, "damaged pages")                                                                  \
+    X(BAD_RECORDS, "damaged records")                                                              \
+    X(ROLLBACKS, "databases set back")                                                             \
     X(WIPES, "wiped disks")                                                                        \
     X(MOVES, "changes of address")                                                                 \
     X(JOINS, "nodes that joined")                                                                  \
@@ -48,6 +55,8 @@
     X(CHECKPOINTS, "checkpoints")                                                                  \
     X(PAGE_READS, "pages read")                                                                    \
     X(SNAPSHOTS, "snapshots installed")                                                            \
+    X(WAITS_FOR_ROOM, "waits for room on a disk")                                                  \
+    X(FINDINGS, "restarts for damage")                                                             \
     X(REBUILDS, "nodes rebuilt from the others")                                                   \
     X(ENTRIES_COMPARED, "applied entries compared")                                                \
     X(STATES_COMPARED, "stored states compared")

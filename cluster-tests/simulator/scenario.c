@@ -85,6 +85,8 @@ static void direct(void *unused)
     operator_finish();
     await_rest(census_unrest);
     be_patient("a publisher gets no answer");
+    workload_stop_publishing();
+    be_patient(NULL);
     workload_drain();
     /* What a vanished node's consumers held comes back within this time. */
     fiber_sleep(2 * LINK_TIMEOUT_US + 2 * SECOND);

@@ -71,8 +71,10 @@ static void take_close(struct client *c, struct reply *close)
         lose(c, text);
         return;
     }
-    CHECK(code == c->tolerated_code, "%s closed c%u with %u %.*s", c->host->name, c->id, code,
-          BYTES_FORMAT(text));
+    bool timed_out = code == AMQP_PRECONDITION_FAILED &&
+                     memmem(text.ptr, text.len, "timed out", strlen("timed out"));
+    CHECK(code == c->tolerated_code || (timed_out && excuses_cover_timeouts()),
+          "%s closed c%u with %u %.*s", c->host->name, c->id, code, BYTES_FORMAT(text));
     client_abort(c);
 }
 

@@ -187,11 +187,13 @@ static bool has_left(const struct copy *copy)
            (copy != letter && letter->owed);
 }
 
-const struct copy *model_outstanding(void)
+const struct copy *model_outstanding(size_t *count)
 {
+    const struct copy *first = NULL;
+    *count = 0;
     ARRAY_FOREACH (m, messages)
         for (const struct copy *copy = (*m)->copies; copy < (*m)->copies + COPY_PLACES; copy++)
-            if (copy->owed && !has_left(copy))
-                return copy;
-    return NULL;
+            if (copy->owed && !has_left(copy) && ++*count == 1)
+                first = copy;
+    return first;
 }

@@ -80,5 +80,5 @@ void model_settle(struct sighting *s, enum verdict verdict);
  * can be learned of this delivery. */
 bool model_prove(struct sighting *s, uint64_t asked);
 
-/* A message that should be in a queue and that no client has taken out, or NULL. */
-const struct copy *model_outstanding(void);
+/* A message that should be in a queue and that no client has taken out, or NULL. Counts them. */
+const struct copy *model_outstanding(size_t *count);

@@ -129,15 +129,23 @@ void workload_start(bool heavy, uint64_t duration_us)
         arrput(workload.publishers, fiber_start(NULL, binder_run, NULL));
 }
 
-void workload_drain(void)
+void workload_stop_publishing(void)
 {
     workload.phase = PHASE_DRAINING;
     ARRAY_FOREACH (publisher, workload.publishers)
         fiber_join(*publisher);
-    uint64_t deadline_us = now_us() + DRAIN_TIMEOUT_US;
-    for (const struct copy *copy; (copy = model_outstanding()); fiber_sleep(100 * MS))
+}
+
+void workload_drain(void)
+{
+    uint64_t deadline_us = 0;
+    size_t count, fewest = SIZE_MAX;
+    for (const struct copy *copy; (copy = model_outstanding(&count)); fiber_sleep(100 * MS)) {
+        deadline_us = count < fewest ? now_us() + DRAIN_TIMEOUT_US : deadline_us;
+        fewest = MIN(fewest, count);
         CHECK(now_us() < deadline_us, "promise 1: m%u never came out of %s", copy->message->id,
               copy->queue->name);
+    }
 }
 
 static bool queues_are_empty_at(struct host *host)

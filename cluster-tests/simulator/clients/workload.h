@@ -23,6 +23,7 @@ extern struct workload workload;
 
 /* A heavy one has a backlog that does not fit in the nodes' memory. */
 void workload_start(bool heavy, uint64_t duration_us);
+void workload_stop_publishing(void);
 /* Returns once every message that is owed has been consumed. */
 void workload_drain(void);
 /* Stops the consumers, and asks every host that serves whether the queues are empty. */

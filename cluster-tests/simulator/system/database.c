@@ -1,7 +1,6 @@
 #include "cluster-tests/simulator/system/database.h"
 
 #include "cluster-tests/simulator/report.h"
-#include "cluster-tests/simulator/system/scheduler.h"
 
 struct version {
     struct record *record;
@@ -12,6 +11,22 @@ struct version {
 struct halves {
     const struct version *below, *rest;
 };
+
+struct database *database_on(const struct disk *disk)
+{
+    const struct inode *file = disk_locate(disk, NULL, DATA_DIR "/db/CURRENT").inode;
+    return file ? file->database : NULL;
+}
+
+bool database_has_damage(const struct database *db)
+{
+    ARRAY_FOREACH (record, db->damaged)
+        if (version_seek(db->latest, (*record)->key, false) == *record ||
+            (arrlen(db->earlier) > 0 &&
+             version_seek(db->earlier[0], (*record)->key, false) == *record))
+            return true;
+    return false;
+}
 
 void database_crash(struct database *db)
 {

@@ -2,10 +2,11 @@
  * off: an ordered map, of which a crash keeps some version no older than the last flush.
  * Ownership: a version never changes and is never freed. */
 #pragma once
-#include "proto/bytes.h"
+#include "cluster-tests/simulator/system/disk.h"
 
 struct record {
     struct bytes key, value;
+    bool damaged; /* Its checksum fails. */
 };
 
 /* A treap whose versions share their nodes. NULL is the empty one. */
@@ -14,8 +15,14 @@ struct version;
 struct database {
     const struct version *latest;
     const struct version **earlier; /* From the last flush on. */
+    const struct version **history; /* Those that were flushed before that. */
+    struct record **damaged;
 };
 
+/* NULL if there is none. */
+struct database *database_on(const struct disk *disk);
+/* Also if only a crash would bring the record back. */
+bool database_has_damage(const struct database *db);
 void database_crash(struct database *db);
 
 const struct version *version_put(const struct version *v, struct record *record);

@@ -88,6 +88,7 @@ static void overwrite(struct writer *contents, size_t offset, struct bytes bytes
 void file_write(struct inode *file, size_t offset, struct bytes bytes)
 {
     overwrite(&file->cached, offset, bytes);
+    file->allocated = MAX(file->allocated, offset + bytes.len);
     arrput(file->unsynced, ((struct extent){offset, offset + bytes.len}));
 }
 
@@ -100,8 +101,12 @@ static void persist(struct inode *file, size_t start, size_t end)
 
 void inode_sync(struct disk *disk, struct inode *inode)
 {
-    ARRAY_FOREACH (extent, inode->unsynced)
+    ARRAY_FOREACH (extent, inode->unsynced) {
         persist(inode, extent->start, extent->end);
+        inode->last_synced_write = extent->start;
+    }
+    if (inode->durable.len < inode->cached.len)
+        overwrite(&inode->durable, inode->cached.len, (struct bytes){0});
     ARRAY_CLEAR(inode->unsynced);
     inode->durable.len = MIN(inode->durable.len, inode->cached.len);
 

@@ -23,6 +23,8 @@ struct inode {
 
     struct writer cached, durable;
     struct extent *unsynced;
+    size_t allocated;          /* Writing beyond this takes room. */
+    size_t last_synced_write;  /* Where it began. */
     struct database *database; /* This file stands for all of RocksDB's. */
 };
 
@@ -38,7 +40,7 @@ struct disk {
     struct inode **files;
     struct change *journal;
     uint64_t min_sync_us, max_sync_us;
-    uint32_t stalls;
+    uint32_t stalls, fillings;
 };
 
 void disk_format(struct disk *disk);

@@ -37,6 +37,11 @@ static ssize_t read_at(const struct inode *file, void *to, size_t len, size_t of
 
 static ssize_t write_at(struct inode *file, struct bytes bytes, size_t offset)
 {
+    if (own_disk()->fillings && offset + bytes.len > file->allocated) {
+        if (offset >= file->allocated)
+            return fail_with(ENOSPC);
+        bytes.len = file->allocated - offset;
+    }
     file_write(file, offset, bytes);
     return (ssize_t)bytes.len;
 }
@@ -79,11 +84,13 @@ REPLACE(openat, int, int dir_fd, const char *path, int flags, ...)
     struct location at = locate(dir_fd, path);
     if (!at.inode && !(at.directory && flags & O_CREAT))
         return fail_with(ENOENT);
+    if (!at.inode && own_disk()->fillings)
+        return fail_with(ENOSPC);
     struct open_file *f = NEW(struct open_file);
     f->descriptor.ops = &FILE_OPS;
     f->inode = at.inode ? at.inode : directory_create(own_disk(), at.directory, at.name, false);
     if (flags & O_TRUNC)
-        f->inode->cached.len = 0;
+        f->inode->cached.len = f->inode->allocated = 0;
     return descriptor_add(&f->descriptor);
 }
 
@@ -97,6 +104,8 @@ REPLACE(mkdir, int, const char *path, mode_t mode IGNORED)
     struct location at = locate(AT_FDCWD, path);
     if (at.inode || !at.directory)
         return fail_with(at.inode ? EEXIST : ENOENT);
+    if (own_disk()->fillings)
+        return fail_with(ENOSPC);
     directory_create(own_disk(), at.directory, at.name, true);
     return 0;
 }
@@ -219,15 +228,32 @@ REPLACE(fdatasync, int, int fd)
     return fsync(fd);
 }
 
+/* It only ever lengthens a file, and leaves a hole. */
+REPLACE(ftruncate, int, int fd, off_t size)
+{
+    struct inode *file = inode_at(fd);
+    size_t allocated = file->allocated;
+    file_write(file, (size_t)size, (struct bytes){0});
+    file->cached.len = (size_t)size;
+    file->allocated = allocated;
+    return 0;
+}
+
+REPLACE(posix_fadvise, int, int fd IGNORED, off_t offset IGNORED, off_t len IGNORED,
+        int advice IGNORED)
+{
+    return 0;
+}
+
 REPLACE(fstat, int, int fd, struct stat *out)
 {
     *out = (struct stat){.st_size = (off_t)inode_at(fd)->cached.len};
     return 0;
 }
 
-REPLACE(fstatvfs, int, int fd IGNORED, struct statvfs *out)
+REPLACE(statvfs, int, const char *path IGNORED, struct statvfs *out)
 {
-    *out = (struct statvfs){.f_frsize = MIB, .f_bavail = FREE_MIBS};
+    *out = (struct statvfs){.f_frsize = MIB, .f_bavail = own_disk()->fillings ? 0 : FREE_MIBS};
     return 0;
 }
 

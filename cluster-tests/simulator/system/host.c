@@ -1,5 +1,6 @@
 #include "cluster-tests/simulator/system/host.h"
 
+#include "broker/process.h"
 #include "cluster-tests/simulator/report.h"
 #include "cluster-tests/simulator/system/descriptor.h"
 #include "cluster-tests/simulator/system/network.h"
@@ -115,8 +116,8 @@ void host_trap(struct host *host, enum moment moment, uint64_t timeout_us)
     process->trap_countdown = (uint32_t)random_scale(1, 8);
     process->trapper = fiber_self();
     fiber_wait(now_us() + timeout_us);
-    process->trap_countdown = 0;
-    process->gang.frozen = true;
+    host->process->trap_countdown = 0;
+    host->process->gang.frozen = true;
 }
 
 void process_reach(enum moment moment)
@@ -138,6 +139,29 @@ void process_log(struct bytes line)
     trace("%s %.*s", process->host->name, len, text);
     CHECK(strncmp(text, "fatal", strlen("fatal")) != 0, "%s stopped: %.*s", process->host->name,
           len, text);
+}
+
+/* broker/process.c has the one state that is global, which the nodes here must not share. */
+REPLACE(process_restart, void, void)
+{
+    struct host *host = process_self()->host;
+    CHECK(host->may_close_clients, "%s finds damage where there is none", host->name);
+    if (host->process->stopping)
+        _exit(0);
+    tally(TALLY_FINDINGS);
+    host->closed_clients_us = now_us();
+    host_kill(host);
+    host_start(host);
+    for (;;)
+        fiber_wait(FOREVER);
+}
+
+REPLACE(process_pause, void, void)
+{
+    tally(TALLY_WAITS_FOR_ROOM);
+    fiber_sleep(SECOND);
+    if (process_self()->stopping)
+        _exit(0);
 }
 
 REPLACE(_exit, void, int status)

@@ -8,9 +8,18 @@
 
 #define BYTES(pointer, len) ((struct bytes){(const uint8_t *)(pointer), len})
 
+static const char NO_ROOM[] = "IO error: No space left on device",
+                  MISSING[] = "Invalid argument: db/CURRENT: does not exist",
+                  BAD_CHECKSUM[] = "Corruption: block checksum mismatch";
+
+struct rocksdb_options_t {
+    bool creates;
+};
+
 struct rocksdb_t {
-    struct database *database;
+    struct database *database, copy;
     struct disk *disk;
+    bool has_failed_to_flush; /* It then refuses writes until there is room. */
 };
 
 struct rocksdb_snapshot_t {
@@ -36,13 +45,37 @@ struct rocksdb_writebatch_t {
     size_t bytes;
 };
 
-rocksdb_t *rocksdb_open(const rocksdb_options_t *options IGNORED, const char *path,
-                        char **error IGNORED)
+static void *fail_as(char **error, const char *text)
+{
+    *error = strdup(text);
+    return NULL;
+}
+
+rocksdb_options_t *rocksdb_options_create(void)
+{
+    return NEW(rocksdb_options_t);
+}
+
+void rocksdb_options_destroy(rocksdb_options_t *options)
+{
+    free(options);
+}
+
+void rocksdb_options_set_create_if_missing(rocksdb_options_t *options, unsigned char creates)
+{
+    options->creates = creates;
+}
+
+rocksdb_t *rocksdb_open(const rocksdb_options_t *options, const char *path, char **error)
 {
     struct disk *disk = &process_self()->host->disk;
+    if (disk->fillings)
+        return fail_as(error, NO_ROOM);
     struct location at = disk_locate(disk, disk->root, path);
     struct inode *directory = at.inode ?: directory_create(disk, at.directory, at.name, true);
     struct inode *file = directory_find(directory, "CURRENT");
+    if (!file && !options->creates)
+        return fail_as(error, MISSING);
     if (!file) {
         file = directory_create(disk, directory, "CURRENT", false);
         file->database = NEW(struct database);
@@ -50,7 +83,24 @@ rocksdb_t *rocksdb_open(const rocksdb_options_t *options IGNORED, const char *pa
     disk_wait(disk);
     inode_sync(disk, directory);
     rocksdb_t *db = NEW(rocksdb_t);
-    *db = (rocksdb_t){file->database, disk};
+    *db = (rocksdb_t){.database = file->database, .disk = disk};
+    return db;
+}
+
+/* It sees what has been flushed. */
+rocksdb_t *rocksdb_open_for_read_only(const rocksdb_options_t *options IGNORED,
+                                      const char *path IGNORED, unsigned char strict IGNORED,
+                                      char **error)
+{
+    struct disk *disk = &process_self()->host->disk;
+    disk_wait(disk);
+    const struct database *files = database_on(disk);
+    if (!files)
+        return fail_as(error, MISSING);
+    rocksdb_t *db = NEW(rocksdb_t);
+    db->copy.latest = arrlen(files->earlier) > 0 ? files->earlier[0] : files->latest;
+    db->database = &db->copy;
+    db->disk = disk;
     return db;
 }
 
@@ -68,9 +118,13 @@ static void take_time(const rocksdb_t *db)
 }
 
 void rocksdb_write(rocksdb_t *db, const rocksdb_writeoptions_t *options IGNORED,
-                   rocksdb_writebatch_t *batch, char **error IGNORED)
+                   rocksdb_writebatch_t *batch, char **error)
 {
     take_time(db);
+    if ((db->has_failed_to_flush &= db->disk->fillings > 0)) {
+        fail_as(error, NO_ROOM);
+        return;
+    }
     struct database *database = db->database;
     if (arrlen(batch->edits) > 0)
         arrput(database->earlier, database->latest);
@@ -86,10 +140,15 @@ void rocksdb_write(rocksdb_t *db, const rocksdb_writeoptions_t *options IGNORED,
     process_reach(AT_DATABASE_WRITE);
 }
 
-void rocksdb_flush(rocksdb_t *db, const rocksdb_flushoptions_t *options IGNORED,
-                   char **error IGNORED)
+void rocksdb_flush(rocksdb_t *db, const rocksdb_flushoptions_t *options IGNORED, char **error)
 {
     struct database *database = db->database;
+    if ((db->has_failed_to_flush = db->disk->fillings > 0)) {
+        fail_as(error, NO_ROOM);
+        return;
+    }
+    if (arrlen(database->earlier) > 0)
+        arrput(database->history, database->earlier[0]);
     const struct version *flushed = database->latest;
     disk_wait(db->disk);
     disk_wait(db->disk);
@@ -107,12 +166,14 @@ static const struct version *view(const rocksdb_t *db, const rocksdb_readoptions
 }
 
 char *rocksdb_get(rocksdb_t *db, const rocksdb_readoptions_t *options, const char *key,
-                  size_t key_len, size_t *len, char **error IGNORED)
+                  size_t key_len, size_t *len, char **error)
 {
     take_time(db);
     const struct record *record = version_seek(view(db, options), BYTES(key, key_len), false);
     if (!record || !bytes_equal(record->key, BYTES(key, key_len)))
         return NULL;
+    if (record->damaged)
+        return fail_as(error, BAD_CHECKSUM);
     *len = record->value.len;
     return (char *)bytes_copy(record->value).ptr;
 }
@@ -141,11 +202,13 @@ void rocksdb_iter_next(rocksdb_iterator_t *iterator)
 
 unsigned char rocksdb_iter_valid(const rocksdb_iterator_t *iterator)
 {
-    return iterator->record != NULL;
+    return iterator->record && !iterator->record->damaged;
 }
 
-void rocksdb_iter_get_error(const rocksdb_iterator_t *iterator IGNORED, char **error IGNORED)
+void rocksdb_iter_get_error(const rocksdb_iterator_t *iterator, char **error)
 {
+    if (iterator->record && iterator->record->damaged)
+        fail_as(error, BAD_CHECKSUM);
 }
 
 const char *rocksdb_iter_key(const rocksdb_iterator_t *iterator, size_t *len)

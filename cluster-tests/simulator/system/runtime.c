@@ -96,7 +96,8 @@ REPLACE(pthread_cond_signal, int, pthread_cond_t *condition)
 }
 
 /* Hashing a password at its true cost would take most of a run. */
-REPLACE(PKCS5_PBKDF2_HMAC, int, const char *password, int len, const unsigned char *salt, int salt_len, int iterations IGNORED, const EVP_MD *digest, int out_len, unsigned char *out)
+REPLACE(PKCS5_PBKDF2_HMAC, int, const char *password, int len, const unsigned char *salt,
+        int salt_len, int iterations IGNORED, const EVP_MD *digest, int out_len, unsigned char *out)
 {
     return REAL(PKCS5_PBKDF2_HMAC)(password, len, salt, salt_len, 1, digest, out_len, out);
 }

@@ -1,0 +1,121 @@
+#include "cluster-tests/simulator/damage.h"
+
+#include "broker/store/store_internal.h"
+#include "cluster-tests/simulator/census.h"
+#include "cluster-tests/simulator/report.h"
+#include "cluster-tests/simulator/system/database.h"
+
+enum { MIN_BLOB_BYTES = 2 * KIB };
+
+static struct location locate(const struct host *host, const char *name)
+{
+    return disk_locate(&host->disk, disk_locate(&host->disk, NULL, DATA_DIR).inode, name);
+}
+
+static void note(enum tally kind, const char *what, const struct host *host, const char *name)
+{
+    trace("FAULT %s: %s %s", what, host->name, name);
+    tally(kind);
+}
+
+static void remove_file(struct host *host, struct location at)
+{
+    note(TALLY_MISSING_FILES, "missing file", host, at.name);
+    directory_set(&host->disk, at.directory, at.name, NULL, false);
+    inode_sync(&host->disk, at.directory);
+}
+
+/* Flips reach no further than `end`. */
+static void harm_file(struct host *host, struct location at, size_t end)
+{
+    struct inode *file = at.inode;
+    end = MIN(end, MIN(file->cached.len, file->durable.len));
+    if (end > 0 && one_in(2)) {
+        note(TALLY_FLIPS, "flipped bit", host, at.name);
+        /* Frames start on a block, and most are short. */
+        size_t offset = random_below(end);
+        offset -= one_in(2) ? offset % (4 * KIB) / 64 * 64 : 0;
+        uint8_t bit = 1 << random_below(8);
+        file->cached.data[offset] ^= bit;
+        file->durable.data[offset] ^= bit;
+    } else if (file->cached.len > 0 && one_in(2)) {
+        note(TALLY_TRUNCATIONS, "truncated file", host, at.name);
+        file->cached.len = one_in(4) ? 0 : random_below(file->cached.len);
+        file->durable.len = MIN(file->durable.len, file->cached.len);
+    } else {
+        remove_file(host, at);
+    }
+}
+
+static void harm_log(struct host *host)
+{
+    struct inode *log = locate(host, "log").inode;
+    if (!log || arrlen(log->names) == 0)
+        return;
+    const struct name *name =
+        one_in(2) ? &arrlast(log->names) : &log->names[random_below(arrlenu(log->names))];
+    /* Damage to the last write before a crash cannot be told from a torn write. */
+    harm_file(host, disk_locate(&host->disk, log, name->text), name->inode->last_synced_write);
+}
+
+/* Another digit would name a later release's format, which is no damage. */
+static void harm_format(struct host *host)
+{
+    if (locate(host, "FORMAT").inode)
+        harm_file(host, locate(host, "FORMAT"), strlen("tercet "));
+}
+
+/* A page that is large enough to be stored apart from its neighbours, or else any other. */
+static struct record *choose_record(const struct database *db, bool blob)
+{
+    struct record *chosen = NULL;
+    uint64_t candidates = 0;
+    for (struct record *r = version_seek(db->latest, (struct bytes){0}, false); r;
+         r = version_seek(db->latest, r->key, true))
+        if (blob == (r->key.ptr[0] == KEY_PAGE && r->value.len >= MIN_BLOB_BYTES) &&
+            one_in(++candidates))
+            chosen = r;
+    return chosen;
+}
+
+static void harm_record(struct host *host, struct database *db, bool blob)
+{
+    struct record *record = choose_record(db, blob);
+    if (!record)
+        return;
+    note(blob ? TALLY_BAD_PAGES : TALLY_BAD_RECORDS, "bad record", host,
+         (char[]){(char)record->key.ptr[0], 0});
+    record->damaged = true;
+    arrput(db->damaged, record);
+}
+
+static void harm_database(struct host *host)
+{
+    struct database *db = database_on(&host->disk);
+    if (!host->process && arrlen(db->history) > 0 && one_in(2)) {
+        /* As when RocksDB's manifest is cut short. */
+        note(TALLY_ROLLBACKS, "database set back", host, "");
+        arrsetlen(db->history, arrlenu(db->history) + 1 - random_scale(1, arrlenu(db->history)));
+        db->latest = arrpop(db->history);
+    } else if (one_in(4)) {
+        remove_file(host, locate(host, one_in(2) ? "db" : "db/CURRENT"));
+    } else {
+        harm_record(host, db, false);
+    }
+}
+
+void damage_inflict(struct host *host)
+{
+    /* Without the list of members it cannot know that there are other copies, and stops. */
+    struct database *db = database_on(&host->disk);
+    if (!db || !census_lists(host) || !locate(host, "MEMBERS").inode ||
+        arrlen(host->disk.journal) > 0)
+        return;
+    if (one_in(2) && choose_record(db, true) && census_allow_bad_pages(host)) {
+        for (uint64_t count = random_scale(1, 8); count > 0; count--)
+            harm_record(host, db, true);
+    } else if (census_allow_loss(host)) {
+        host->may_close_clients = true;
+        (one_in(8) ? harm_format : one_in(2) ? harm_log : harm_database)(host);
+    }
+}
