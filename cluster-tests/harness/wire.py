@@ -41,8 +41,8 @@ def publish_frames(channel: int, queue: str, body: bytes, frame_max: int = FRAME
 
 
 class Wire:
-    def __init__(self, node: Node) -> None:
-        self.socket = socket.create_connection((HOST, node.port), PATIENCE_S)
+    def __init__(self, node: Node, connected: socket.socket | None = None) -> None:
+        self.socket = connected or socket.create_connection((HOST, node.port), PATIENCE_S)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.input = self.socket.makefile("rb", 1 << 18)
         self.frame_max = FRAME_MAX
