@@ -41,7 +41,8 @@ LIBRARIES = -levent_extra -levent_openssl -levent_core -ljansson -lssl -lcrypto 
 SOURCES := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.c'))
 HEADERS := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.h'))
 SCHEMAS := $(wildcard proto/*.proto)
-SCRIPTS := .ci/run deploy/install-packages deploy/local-cluster deploy/tercetctl.bash
+SCRIPTS := .ci/run deploy/install-packages deploy/local-cluster deploy/tercetctl.bash \
+           cluster-tests/installs/boot
 
 GENERATED_SOURCES := $(SCHEMAS:%.proto=$(BUILD)/generated/%.pb-c.c)
 GENERATED_HEADERS := $(GENERATED_SOURCES:.c=.h)

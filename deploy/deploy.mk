@@ -63,7 +63,7 @@ deb:
 test-install:
 	@deploy/install-packages build test package install-test
 	@$(MAKE) deb
-	$(PYTHON) -m pytest cluster-tests/installs/*.py $(PYTEST_ARGS)
+	$(PYTHON) -m pytest cluster-tests/installs/test_*.py $(PYTEST_ARGS)
 
 bench-tls:
 	@deploy/install-packages build test

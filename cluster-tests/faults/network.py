@@ -88,9 +88,9 @@ class Network:
         self._switch.run("ip link add name switch up type bridge")
         self._hosts: list[Host] = []
 
-    def add_host(self) -> Host:
+    def add_host(self, address: str = "") -> Host:
         number = len(self._hosts) + 1
-        host = Host(f"10.0.{number // 250}.{number % 250 + 1}")
+        host = Host(address or f"10.0.{number // 250}.{number % 250 + 1}")
         self._hosts.append(host)
         self._switch.run(f"ip link add name port{number} up master switch type veth "
                          f"peer name eth0 netns {host.path}")

@@ -1,0 +1,1 @@
+"""Installs Tercet on scratch machines. `make test-install` runs the checks."""
