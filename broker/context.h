@@ -6,6 +6,16 @@
 #include "broker/replica/machine.h"
 #include "broker/store/log.h"
 
+/* What operators are told of this node, beside the counts of its meter. */
+struct vitals {
+    uint64_t started_ms;
+    uint64_t memory_bytes, max_memory_bytes;
+    uint64_t consumers, publishers; /* The latter are channels that have published. */
+    struct histogram message_bytes;
+    uint64_t elections_won, snapshots_installed, pages_mended;
+    struct histogram commit_ms; /* From proposing an entry to applying it. */
+};
+
 struct context {
     const struct settings *settings;
     struct meter *meter; /* With NODE_COUNTS. */
@@ -28,6 +38,7 @@ struct context {
     size_t resident_bytes;      /* Of queued messages. */
     struct endpoint *endpoints; /* See link.h. */
     uint64_t endpoints_made;
+    struct vitals vitals;
 };
 
 static inline void context_wake_by(struct context *ctx, uint64_t time_ms)

@@ -22,14 +22,16 @@ static struct bytes source_of(const struct request *r)
     return bytes_of_string(address ? address : "");
 }
 
-static enum status check_basic(struct request *r, const char *encoded, struct login_refusal *refusal)
+static enum status check_basic(struct request *r, const char *encoded,
+                               struct login_refusal *refusal)
 {
     /* The padding comes out as NULs, which end the text. */
     char *decoded = must_calloc(strlen(encoded) + 1, 1);
     EVP_DecodeBlock((unsigned char *)decoded, (const unsigned char *)encoded, (int)strlen(encoded));
     char *password = decoded, *user = strsep(&password, ":");
-    struct credentials credentials = {bytes_of_string(user), bytes_of_string(password ? password : ""),
-                                      source_of(r), .loopback = r->loopback};
+    struct credentials credentials = {bytes_of_string(user),
+                                      bytes_of_string(password ? password : ""), source_of(r),
+                                      .loopback = r->loopback};
     enum status status = login_check(r->ctx->logins, &r->login, &credentials, refusal);
     if (status == ST_OK)
         r->user = bytes_copy(credentials.user);
@@ -37,10 +39,15 @@ static enum status check_basic(struct request *r, const char *encoded, struct lo
     return status;
 }
 
+static bool is_public(const struct request *r)
+{
+    return r->route->access == ACCESS_PUBLIC || (r->route->public_on_loopback && r->loopback);
+}
+
 bool access_log_in(struct request *r)
 {
     static const char SCHEME[] = "Basic ";
-    if (r->user.ptr || r->route->access == ACCESS_PUBLIC)
+    if (r->user.ptr || is_public(r))
         return true;
     const char *header = request_header(r, "Authorization");
     struct login_refusal refusal = {.reason = "Log in with HTTP basic authentication"};
@@ -53,7 +60,8 @@ bool access_log_in(struct request *r)
         status = check_basic(r, header + strlen(SCHEME), &refusal);
     }
     if (status == ST_REFUSED)
-        reply_error(r, refusal.is_temporary ? HTTP_SERVUNAVAIL : HTTP_UNAUTHORIZED, "%s", refusal.reason);
+        reply_error(r, refusal.is_temporary ? HTTP_SERVUNAVAIL : HTTP_UNAUTHORIZED, "%s",
+                    refusal.reason);
     else if (status == ST_AGAIN)
         reply_if_overdue(r, "the password is still waiting to be checked; try again");
     return status == ST_OK;
@@ -68,18 +76,20 @@ bool request_sees_vhost(const struct request *r, struct bytes vhost)
 {
     bool is_for_monitors = r->route->access == ACCESS_MONITORING || r->route->monitors_see_all;
     return request_has_tag(r, is_for_monitors ? ACCESS_MONITORING : ACCESS_ADMINISTRATOR) ||
-           catalog_rule(cluster_catalog(r->cluster),
-                        (struct rule_key){PB__DEFINITION__KIND_PERMISSION, r->user, .vhost = vhost});
+           catalog_rule(
+               cluster_catalog(r->cluster),
+               (struct rule_key){PB__DEFINITION__KIND_PERMISSION, r->user, .vhost = vhost});
 }
 
 static void reply_no_vhost(struct request *r)
 {
-    reply_error(r, HTTP_NOTFOUND, "no vhost '%.*s'; the vhost / is written %%2F", BYTES_FORMAT(r->vhost));
+    reply_error(r, HTTP_NOTFOUND, "no vhost '%.*s'; the vhost / is written %%2F",
+                BYTES_FORMAT(r->vhost));
 }
 
 bool access_check(struct request *r)
 {
-    if (!request_has_tag(r, r->route->access))
+    if (!is_public(r) && !request_has_tag(r, r->route->access))
         reply_error(r, HTTP_UNAUTHORIZED, "%s", NEEDED[r->route->access].refusal);
     else if (r->vhost.ptr && !catalog_vhost(cluster_catalog(r->cluster), r->vhost))
         reply_no_vhost(r);

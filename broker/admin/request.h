@@ -56,6 +56,7 @@ struct route {
     enum route_needs needs;
     size_t max_body_bytes; /* 0 stands for SMALL_BODY_BYTES. */
     bool carries_message;  /* Its limit follows max-message-size, and its strings may hold NULs. */
+    bool public_on_loopback;
     bool monitors_see_all; /* Monitors need no permission in a vhost here. */
     bool raw_body;         /* The handler reads the input buffer itself. */
 };

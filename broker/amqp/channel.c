@@ -59,6 +59,7 @@ void channel_free(struct channel *ch)
     ledger_free(&ch->unacked);
     bytes_free(ch->last_queue);
     bytes_free(ch->reply_tag);
+    channel_context(ch)->vitals.publishers -= ch->meter && ch->meter->totals[COUNT_PUBLISH] > 0;
     meter_unref(ch->meter);
     meter_unref(ch->vhost_meter);
     free(ch->answer.text.data);

@@ -43,8 +43,10 @@ static struct subscription *find_by_tag(const struct channel *ch, struct bytes t
 /* It takes no more deliveries, and its tag is free. */
 static void stop(struct subscription *s)
 {
-    if (s->state != SUBSCRIPTION_OVER && !s->is_get)
+    if (s->state != SUBSCRIPTION_OVER && !s->is_get) {
         HASH_DELETE(by_tag, s->channel->subscribed, s);
+        channel_context(s->channel)->vitals.consumers--;
+    }
     s->state = SUBSCRIPTION_OVER;
     subscription_unlist(s);
 }
@@ -146,6 +148,7 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
     s->may_advance = priority == 0 && settings->max_priority == 0 && settings->max_length < 0 &&
                      settings->max_bytes < 0 && settings->message_ttl_ms < 0;
     HASH_ADD_KEYPTR(by_tag, ch->subscribed, s->tag.ptr, s->tag.len, s);
+    channel_context(ch)->vitals.consumers++;
     subscription_need_credit(s);
     return channel_ask_queue(ch, queue,
                              (struct op){OP_CONSUME, m->exclusive ? CONSUME_EXCLUSIVE : 0,

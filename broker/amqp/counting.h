@@ -35,10 +35,13 @@ static inline void count_routing(struct channel *ch, struct exchange *exchange, 
     meter_add(meter, COUNT_ROUTED, queues, now_ms);
 }
 
-static inline void count_publish(struct channel *ch, struct queue_info **queues)
+static inline void count_publish(struct channel *ch, struct queue_info **queues, size_t body_bytes)
 {
     ARRAY_FOREACH (queue, queues)
         meter_add(queue_meter(*queue), COUNT_PUBLISH, 1, channel_context(ch)->now_ms);
     channel_count(ch, COUNT_PUBLISH, 1);
+    struct vitals *vitals = &channel_context(ch)->vitals;
+    vitals->publishers += ch->meter->totals[COUNT_PUBLISH] == 1;
+    histogram_add(&vitals->message_bytes, MESSAGE_SCALE_BYTES, body_bytes);
     server_count(channel_server(ch), COUNT_ROUTED, arrlenu(queues));
 }

@@ -17,6 +17,8 @@ void server_note_memory(struct server *s, uint64_t used_bytes, uint64_t max_byte
                  used_bytes / MIB);
     if (!alarm && m->alarm)
         log_info("there is enough memory again");
+    s->ctx->vitals.memory_bytes = used_bytes;
+    s->ctx->vitals.max_memory_bytes = max_bytes;
     m->alarm = alarm;
     m->max_bytes = max_bytes;
     m->share_bytes = MAX(max_bytes / 4, s->ctx->settings->max_message_bytes + MIB);

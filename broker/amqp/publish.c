@@ -91,7 +91,7 @@ void publish_send(struct channel *ch, bool mandatory)
     struct dispatch *d = &channel_server(ch)->dispatch;
     struct receipt receipt = {ch->mode == MODE_PLAIN ? 0 : ch->endpoint.id,
                               confirms_next_tag(&ch->confirms)};
-    count_publish(ch, d->routing.queues);
+    count_publish(ch, d->routing.queues, d->message.body.len);
     uint32_t shards = dispatch_send(d, channel_cluster(ch), receipt, note_link, ch);
     ch->throttle = d->full;
     if (shards == 0 && d->message.exchange.len == 0 &&

@@ -8,6 +8,7 @@ struct server *server_new(struct context *ctx, struct cluster *cluster)
     s->ctx = ctx;
     s->cluster = cluster;
     ctx->meter = meter_new(NODE_COUNTS);
+    ctx->vitals.started_ms = ctx->now_ms;
     s->max_connections = SIZE_MAX;
     server_note_memory(s, 0, UINT64_MAX);
     TAILQ_INIT(&s->connections);

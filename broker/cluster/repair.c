@@ -141,6 +141,7 @@ void repair_receive(struct cluster *c, uint32_t from, const struct group *g, con
     } else if (!replica_is_fetching(g->replica)) {
         store_mend_page(space, mend->lane, mend->last, page);
         c->checkpointer.wanted = true;
+        c->ctx->vitals.pages_mended++;
     }
 }
 

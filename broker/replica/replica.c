@@ -380,10 +380,18 @@ void replica_apply(struct replica *r)
         }
         const struct raft_entry *stored = raft_entry_at(r->raft, ++r->applied);
         bytes += stored->size;
+        bool is_ours = leads(r) && stored->term == raft_term(r->raft);
+        if (is_ours && r->won_term != stored->term) {
+            r->won_term = stored->term;
+            ctx->vitals.elections_won++;
+        }
         if (stored->kind != RAFT_COMMAND)
             continue;
         struct span payload = replica_payload(r, r->applied);
-        machine_apply(r->machine, replica_entry(r, r->applied)->time_ms, payload);
+        uint64_t stamp_ms = replica_entry(r, r->applied)->time_ms;
+        if (is_ours)
+            histogram_add(&ctx->vitals.commit_ms, COMMIT_SCALE_MS, replica_clock_ms(r) - stamp_ms);
+        machine_apply(r->machine, stamp_ms, payload);
         buffer_unref(payload.buffer);
     }
     r->kept_bytes += bytes;

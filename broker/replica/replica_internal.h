@@ -47,6 +47,7 @@ struct replica {
     struct machine *machine;
     uint64_t applied;
     uint64_t reloads;
+    uint64_t won_term; /* The last in which it led, and committed. */
 
     struct pending_write *writes;
     uint64_t dropped;  /* Entries up to here have no payload in memory. */

@@ -220,6 +220,7 @@ void fetch_end_switch(struct replica *r)
     r->applied = r->dropped = snapshot.index;
     r->kept_bytes = 0;
     r->reloads++;
+    r->ctx->vitals.snapshots_installed++;
     end_fetch(r);
     log_info("group %u installed a snapshot as of entry %" PRIu64, r->group, snapshot.index);
 }

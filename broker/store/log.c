@@ -126,6 +126,7 @@ static void end_write(struct job *job)
     log->synced_frame = log->write.frame;
     log->writing = false;
     log->typical_sync_us = (15 * log->typical_sync_us + log->write.took_us) / 16;
+    histogram_add(&log->syncs_us, SYNC_SCALE_US, log->write.took_us);
     if (log->write.bytes.capacity > MAX_IDLE_BUFFER_BYTES)
         writer_free(&log->write.bytes);
 }
@@ -211,6 +212,11 @@ size_t log_unsynced_bytes(const struct log *log)
 uint64_t log_bytes_written(const struct log *log)
 {
     return log->bytes_written;
+}
+
+const struct histogram *log_syncs_us(const struct log *log)
+{
+    return &log->syncs_us;
 }
 
 struct span log_read(struct log *log, struct log_position position, size_t size)

@@ -3,6 +3,7 @@
  * Records gather in the open frame; log_flush writes and syncs it. Frames are numbered from 1,
  * and lie in segment files that are named after their first frame and recycled. */
 #pragma once
+#include "broker/histogram.h"
 #include "broker/store/log_frame.h"
 #include "proto/buffer.h"
 
@@ -50,6 +51,7 @@ bool log_is_settled(const struct log *log);
 bool log_wants_flush(const struct log *log);
 size_t log_unsynced_bytes(const struct log *log);
 uint64_t log_bytes_written(const struct log *log); /* Since it was opened. */
+const struct histogram *log_syncs_us(const struct log *log);
 
 /* Reads back the payload, of `size` bytes, of a record in a durable frame. */
 struct span log_read(struct log *log, struct log_position position, size_t size);

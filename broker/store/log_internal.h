@@ -38,6 +38,7 @@ struct log {
     struct log_write write;
     bool writing;
     uint64_t typical_sync_us;
+    struct histogram syncs_us;
 
     bool scrubbing;
 };

@@ -31,8 +31,11 @@ function editUser(viewer, users, user) {
             const who = user?.name ?? typed;
             if (!user && users.some(other => other.name === who))
                 throw new Error('There is a user of that name already');
-            await call('PUT', path`users/${who}`,
-                {tags: tags.split(/[\s,]+/).filter(Boolean), ...password && {password}});
+            // A user that is put with neither a password nor its hash loses the one it had.
+            const route = path`users/${who}`;
+            const secret = password ? {password}
+                : await get(`${route}?columns=password_hash,hashing_algorithm`);
+            await call('PUT', route, {tags: tags.split(/[\s,]+/).filter(Boolean), ...secret});
             if (password && who === viewer.name)
                 keepLogin(who, password);
             return user ? `${who} is changed.` : `${who} is added. Next, grant permissions.`;
