@@ -1,7 +1,7 @@
 /* A queue's messages: taking them in, handing them out, and its limits. */
 #include "broker/queue/queue.h"
 
-static ProtobufCBinaryData copy_text(ProtobufCBinaryData text)
+ProtobufCBinaryData settings_copy_text(ProtobufCBinaryData text)
 {
     return text.len ? pb_of_bytes(bytes_copy(bytes_of_pb(text))) : (ProtobufCBinaryData){0};
 }
@@ -11,13 +11,13 @@ struct queue *queue_new(struct shard *shard, const Pb__QueueSettings *settings)
     struct queue *q = NEW(struct queue);
     q->settings = *settings;
     q->settings.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&pb__queue_settings__descriptor);
-    q->settings.name = copy_text(settings->name);
-    q->settings.dead_letter_exchange = copy_text(settings->dead_letter_exchange);
-    q->settings.dead_letter_key = copy_text(settings->dead_letter_key);
+    q->settings.name = settings_copy_text(settings->name);
+    q->settings.dead_letter_exchange = settings_copy_text(settings->dead_letter_exchange);
+    q->settings.dead_letter_key = settings_copy_text(settings->dead_letter_key);
     q->shard = shard;
     q->lanes = must_calloc(settings->max_priority + 1, sizeof(struct lane *));
     q->timer = (struct timer){.node.key = {0, settings->id, UINT64_MAX}, .kind = TIMER_QUEUE};
-    q->dying.key[0] = settings->id;
+    q->dying.key[0] = q->adjusting.key[0] = settings->id;
     TAILQ_INIT(&q->consumers);
     HASH_ADD(hh, shard->queues, settings.id, sizeof q->settings.id, q);
     return q;
@@ -46,6 +46,7 @@ void queue_free(struct queue *q)
             lane_free(q->lanes[priority]);
     heap_remove(&shard->timers, &q->timer.node);
     heap_remove(&shard->dying, &q->dying);
+    heap_remove(&shard->adjusting, &q->adjusting);
     if (q->dirty)
         TAILQ_REMOVE(&shard->dirty, q, dirty_entry);
     HASH_DEL(shard->queues, q);
@@ -89,9 +90,8 @@ struct lane *queue_lane(struct queue *q, uint32_t priority)
 {
     struct shard *shard = q->shard;
     if (!q->lanes[priority])
-        q->lanes[priority] =
-            lane_new(lane_id(q->settings.id, (uint8_t)priority), &shard->paging, &q->totals,
-                     q->settings.dead_letters ? &shard->letter_timers : &shard->timers);
+        q->lanes[priority] = lane_new(lane_id(q->settings.id, (uint8_t)priority), &shard->paging,
+                                      &q->totals, queue_lane_timers(q));
     return q->lanes[priority];
 }
 
@@ -167,23 +167,33 @@ static inline bool exceeds_limits(const struct queue *q, uint64_t more_messages,
 static bool admit_parked(struct queue *q)
 {
     struct place p = queue_first(q, SLOT_PARKED);
-    if (q->totals.counts[SLOT_READY] > 0 && exceeds_limits(q, 1, place_slot(p)->size))
+    if (q->settings.overflow != PB__OVERFLOW__DROP_HEAD && q->totals.counts[SLOT_READY] > 0 &&
+        exceeds_limits(q, 1, place_slot(p)->size))
         return false;
     queue_make_ready(q, p);
     return true;
 }
 
-void queue_advance(struct queue *q)
+uint64_t queue_advance_within(struct queue *q, uint64_t steps)
 {
     queue_touch(q);
-    do {
+    for (;; steps--) {
         struct place p;
         while (heap_first(&q->takers) && queue_peek(q, &p))
             consumer_give(CONTAINER_OF(heap_first(&q->takers), struct consumer, turn), p);
-    } while (q->totals.counts[SLOT_PARKED] > 0 && admit_parked(q));
-
-    while (q->settings.overflow == PB__OVERFLOW__DROP_HEAD && exceeds_limits(q, 0, 0))
+        if (q->totals.counts[SLOT_PARKED] == 0 || steps == 0 || !admit_parked(q))
+            break;
+    }
+    for (; q->settings.overflow == PB__OVERFLOW__DROP_HEAD && exceeds_limits(q, 0, 0) && steps > 0;
+         steps--)
         queue_kill(q, first_ready(q), DEATH_MAXLEN);
+    return steps;
+}
+
+/* A new limit can be millions of messages away, which is too far for one entry. */
+void queue_advance(struct queue *q)
+{
+    queue_advance_within(q, q->adjusting.position ? 1 : UINT64_MAX);
 }
 
 static bool is_duplicate(struct queue *q, const struct publish_traits *traits)

@@ -15,6 +15,7 @@ struct consumer {
     bool exclusive;
     bool subscribed; /* Otherwise cancelled, or a get: it lives while it holds something. */
     uint64_t timeout_ms;
+    bool has_queue_timeout; /* It asked for none of its own. */
     uint64_t credit, next_number;
     /* What is given in advance may come back, and would then reach another consumer out of order.
      * So it counts only for a sole consumer, and one that joins yields until that is settled. */
@@ -49,7 +50,7 @@ struct queue {
     uint64_t next_turn;
 
     struct timer timer; /* x-expires. */
-    struct heap_node dying;
+    struct heap_node dying, adjusting;
     bool deleted; /* It remains only until its dead letters have left. */
     bool dirty, saved;
     TAILQ_ENTRY(queue) dirty_entry;
@@ -67,13 +68,14 @@ struct shard {
     struct paging paging;
     struct queue *queues, *recent;
     struct consumer *consumers;
-    uint64_t newest_queue;
+    uint64_t newest_queue, policy_version;
 
     struct heap timers;
     /* Of queues that dead-letter. These wait for room among the letters, which keeps those in
      * the order of their deadlines. */
     struct heap letter_timers;
     uint32_t timer_budget; /* Left for the entry being applied. */
+    struct heap adjusting; /* Queues that have yet to meet new length limits, by id. */
 
     struct letter *letters;
     uint64_t first_letter;
@@ -82,6 +84,7 @@ struct shard {
 
     /* Not replicated. */
     TAILQ_HEAD(, queue) dirty;
+    size_t amendments; /* Queues made or amended since the last checkpoint. */
     struct record_key *stale_records;
     uint64_t *deleted;
     TAILQ_HEAD(, consumer) feeds[MAX_NODES + 1]; /* Consumers with deliveries to hand over. */
@@ -102,7 +105,13 @@ static inline void queue_touch(struct queue *q)
     }
 }
 
+static inline struct heap *queue_lane_timers(const struct queue *q)
+{
+    return q->settings.dead_letters ? &q->shard->letter_timers : &q->shard->timers;
+}
+
 /* queue.c */
+ProtobufCBinaryData settings_copy_text(ProtobufCBinaryData text);
 struct queue *queue_new(struct shard *shard, const Pb__QueueSettings *settings);
 struct queue *queue_find(struct shard *shard, uint64_t id);
 /* As queue_find, but overlooks a deleted queue. */
@@ -121,6 +130,8 @@ struct place queue_first(struct queue *q, enum slot_state state);
 bool queue_peek(struct queue *q, struct place *out);
 /* Delivers what can be delivered, and restores the length limits. */
 void queue_advance(struct queue *q);
+/* The same, but drops or lets in at most `steps` messages. Returns the steps left. */
+uint64_t queue_advance_within(struct queue *q, uint64_t steps);
 /* Takes back a message that a client has had. */
 void queue_take_back(struct queue *q, struct place p, enum settlement how);
 void queue_make_ready(struct queue *q, struct place p);
@@ -145,6 +156,12 @@ void consumer_recall(struct consumer *c, uint64_t from);
 /* These may delete an auto-delete queue, and then return true. */
 bool consumer_cancel(struct consumer *c);
 bool consumer_release(struct consumer *c, uint64_t seen_before);
+
+/* amend.c */
+/* Messages that it already has keep their expiry. */
+void queue_amend(struct queue *q, const Pb__QueueSettings *new);
+/* Brings queues within their new limits, as far as the entry's budget goes. */
+void amendments_run(struct shard *shard);
 
 /* timers.c */
 void timers_run(struct shard *shard);

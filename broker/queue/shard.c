@@ -33,6 +33,7 @@ static struct consumer *add_consumer(struct queue *q, uint32_t node, const struc
     struct consumer *c = consumer_new(q, op->subject, node);
     c->announced_by = session_next_event(&q->shard->machine.sessions[node]);
     c->timeout_ms = op->third ? op->third : (uint64_t)MAX(q->settings.consumer_timeout_ms, 0);
+    c->has_queue_timeout = op->third == 0;
     return c;
 }
 
@@ -174,6 +175,13 @@ static void apply_command(struct machine *m, struct bytes command)
         queue_mark_used(q);
     }
     shard->newest_queue = MAX(shard->newest_queue, reconcile->newest_queue);
+    for (size_t i = 0; i < reconcile->n_amend; i++) {
+        struct queue *q = queue_find_live(shard, reconcile->amend[i]->id);
+        if (q)
+            queue_amend(q, reconcile->amend[i]);
+    }
+    shard->amendments += reconcile->n_create + reconcile->n_amend;
+    shard->policy_version = MAX(shard->policy_version, reconcile->policy_version);
     for (size_t i = 0; i < reconcile->n_drop; i++) {
         struct queue *q = queue_find_live(shard, reconcile->drop[i]);
         if (q)

@@ -29,6 +29,15 @@ struct machine *shard_machine(struct shard *shard);
 uint64_t shard_newest_queue(const struct shard *shard);
 bool shard_has_queue(const struct shard *shard, uint64_t id);
 
+/* Its queues follow the policies of this version of the catalog, or of a later one. */
+uint64_t shard_policy_version(const struct shard *shard);
+/* Whether it has the queue, with settings that differ from these. */
+bool shard_needs_amending(struct shard *shard, const Pb__QueueSettings *new);
+/* How many queues have been made or amended since the last checkpoint. */
+size_t shard_unsaved(const struct shard *shard);
+/* Some queue has yet to meet new length limits. */
+bool shard_is_adjusting(const struct shard *shard);
+
 struct queue_counts {
     uint64_t ready, waiting, unacked, consumers; /* Those that wait do so for a retry. */
 };

@@ -55,6 +55,7 @@ static Pb__Consumer *consumer_record(const struct consumer *c)
     record->exclusive = c->exclusive;
     record->subscribed = c->subscribed;
     record->timeout_ms = c->timeout_ms;
+    record->has_queue_timeout = c->has_queue_timeout;
     record->deadline_ms = timer_due_ms(&c->timer);
     record->credit = c->credit;
     record->advance = c->advance;
@@ -78,6 +79,7 @@ static void load_consumer(struct queue *q, const Pb__Consumer *record)
     struct consumer *c = consumer_new(q, record->id, record->node);
     c->exclusive = record->exclusive;
     c->timeout_ms = record->timeout_ms;
+    c->has_queue_timeout = record->has_queue_timeout;
     c->credit = record->credit;
     c->advance = record->advance;
     c->yields = record->yields;
@@ -111,6 +113,7 @@ static void save_queue(struct queue *q, struct checkpoint *cp)
     record.expires_at_ms = timer_due_ms(&q->timer);
     record.next_turn = q->next_turn;
     record.deleted = q->deleted;
+    record.adjusting = q->adjusting.position != 0;
     record.dedup_first = q->dedup.first;
     PB_SET_ARRAY(record, lanes, lanes);
     PB_SET_ARRAY(record, consumers, consumers);
@@ -145,6 +148,8 @@ static void load_queue(void *context, struct record_key key, struct bytes value)
         load_consumer(q, record->consumers[i]);
     if (q->totals.counts[SLOT_DYING] > 0)
         heap_update(&shard->dying, &q->dying);
+    if (record->adjusting)
+        heap_update(&shard->adjusting, &q->adjusting);
     protobuf_free(record);
 }
 
@@ -173,6 +178,7 @@ static void save_header(const struct shard *shard, struct checkpoint *cp)
     }
     Pb__Shard record = PB__SHARD__INIT;
     record.newest_queue = shard->newest_queue;
+    record.policy_version = shard->policy_version;
     record.first_letter = shard->first_letter;
     PB_SET_ARRAY(record, letters, pointers);
     PB_SET_ARRAY(record, letters_received, shard->letters_received);
@@ -187,6 +193,7 @@ static void load_header(void *context, struct record_key key, struct bytes value
     struct shard *shard = context;
     Pb__Shard *record = protobuf_unpack(&pb__shard__descriptor, value);
     shard->newest_queue = record->newest_queue;
+    shard->policy_version = record->policy_version;
     shard->first_letter = record->first_letter;
     for (size_t i = 0; i < record->n_letters; i++) {
         const Pb__DeadLetter *stored = record->letters[i];
@@ -215,6 +222,7 @@ void shard_save(struct machine *m, struct checkpoint *cp)
         q->saved = true;
     }
     TAILQ_INIT(&shard->dirty);
+    shard->amendments = 0;
     paging_save(&shard->paging, cp);
 }
 
@@ -229,9 +237,11 @@ void shard_clear(struct shard *shard)
     arrfree(shard->timers.nodes);
     arrfree(shard->letter_timers.nodes);
     arrfree(shard->dying.nodes);
+    arrfree(shard->adjusting.nodes);
     arrfree(shard->stale_records);
     arrfree(shard->deleted);
     arrfree(shard->paging.emptied);
+    shard->amendments = 0;
 }
 
 void shard_reload(struct machine *m)

@@ -46,9 +46,9 @@ static uint32_t fire_block(struct shard *shard, struct block *block, uint64_t un
 static void fire_consumer(struct shard *shard, struct consumer *c)
 {
     const struct ledger_item *oldest = ledger_seek(&c->held, 0);
-    uint64_t due_ms = oldest ? oldest->extra + c->timeout_ms : 0;
+    uint64_t due_ms = oldest && c->timeout_ms ? oldest->extra + c->timeout_ms : 0;
     queue_touch(c->queue);
-    if (!oldest || due_ms > shard_now_ms(shard)) {
+    if (due_ms == 0 || due_ms > shard_now_ms(shard)) {
         timer_set(&shard->timers, &c->timer, due_ms);
         c->yields = false;
         consumer_set_credit(c, c->credit, c->advance);
@@ -75,6 +75,8 @@ static struct timer *next_timer(const struct shard *shard)
 
 uint64_t shard_deadline_ms(const struct shard *shard)
 {
+    if (shard_is_adjusting(shard))
+        return shard_now_ms(shard);
     const struct timer *next = next_timer(shard);
     return next ? timer_due_ms(next) : 0;
 }
@@ -97,4 +99,5 @@ void timers_run(struct shard *shard)
         }
         shard->timer_budget -= MIN(cost, shard->timer_budget);
     }
+    amendments_run(shard);
 }

@@ -228,6 +228,18 @@ static void reconcile(struct workload *w, uint64_t create, uint64_t drop)
     commit(w);
 }
 
+static void amend(struct workload *w, uint64_t queue)
+{
+    Pb__QueueSettings settings = make_settings(w, queue), *amended = &settings;
+    Pb__Reconcile command = PB__RECONCILE__INIT;
+    command.n_amend = 1;
+    command.amend = &amended;
+    begin(w, (struct command_header){.kind = COMMAND_MACHINE});
+    write_protobuf(&w->open, &command.base);
+    commit(w);
+    assert_false(shard_needs_amending(w->reference, &settings));
+}
+
 /* Now and then one that has been deleted. */
 static uint64_t some_queue(struct workload *w)
 {
@@ -363,6 +375,8 @@ void workload_step(struct workload *w)
     } else if (one_in(w, 20)) {
         /* A creation that a new leader repeats. */
         reconcile(w, queue, queue > PLAIN_QUEUES && one_in(w, 3) ? queue : 0);
+    } else if (one_in(w, 12)) {
+        amend(w, queue);
     } else if (one_in(w, 80)) {
         uint64_t epoch = shard_machine(w->reference)->sessions[node].epoch;
         begin(w, (struct command_header){.kind = COMMAND_CLOSE_LINK, .node = node, .epoch = epoch});
