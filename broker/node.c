@@ -93,7 +93,7 @@ static void tell_systemd(struct node *node)
 {
     static const char SERVING[] = "Serving clients", DRAINED[] = "Drained or removed",
                       WAITING[] = "Waiting for other nodes; the log says why";
-    const char *status = !node->takes_clients                              ? DRAINED
+    const char *status = !cluster_takes_clients(node->cluster)             ? DRAINED
                          : node->ready && cluster_can_route(node->cluster) ? SERVING
                                                                            : WAITING;
     bool is_early = !node->status && node->ctx.now_ms < node->started_ms + START_PATIENCE_MS;
@@ -114,7 +114,9 @@ static void tick(struct node *node)
     if (!node->stop_by_ms && cluster_fate(node->cluster) != FATE_RUN)
         begin_stopping(node, 0);
     if (!node->stop_by_ms)
-        set_taking_clients(node, cluster_takes_clients(node->cluster), "maintenance");
+        set_taking_clients(
+            node, cluster_takes_clients(node->cluster) && !cluster_is_preloading(node->cluster),
+            "maintenance");
     if (node->loop->handshakes)
         handshakes_tick(node->loop->handshakes);
     admin_tick(node->admin);
@@ -198,6 +200,7 @@ static bool run_once(const struct settings *settings)
     node.server = server_new(ctx, node.cluster);
     node.clients = clients_new(node.loop, settings, node.server);
     node.admin = admin_new(node.loop, ctx, node.cluster, node.server, node.wake_fd);
+    set_taking_clients(&node, !cluster_is_preloading(node.cluster), "starting");
     loop_read_clocks(node.loop);
     node.started_ms = ctx->now_ms;
 

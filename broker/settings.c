@@ -72,6 +72,8 @@ static const struct setting TABLE[] = {
     {"password", "TEXT", SECRET, FIELD(password), "guest", .help = "That user's password."},
     {"password-file", "FILE", SECRET_FILE, FIELD(password),
      .help = "A file that holds the password."},
+    {"definitions", "PATH", TEXT, FIELD(definitions),
+     .help = "Definitions to import before serving clients: a JSON file, or a folder of them."},
     {"max-message-size", "SIZE", SIZE, FIELD(max_message_bytes), "128MiB",
      "The largest message body. A message in flight is held whole in memory.", "1B", "512MiB"},
     {"max-memory", "SIZE", SIZE, FIELD(max_memory_bytes), "0",

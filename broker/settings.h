@@ -30,7 +30,7 @@ enum login_from {
 
 struct settings {
     char name[256];
-    char data_dir[PATH_MAX];
+    char data_dir[PATH_MAX], definitions[PATH_MAX];
     struct address amqp_listen;
     struct address peer_listen;
     struct address http_listen;

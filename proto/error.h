@@ -47,5 +47,12 @@ amqp_error_set(struct amqp_error *err, uint16_t code, const char *format, ...);
         (enum status) ST_REFUSED;                                                                  \
     })
 
+/* The text without the code's name. */
+static inline const char *amqp_error_reason(const struct amqp_error *err)
+{
+    const char *dash = strstr(err->text, " - ");
+    return dash ? dash + strlen(" - ") : err->text;
+}
+
 /* Whether `text` is well-formed UTF-8, as names and reply texts must be. */
 bool amqp_text_is_valid(struct bytes text);

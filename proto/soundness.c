@@ -99,6 +99,12 @@ static bool definition_is_sound(const Pb__Definition *definition, uint32_t sende
         return permission_is_sound(definition->topic_permission);
     case PB__DEFINITION__KIND_LIMIT:
         return (definition->limit->user.len == 0) != (definition->limit->vhost.len == 0);
+    case PB__DEFINITION__KIND_POLICY:
+    case PB__DEFINITION__KIND_OPERATOR_POLICY:
+        return is_given_name(definition->policy->vhost) &&
+               is_given_name(definition->policy->name) && is_table(definition->policy->definition);
+    case PB__DEFINITION__KIND_PARAMETER:
+        return is_given_name(definition->parameter->name);
     default:
         return false;
     }
@@ -112,10 +118,22 @@ static bool definitions_are_sound(const Pb__Definitions *all, uint32_t sender)
     return true;
 }
 
+static bool import_part_is_sound(const Pb__ImportPart *part)
+{
+    Pb__Definitions *all =
+        pb__definitions__unpack(NULL, part->definitions.len, part->definitions.data);
+    bool sound = all && definitions_are_sound(all, 0);
+    protobuf_free(all);
+    return sound;
+}
+
 static bool command_is_sound(const Pb__Command *command, uint32_t sender)
 {
+    if (command->action_case == PB__COMMAND__ACTION_STAGE_IMPORT)
+        return import_part_is_sound(command->stage_import);
     if (command->action_case == PB__COMMAND__ACTION_SEED)
-        return is_given_name(command->seed->user) && command->seed->password && password_is_sound(command->seed->password);
+        return is_given_name(command->seed->user) && command->seed->password &&
+               password_is_sound(command->seed->password);
     if (command->action_case == PB__COMMAND__ACTION_DECLARE_ALL)
         return definitions_are_sound(command->declare_all, sender);
     if (command->action_case == PB__COMMAND__ACTION_REMOVE)

@@ -1,6 +1,7 @@
 /* Taking requests in: who sent them, what they ask for, and those that have to wait. */
 #include "broker/admin/callers.h"
 #include "broker/admin/list.h"
+#include "broker/admin/preload.h"
 
 #include <time.h>
 
@@ -18,6 +19,7 @@ struct admin {
     struct worker *worker;
     uint64_t share_ends_us;
     size_t reserved;
+    struct preload *preload;
     TAILQ_HEAD(requests, request) waiting;
 };
 
@@ -215,6 +217,8 @@ void admin_try(struct request *r, enum evhttp_cmd_type method, const char *targe
 /* Those that have had their turn go to the back, so that long ones take turns. */
 void admin_advance(struct admin *admin)
 {
+    if (cluster_is_preloading(admin->cluster))
+        cluster_set_preloading(admin->cluster, !preload_advance(admin->preload));
     const struct request *last = TAILQ_LAST(&admin->waiting, requests);
     if (last || admin->reserved)
         worker_collect(admin->worker);
@@ -248,6 +252,8 @@ struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *
     callers_listen(admin->callers, &ctx->settings->http_listen, "http-listen", false);
     if (ctx->settings->https_listen.port)
         callers_listen(admin->callers, &ctx->settings->https_listen, "https-listen", true);
+    admin->preload = preload_new(ctx, cluster);
+    cluster_set_preloading(cluster, admin->preload != NULL);
     return admin;
 }
 
@@ -262,5 +268,6 @@ void admin_free(struct admin *admin)
         request_free(r);
     }
     callers_free(admin->callers);
+    preload_free(admin->preload);
     free(admin);
 }

@@ -161,8 +161,7 @@ void reply_refusal(struct request *r, const struct amqp_error *err)
                  : err->code == AMQP_ACCESS_REFUSED    ? HTTP_UNAUTHORIZED
                  : err->code == AMQP_CONNECTION_FORCED ? HTTP_SERVUNAVAIL
                                                        : HTTP_BADREQUEST;
-    const char *dash = strstr(err->text, " - ");
-    reply_error(r, status, "%s", dash ? dash + strlen(" - ") : err->text);
+    reply_error(r, status, "%s", amqp_error_reason(err));
 }
 
 void reply_error(struct request *r, int status, const char *format, ...)

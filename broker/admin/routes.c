@@ -5,6 +5,10 @@
 extern const struct route CLUSTER_ROUTES[];
 extern const struct route MEMBERSHIP_ROUTES[];
 extern const struct route PAGE_ROUTES[];
+extern const struct route POLICY_ROUTES[];
+extern const struct route PARAMETER_ROUTES[];
+extern const struct route IMPORT_ROUTES[];
+extern const struct route EXPORT_ROUTES[];
 extern const struct route QUEUE_ROUTES[];
 extern const struct route LIMIT_ROUTES[];
 extern const struct route PERMISSION_ROUTES[];
@@ -22,6 +26,10 @@ static const struct route *const TABLES[] = {
     CLUSTER_ROUTES,
     MEMBERSHIP_ROUTES,
     PAGE_ROUTES,
+    POLICY_ROUTES,
+    PARAMETER_ROUTES,
+    IMPORT_ROUTES,
+    EXPORT_ROUTES,
     QUEUE_ROUTES,
     LIMIT_ROUTES,
     PERMISSION_ROUTES,

@@ -79,6 +79,8 @@ struct subscription {
     uint64_t paused_ms; /* When it first turned a delivery down, or 0. */
     size_t next_size;   /* Of that delivery. */
     bool needs_credit;
+    uint64_t policy_version;
+    bool has_priority;
     bool may_advance, has_advance; /* Credit beyond its prefetch. */
     uint64_t pace_period;
     uint32_t recent_acks, earlier_acks; /* In that period and the one before. */
@@ -293,6 +295,8 @@ void subscription_unlist(struct subscription *s);
 /* Gives back the deliveries that it has not taken. */
 void subscription_recall(struct subscription *s);
 void credit_advance(struct channel *ch);
+/* Takes note of what its queue's settings mean for it, if a policy has changed. */
+void subscription_follow_policies(struct subscription *s);
 
 /* deliver.c */
 bool subscription_deliver(struct endpoint *e, const struct delivery *delivery);

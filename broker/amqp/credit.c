@@ -5,6 +5,7 @@
  * after every window. The excess is turned down here and stays with its consumer in the shard. It
  * is asked for again when there is room, or given back to the queue if that takes long. */
 #include "broker/amqp/channel.h"
+#include "broker/catalog/policy.h"
 
 enum {
     UNLIMITED_WINDOW = 4096,
@@ -117,12 +118,28 @@ static void update_pace(struct subscription *s)
     s->pace_period = period;
 }
 
+void subscription_follow_policies(struct subscription *s)
+{
+    const struct catalog *catalog = cluster_catalog(channel_cluster(s->channel));
+    if (s->policy_version == catalog_policy_version(catalog))
+        return;
+    s->policy_version = catalog_policy_version(catalog);
+    struct queue_info *queue = catalog_queue_by_id(catalog, s->queue_id);
+    if (!queue)
+        return;
+    /* What is held in advance has left the queue, as far as its order and its limits go. */
+    const Pb__QueueSettings *settings = &queue_follow_policies(queue)->settings;
+    s->may_advance = settings->max_priority == 0 && settings->max_length < 0 &&
+                     settings->max_bytes < 0 && settings->message_ttl_ms < 0;
+    s->counts_deliveries = queue->counts_deliveries;
+}
+
 static uint32_t advance(struct subscription *s)
 {
     update_pace(s);
     uint32_t count = s->earlier_acks / (PACE_PERIOD_MS / ADVANCE_MS);
-    bool worthwhile = s->may_advance && count >= MIN_ADVANCE && s->channel->shared_prefetch == 0 &&
-                      link_is_fed_locally(s->link);
+    bool worthwhile = s->may_advance && !s->has_priority && count >= MIN_ADVANCE &&
+                      s->channel->shared_prefetch == 0 && link_is_fed_locally(s->link);
     return worthwhile ? MIN(count, MAX_ADVANCE) : 0;
 }
 
@@ -145,6 +162,7 @@ static void grant_credit(struct subscription *s)
     if (s->state > SUBSCRIPTION_ACTIVE || s->recalling ||
         (s->channel->unacked.count >= MAX_UNACKED && !s->no_ack))
         return;
+    subscription_follow_policies(s);
     uint32_t room = prefetch_room(s);
     bool unlimited = room == UINT32_MAX;
     uint64_t credit = s->received + (unlimited ? UNLIMITED_WINDOW : room);

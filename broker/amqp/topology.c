@@ -1,6 +1,6 @@
 /* Declaring, binding, purging and deleting. */
 #include "broker/amqp/counting.h"
-#include "broker/catalog/arguments.h"
+#include "broker/catalog/policy.h"
 #include "broker/logger.h"
 
 /* As RabbitMQ does. The name lies in the channel's own copy of the method. */
@@ -211,10 +211,15 @@ enum status on_queue_declare(struct channel *ch, struct amqp_error *err)
         return amqp_refuse(err, AMQP_ACCESS_REFUSED,
                            "queue name '%.*s' contains reserved prefix 'amq.*'",
                            BYTES_FORMAT(m->queue));
+    Pb__QueueDefinition queue = PB__QUEUE_DEFINITION__INIT;
+    queue.vhost = pb_of_bytes(channel_vhost(ch)->name);
+    queue.name = pb_of_bytes(m->queue);
+    queue.durable = m->durable && !m->exclusive;
+    queue.auto_delete = m->auto_delete;
+    queue.arguments = pb_of_bytes(m->arguments);
     struct queue_wishes wishes = {0};
     if (!catalog_queue(channel_vhost(ch), m->queue) &&
-        queue_wishes_parse((struct argument_owner){"queue", m->queue, channel_vhost(ch)->name},
-                           m->arguments, &wishes, err) != ST_OK)
+        queue_wishes_for(channel_vhost(ch), &queue, &wishes, err) != ST_OK)
         return ST_REFUSED;
     uint32_t shard = new_queue_shard(ch, wishes);
     if (!shard)
@@ -225,12 +230,7 @@ enum status on_queue_declare(struct channel *ch, struct amqp_error *err)
         m->queue = ch->last_queue;
     }
 
-    Pb__QueueDefinition queue = PB__QUEUE_DEFINITION__INIT;
-    queue.vhost = pb_of_bytes(channel_vhost(ch)->name);
     queue.name = pb_of_bytes(m->queue);
-    queue.durable = m->durable && !m->exclusive;
-    queue.auto_delete = m->auto_delete;
-    queue.arguments = pb_of_bytes(m->arguments);
     queue.shard = shard;
     if (m->exclusive) {
         queue.owner_node = channel_context(ch)->node;

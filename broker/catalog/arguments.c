@@ -1,5 +1,7 @@
 #include "broker/catalog/arguments.h"
 
+#include "broker/spelling.h"
+
 #include <inttypes.h>
 
 enum {
@@ -94,8 +96,7 @@ static enum status argument_bool(struct argument_owner owner, struct bytes argum
     return ST_OK;
 }
 
-/* The position of `word` among words that are separated by ", "; or -1. */
-static int find_choice(const char *choices, struct bytes word)
+int find_choice(const char *choices, struct bytes word)
 {
     for (int position = 0; *choices; position++) {
         size_t len = strcspn(choices, ",");
@@ -189,10 +190,10 @@ enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct 
     struct bytes exchange = {0}, key = {0};
     if (parse_numbers(owner, arguments, s, err) ||
         argument_choice(owner, arguments, "x-queue-type", NULL, "classic, quorum", &type, err) ||
-        argument_choice(owner, arguments, "x-overflow", "invalid_overflow",
-                        "drop-head, reject-publish, reject-publish-dlx", &overflow, err) ||
+        argument_choice(owner, arguments, "x-overflow", "invalid_overflow", OVERFLOWS, &overflow,
+                        err) ||
         argument_choice(owner, arguments, "x-delayed-retry-type", "invalid_delayed_retry_type",
-                        "disabled, failed, returned, all", &retry, err) ||
+                        RETRY_TYPES, &retry, err) ||
         argument_bool(owner, arguments, "x-single-active-consumer", &s->single_active_consumer,
                       err) ||
         argument_bool(owner, arguments, "x-message-deduplication", &deduplicates, err) ||
@@ -233,7 +234,6 @@ enum status queue_wishes_parse(struct argument_owner owner, struct bytes argumen
                                struct queue_wishes *out, struct amqp_error *err)
 {
     enum { CLIENT_LOCAL };
-    static const char LOCATORS[] = "client-local, balanced, random, least-leaders, min-masters";
     int locator = CLIENT_LOCAL;
     int64_t replicas = 0;
     if (argument_choice(owner, arguments, "x-queue-master-locator", "invalid_queue_locator_arg",
@@ -243,7 +243,7 @@ enum status queue_wishes_parse(struct argument_owner owner, struct bytes argumen
         argument_integer(owner, arguments, "x-quorum-initial-group-size", 1, INT32_MAX, &replicas,
                          err))
         return ST_REFUSED;
-    *out = (struct queue_wishes){locator != CLIENT_LOCAL, (uint32_t)replicas};
+    *out = (struct queue_wishes){locator != CLIENT_LOCAL, .replicas = (uint32_t)replicas};
     return ST_OK;
 }
 
@@ -261,6 +261,18 @@ bool queue_argument_is_unknown(struct bytes name)
            !is_among(name, QUEUE_ARGUMENTS, ARRAY_LEN(QUEUE_ARGUMENTS)) &&
            !is_among(name, PLACEMENT_ARGUMENTS, ARRAY_LEN(PLACEMENT_ARGUMENTS)) &&
            !is_among(name, SATISFIED_ARGUMENTS, ARRAY_LEN(SATISFIED_ARGUMENTS));
+}
+
+const char *queue_argument_near(const char *name)
+{
+    bool is_known = !queue_argument_is_unknown(bytes_of_string(name));
+    if (strcmp(name, "x-queue-type") == 0)
+        return "x-queue-type";
+    for (size_t i = 0; i < ARRAY_LEN(QUEUE_ARGUMENTS); i++)
+        if (is_known ? strcmp(name, QUEUE_ARGUMENTS[i]) == 0
+                     : text_distance(name, QUEUE_ARGUMENTS[i]) == 1)
+            return QUEUE_ARGUMENTS[i];
+    return NULL;
 }
 
 /* In the order of enum exchange_type, and then the one that hashes. */

@@ -7,6 +7,13 @@ enum { DEFAULT_CONSUMER_TIMEOUT_MS = 30 * 60 * 1000 };
 /* Far beyond any use, and small enough to add to a clock. */
 #define MAX_DURATION_MS (INT64_C(1) << 48)
 
+#define OVERFLOWS "drop-head, reject-publish, reject-publish-dlx"
+#define RETRY_TYPES "disabled, failed, returned, all"
+#define LOCATORS "client-local, balanced, random, least-leaders, min-masters"
+
+/* The position of `word` among words that are separated by ", "; or -1. */
+int find_choice(const char *choices, struct bytes word);
+
 /* Whose argument it is, for an error's text. */
 struct argument_owner {
     const char *kind; /* "queue" or "exchange". */
@@ -31,7 +38,8 @@ enum status queue_arguments_compare(struct argument_owner owner, struct bytes re
 
 /* What the arguments ask of a new queue's shard. */
 struct queue_wishes {
-    bool balanced;     /* Led by the least loaded node, and not by the declaring one. */
+    bool balanced; /* Led by the least loaded node, and not by the declaring one. */
+    bool anywhere; /* Led by any node, by chance. For many at once, whose load does not show yet. */
     uint32_t replicas; /* 0: as usual. */
 };
 
@@ -40,6 +48,8 @@ enum status queue_wishes_parse(struct argument_owner owner, struct bytes argumen
                                struct queue_wishes *out, struct amqp_error *err);
 /* Whether it is an x- argument that means nothing to us. */
 bool queue_argument_is_unknown(struct bytes name);
+/* The argument with an effect that has this name, or else is one slip from it; or NULL. */
+const char *queue_argument_near(const char *name);
 
 struct exchange_kind {
     enum exchange_type type;

@@ -1,7 +1,7 @@
 /* Applying the catalog's log, and saving and loading its records. */
 #include "broker/catalog/catalog_internal.h"
-
-enum catalog_record { RECORD_CATALOG = 1, RECORD_ENTITY = 2, RECORD_ROSTER = 3 };
+#include "broker/catalog/imports.h"
+#include "broker/catalog/policy.h"
 
 /* `connection` 0 stands for all of the node's. Returns whether there were any. */
 static bool drop_exclusive(struct catalog *catalog, uint32_t node, uint64_t connection)
@@ -69,8 +69,24 @@ static void set_roster(struct catalog *catalog, const Pb__Roster *record)
     queues_follow_roster(catalog);
 }
 
+static void give_default_type(const struct catalog *catalog, Pb__QueueDefinition *queue)
+{
+    struct writer typed = {0};
+    queue_write_typed_arguments(&typed, catalog_vhost(catalog, vhost_named(queue->vhost)), queue);
+    if (typed.len > queue->arguments.len) {
+        free(queue->arguments.data);
+        queue->arguments = pb_of_bytes(bytes_copy(writer_bytes(&typed)));
+    }
+    writer_free(&typed);
+}
+
 struct entity *entity_declare(struct catalog *catalog, Pb__Definition **definition)
 {
+    if ((*definition)->kind_case == PB__DEFINITION__KIND_QUEUE)
+        give_default_type(catalog, (*definition)->queue);
+    if (is_policy(*definition))
+        catalog->policy_version = catalog->version;
+    catalog->unsaved_count++;
     struct entity *entity = is_replaceable(*definition) ? tenant_find(catalog, *definition) : NULL;
     if (entity)
         tenant_replace(catalog, entity, *definition);
@@ -104,6 +120,7 @@ static enum status declare_all(struct catalog *catalog, Pb__Definitions *all,
         while (arrlenu(added) > 0)
             entity_take_back(catalog, arrpop(added));
         catalog->version = version;
+        catalog->policy_version = MIN(catalog->policy_version, version);
     } else {
         ARRAY_FOREACH (item, replacements)
             entity_declare(catalog, *item);
@@ -126,6 +143,17 @@ static void change(struct catalog *catalog, uint32_t node, Pb__Command *command)
         break;
     case PB__COMMAND__ACTION_REMOVE:
         tenant_remove(catalog, tenant_find(catalog, command->remove));
+        if (is_policy(command->remove))
+            catalog->policy_version = catalog->version;
+        break;
+    case PB__COMMAND__ACTION_STAGE_IMPORT:
+        import_stage(catalog, node, command);
+        break;
+    case PB__COMMAND__ACTION_CANCEL_IMPORT:
+        import_cancel(catalog, command->requester);
+        break;
+    case PB__COMMAND__ACTION_CONTINUE_IMPORT:
+        import_continue(catalog);
         break;
     case PB__COMMAND__ACTION_UNBIND:
         binding_remove(catalog, binding_find(catalog, command->unbind));
@@ -142,6 +170,8 @@ static void change(struct catalog *catalog, uint32_t node, Pb__Command *command)
     case PB__COMMAND__ACTION_SET_ROSTER:
         /* A recovery skips versions, and with them the ids of any queues that were lost. */
         catalog->version += command->set_roster->roster->version - catalog->roster->version - 1;
+        if (command->set_roster->roster->version > catalog->roster->version + 1)
+            catalog->policy_version = catalog->version; /* Queues may follow one that was lost. */
         set_roster(catalog, command->set_roster->roster);
         break;
     case PB__COMMAND__ACTION_DROP_EXCLUSIVE:
@@ -188,6 +218,7 @@ static void close_session(struct machine *m, uint32_t node)
 {
     struct catalog *catalog = CONTAINER_OF(m, struct catalog, machine);
     catalog->version += drop_exclusive(catalog, node, 0);
+    imports_close_session(catalog, node);
 }
 
 void catalog_put_roster(struct checkpoint *cp, struct keyspace space, const struct roster *roster)
@@ -204,6 +235,7 @@ static void save(struct machine *m, struct checkpoint *cp)
     Pb__Catalog header = PB__CATALOG__INIT;
     header.version = catalog->version;
     header.stores_vhosts = true;
+    header.policy_version = catalog->policy_version;
     PB_SET_ARRAY(header, seeds, catalog->seeds);
     checkpoint_put(cp, m->space, (struct record_key){RECORD_CATALOG, 0, 0}, &header.base);
     ARRAY_FOREACH (id, catalog->stale_records)
@@ -216,6 +248,13 @@ static void save(struct machine *m, struct checkpoint *cp)
         entity->saved = entity->has_record = true;
     }
     TAILQ_INIT(&catalog->unsaved);
+    catalog->unsaved_count = 0;
+    imports_save(catalog, cp);
+}
+
+size_t catalog_unsaved(const struct catalog *catalog)
+{
+    return catalog->unsaved_count;
 }
 
 static void clear(struct catalog *catalog)
@@ -224,6 +263,11 @@ static void clear(struct catalog *catalog)
         tenant_remove(catalog, &catalog->vhosts->entity);
     while (catalog->users)
         tenant_remove(catalog, &catalog->users->entity);
+    while (catalog->rules)
+        tenant_remove(catalog, &catalog->rules->entity);
+    imports_clear(catalog);
+    walks_break(catalog);
+    catalog->unsaved_count = 0;
     ARRAY_FOREACH (seed, catalog->seeds)
         protobuf_free(*seed);
     arrfree(catalog->seeds);
@@ -247,6 +291,7 @@ static void load_header(void *context, struct record_key key, struct bytes value
     Pb__Catalog *header = protobuf_unpack(&pb__catalog__descriptor, value);
     struct catalog *catalog = context;
     catalog->version = header->version;
+    catalog->policy_version = header->policy_version;
     for (size_t i = 0; i < header->n_seeds; i++)
         arrput(catalog->seeds, protobuf_clone(&header->seeds[i]->base));
     if (header->stores_vhosts)
@@ -277,6 +322,7 @@ static void reload(struct machine *m)
     store_scan_records(m->space, RECORD_CATALOG, load_header, catalog);
     store_scan_records(m->space, RECORD_ROSTER, load_roster, catalog);
     store_scan_records(m->space, RECORD_ENTITY, load_entity, catalog);
+    imports_load(catalog);
 }
 
 static const struct machine_ops CATALOG_OPS = {
@@ -292,6 +338,7 @@ struct catalog *catalog_new(void)
     struct catalog *catalog = NEW(struct catalog);
     catalog->machine.ops = &CATALOG_OPS;
     catalog->roster = NEW(struct roster);
+    TAILQ_INIT(&catalog->entities);
     TAILQ_INIT(&catalog->unsaved);
     for (size_t node = 0; node <= MAX_NODES; node++)
         TAILQ_INIT(&catalog->exclusive[node]);

@@ -22,8 +22,14 @@ struct entity {
     uint64_t id; /* The catalog's version when it was made; 0 for what is built in. */
     Pb__Definition *definition;
     bool saved, has_record; /* A record that is not saved is out of date. */
-    TAILQ_ENTRY(entity) unsaved_entry;
+    TAILQ_ENTRY(entity) entry, unsaved_entry;
     struct meter *meter; /* Of this node alone, or NULL. */
+};
+
+/* The policies that apply to a queue or an exchange; either may be NULL. See policy.h. */
+struct governors {
+    const Pb__PolicyDefinition *policy, *operator_policy;
+    uint64_t as_of; /* Good only while this equals the vhost's policy_changes. */
 };
 
 /* What a binding can lead to. */
@@ -34,12 +40,14 @@ struct destination {
     struct bytes name;
     TAILQ_HEAD(, binding) incoming;
     uint64_t visit; /* The last routing that reached it. */
+    struct governors governors;
 };
 
 struct queue_info {
     struct destination destination;
     uint32_t shard;
     Pb__QueueSettings settings;
+    struct bytes merged_arguments; /* With its policies, if it has any. */
     bool counts_deliveries;
     /* Set on the nameless queue in which a delayed exchange keeps its messages. */
     struct exchange *delays_for;

@@ -2,6 +2,14 @@
 #pragma once
 #include "broker/catalog/tenants.h"
 
+enum catalog_record {
+    RECORD_CATALOG = 1,
+    RECORD_ENTITY = 2,
+    RECORD_ROSTER = 3,
+    RECORD_IMPORTS = 4,
+    RECORD_IMPORT_PART = 5,
+};
+
 struct binding {
     struct entity entity;
     struct exchange *source;
@@ -14,24 +22,51 @@ struct binding {
 
 struct catalog {
     struct machine machine;
-    uint64_t version;
+    uint64_t version, policy_version;
     struct roster *roster;
     struct vhost *vhosts, *vhosts_by_id;
     struct user *users;
     struct rule *rules;
-    Pb__Seed **seeds; /* An stb_ds array. */
+    Pb__Seed **seeds;                /* An stb_ds array. */
     struct queue_info *queues_by_id; /* In the order of ids. */
     uint32_t named_queues;
     struct binding *bindings;
     TAILQ_HEAD(, queue_info) exclusive[MAX_NODES + 1]; /* By the node of their owner. */
+    struct import *imports;
 
     /* Not replicated. */
-    TAILQ_HEAD(, entity) unsaved;
+    TAILQ_HEAD(, entity) entities, unsaved;
+    LIST_HEAD(, walk) walks;
+    size_t unsaved_count; /* Those that have ended since are included. */
     uint64_t *stale_records;
+    struct record_key *stale_parts;
     struct removed_queue *removed;
     uint64_t routings, access_epoch, exchanges_made;
     uint32_t *shard_queues; /* How many each has. */
 };
+
+/* check.c. ST_AGAIN if a vhost with `count` queues has room for another. */
+enum status check_queue_limit(const struct catalog *catalog, const struct vhost *vhost,
+                              uint64_t count, struct bytes name, struct amqp_error *err);
+
+/* policy.c. Adopting is also for a policy that is being replaced. */
+void policy_adopt(struct rule *rule, const Pb__Definition *definition);
+void policy_disown(struct rule *rule);
+
+/* walk.c */
+void walks_avoid(struct catalog *catalog, const struct entity *entity);
+void walks_break(struct catalog *catalog);
+
+/* imports.c */
+enum status import_check_part(const struct catalog *catalog, const Pb__Command *command,
+                              struct amqp_error *err);
+void import_stage(struct catalog *catalog, uint32_t node, const Pb__Command *command);
+void import_cancel(struct catalog *catalog, uint64_t importer);
+void import_continue(struct catalog *catalog);
+void imports_close_session(struct catalog *catalog, uint32_t node);
+void imports_save(struct catalog *catalog, struct checkpoint *cp);
+void imports_load(struct catalog *catalog);
+void imports_clear(struct catalog *catalog);
 
 /* entities.c. Adding takes over a definition that catalog_check has passed. */
 struct entity *entity_add(struct catalog *catalog, uint64_t id, Pb__Definition *definition);

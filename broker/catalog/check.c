@@ -2,6 +2,8 @@
 #include "broker/catalog/arguments.h"
 #include "broker/catalog/catalog_internal.h"
 #include "broker/catalog/hash_ring.h"
+#include "broker/catalog/imports.h"
+#include "broker/catalog/policy_keys.h"
 
 #include <inttypes.h>
 
@@ -91,11 +93,11 @@ static enum status check_exchange(const struct vhost *vhost, const Pb__ExchangeD
     return differs ? ST_REFUSED : ST_OK;
 }
 
-static enum status check_queue_limit(const struct catalog *catalog, const struct vhost *vhost,
-                                     struct bytes name, struct amqp_error *err)
+enum status check_queue_limit(const struct catalog *catalog, const struct vhost *vhost,
+                              uint64_t count, struct bytes name, struct amqp_error *err)
 {
     uint64_t limit = vhost_limit(catalog, vhost, LIMIT_QUEUES);
-    if (HASH_CNT(by_name, vhost->queues) < limit)
+    if (count < limit)
         return ST_AGAIN;
     return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
                        "cannot declare queue '%.*s': queue limit in vhost '%.*s' (%" PRIu64
@@ -114,7 +116,7 @@ static enum status check_queue(const struct catalog *catalog, const struct vhost
     if (queue_arguments_parse(new, &(struct queue_info){0}, err) != ST_OK)
         return ST_REFUSED;
     if (!old)
-        return check_queue_limit(catalog, vhost, owner.name, err);
+        return check_queue_limit(catalog, vhost, HASH_CNT(by_name, vhost->queues), owner.name, err);
     /* An exclusive queue ends with its connection, so whether it is durable means nothing. */
     bool differs = (!old->owner_connection &&
                     compare_flag(owner, "durable", new->durable, old->durable, err)) ||
@@ -218,16 +220,24 @@ static enum status check_declare(const struct catalog *catalog, const Pb__Comman
     case PB__DEFINITION__KIND_VHOST:
     case PB__DEFINITION__KIND_USER:
         return ST_AGAIN;
+    case PB__DEFINITION__KIND_POLICY:
+    case PB__DEFINITION__KIND_OPERATOR_POLICY:
+        if (policy_check(d->policy, d->kind_case != PB__DEFINITION__KIND_POLICY, err) != ST_OK)
+            return ST_REFUSED;
+        return check_rule(catalog, rule_key_of(d), err);
     default:
         return check_rule(catalog, rule_key_of(d), err);
     }
 }
 
-static enum status check_remove(const struct catalog *catalog, const Pb__Definition *d, struct amqp_error *err)
+static enum status check_remove(const struct catalog *catalog, const Pb__Definition *d,
+                                struct amqp_error *err)
 {
     const struct entity *entity = tenant_find(catalog, d);
-    if (entity && d->kind_case == PB__DEFINITION__KIND_VHOST && entity->definition->vhost->is_protected)
-        return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "vhost '%.*s' is protected from deletion", BYTES_FORMAT(bytes_of_pb(d->vhost->name)));
+    if (entity && d->kind_case == PB__DEFINITION__KIND_VHOST &&
+        entity->definition->vhost->is_protected)
+        return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "vhost '%.*s' is protected from deletion",
+                           BYTES_FORMAT(bytes_of_pb(d->vhost->name)));
     return entity ? ST_AGAIN : ST_OK;
 }
 
@@ -252,6 +262,10 @@ enum status catalog_check(const struct catalog *catalog, const Pb__Command *comm
         const struct queue_info *queue = catalog_queue_by_id(catalog, command->forget_queue);
         return queue && !queue->delays_for ? ST_AGAIN : ST_OK;
     }
+    case PB__COMMAND__ACTION_STAGE_IMPORT:
+        return import_check_part(catalog, command, err);
+    case PB__COMMAND__ACTION_CONTINUE_IMPORT:
+        return catalog_is_importing(catalog) ? ST_AGAIN : ST_OK;
     case PB__COMMAND__ACTION_SET_ROSTER:
         return command->set_roster->based_on == catalog->roster->version ? ST_AGAIN : ST_OK;
     default:

@@ -102,6 +102,7 @@ static void free_queue(struct catalog *catalog, struct queue_info *queue)
     arrput(catalog->removed, ((struct removed_queue){queue->settings.id, queue->shard}));
     catalog->shard_queues[queue->shard]--;
     HASH_DELETE(by_id, catalog->queues_by_id, queue);
+    bytes_free(queue->merged_arguments);
     free(queue);
 }
 
@@ -208,6 +209,7 @@ struct entity *entity_add(struct catalog *catalog, uint64_t id, Pb__Definition *
     else
         entity = add_binding(catalog, definition->binding);
     *entity = (struct entity){.id = id, .definition = definition, .saved = true};
+    TAILQ_INSERT_TAIL(&catalog->entities, entity, entry);
     return entity;
 }
 
@@ -224,6 +226,8 @@ void entity_end(struct catalog *catalog, struct entity *entity)
         arrput(catalog->stale_records, entity->id);
     if (!entity->saved)
         TAILQ_REMOVE(&catalog->unsaved, entity, unsaved_entry);
+    walks_avoid(catalog, entity);
+    TAILQ_REMOVE(&catalog->entities, entity, entry);
     protobuf_free(entity->definition);
     meter_unref(entity->meter);
 }

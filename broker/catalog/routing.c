@@ -2,6 +2,7 @@
 
 #include "broker/catalog/catalog_internal.h"
 #include "broker/catalog/hash_ring.h"
+#include "broker/catalog/policy.h"
 
 void routing_free(struct routing *routing)
 {
@@ -62,7 +63,7 @@ void catalog_route(struct catalog *catalog, struct exchange *exchange,
                 reach(catalog, *found, routing);
             matched |= arrlenu(routing->matches) > 0;
         }
-        if (matched || !exchange->has_alternate)
+        if (matched || !exchange_follow_policies(exchange)->has_alternate)
             continue;
         struct exchange *alternate =
             catalog_exchange(exchange->destination.vhost, exchange->alternate);

@@ -1,5 +1,6 @@
 /* Adding, finding, replacing and removing vhosts, users and rules. */
 #include "broker/catalog/catalog_internal.h"
+#include "broker/catalog/policy.h"
 #include "broker/catalog/rights.h"
 #include "broker/password.h"
 
@@ -78,6 +79,12 @@ struct rule_key rule_key_of(const Pb__Definition *d)
         return (struct rule_key){d->kind_case, bytes_of_pb(d->topic_permission->user),
                                  bytes_of_pb(d->topic_permission->vhost),
                                  bytes_of_pb(d->topic_permission->exchange)};
+    case PB__DEFINITION__KIND_POLICY:
+    case PB__DEFINITION__KIND_OPERATOR_POLICY:
+        return (struct rule_key){d->kind_case, .vhost = bytes_of_pb(d->policy->vhost),
+                                 .name = bytes_of_pb(d->policy->name)};
+    case PB__DEFINITION__KIND_PARAMETER:
+        return (struct rule_key){d->kind_case, .name = bytes_of_pb(d->parameter->name)};
     default:
         INVARIANT(d->kind_case == PB__DEFINITION__KIND_LIMIT);
         return (struct rule_key){d->kind_case, bytes_of_pb(d->limit->user),
@@ -167,7 +174,8 @@ bool vhost_is_empty(const struct vhost *vhost)
     bool is_bound = false;
     for (const struct exchange *e = vhost->exchanges; e; e = e->hh.next)
         is_bound |= !TAILQ_EMPTY(&e->outgoing);
-    return !vhost->queues && !is_bound && HASH_COUNT(vhost->exchanges) == ARRAY_LEN(BUILT_IN);
+    return !vhost->queues && !arrlenu(vhost->policies) && !is_bound &&
+           HASH_COUNT(vhost->exchanges) == ARRAY_LEN(BUILT_IN);
 }
 
 static unsigned tags_of(const Pb__UserDefinition *user)
@@ -189,8 +197,9 @@ static struct entity *add_user(struct catalog *catalog, const Pb__UserDefinition
     return &user->entity;
 }
 
-static struct entity *add_rule(struct catalog *catalog, struct rule_key key)
+static struct entity *add_rule(struct catalog *catalog, const Pb__Definition *d)
 {
+    struct rule_key key = rule_key_of(d);
     struct writer identity = rule_identity(key);
     struct rule *rule = NEW(struct rule);
     rule->identity = writer_bytes(&identity);
@@ -200,6 +209,8 @@ static struct entity *add_rule(struct catalog *catalog, struct rule_key key)
     if ((rule->vhost = catalog_vhost(catalog, key.vhost)))
         TAILQ_INSERT_TAIL(&rule->vhost->rules, rule, vhost_entry);
     HASH_ADD_KEYPTR(hh, catalog->rules, identity.data, identity.len, rule);
+    if (is_policy(d))
+        policy_adopt(rule, d);
     return &rule->entity;
 }
 
@@ -210,7 +221,7 @@ struct entity *tenant_add(struct catalog *catalog, uint64_t id, const Pb__Defini
         return add_vhost(catalog, id, bytes_of_pb(d->vhost->name));
     if (d->kind_case == PB__DEFINITION__KIND_USER)
         return add_user(catalog, d->user);
-    return add_rule(catalog, rule_key_of(d));
+    return add_rule(catalog, d);
 }
 
 void tenant_replace(struct catalog *catalog, struct entity *entity, Pb__Definition *d)
@@ -221,6 +232,8 @@ void tenant_replace(struct catalog *catalog, struct entity *entity, Pb__Definiti
         user->tags = tags_of(d->user);
         if (!password_hashes_equal(user_definition(user)->password, d->user->password))
             memset(user->proof, 0, sizeof user->proof);
+    } else if (is_policy(d)) {
+        policy_adopt(CONTAINER_OF(entity, struct rule, entity), d);
     } else if (d->kind_case != PB__DEFINITION__KIND_VHOST) {
         struct rule *rule = CONTAINER_OF(entity, struct rule, entity);
         rule->edition = catalog->access_epoch;
@@ -238,6 +251,8 @@ static void remove_rule(struct catalog *catalog, struct rule *rule)
     if (rule->vhost)
         TAILQ_REMOVE(&rule->vhost->rules, rule, vhost_entry);
     HASH_DEL(catalog->rules, rule);
+    if (rule->pattern)
+        policy_disown(rule);
     rights_forget(rule);
     entity_end(catalog, &rule->entity);
     bytes_free(rule->identity);
@@ -265,6 +280,7 @@ static void remove_vhost(struct catalog *catalog, struct vhost *vhost)
     HASH_DELETE(hh, catalog->vhosts, vhost);
     HASH_DELETE(by_id, catalog->vhosts_by_id, vhost);
     entity_end(catalog, &vhost->entity);
+    arrfree(vhost->policies);
     bytes_free(vhost->name);
     free(vhost);
 }

@@ -17,6 +17,8 @@ struct vhost {
     struct exchange *exchanges; /* Walk them by hh.next, */
     struct queue_info *queues;  /* and these by by_name.next. */
     struct rule_list rules;
+    struct rule **policies; /* Among its rules; oldest first. */
+    uint64_t policy_changes;
     UT_hash_handle hh, by_id;
 };
 
@@ -34,19 +36,22 @@ enum { PROOF_BYTES = 32 };
 struct user {
     struct entity entity;
     struct bytes name;
-    unsigned tags; /* With those that they include. */
+    unsigned tags;              /* With those that they include. */
     uint8_t proof[PROOF_BYTES]; /* Of the present password, or zeros. See broker/login.c. */
     struct rule_list rules;
     UT_hash_handle hh;
 };
 
-/* A permission, a topic permission or a limit. It ends with its user or its vhost. */
+/* A permission, a topic permission, a limit, a policy or a parameter. It ends with its user or its
+ * vhost. */
 struct rule {
     struct entity entity;
     struct user *user; /* Either may be NULL. */
     struct vhost *vhost;
     struct verdicts *verdicts; /* See rights.c. */
-    uint64_t edition; /* The access epoch in which it last changed. */
+    uint64_t edition;          /* The access epoch in which it last changed. */
+    struct pattern *pattern;   /* This and the next are a policy's. */
+    unsigned targets;
     struct bytes identity;
     TAILQ_ENTRY(rule) user_entry, vhost_entry;
     UT_hash_handle hh;
@@ -56,7 +61,7 @@ struct rule {
 struct rule_key {
     Pb__Definition__KindCase kind;
     struct bytes user, vhost;
-    struct bytes name; /* Of the limit, or of a topic permission's exchange. */
+    struct bytes name; /* Its own, or that of a topic permission's exchange. */
 };
 
 struct rule_key rule_key_of(const Pb__Definition *definition);

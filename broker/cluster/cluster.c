@@ -76,6 +76,7 @@ void cluster_apply(struct cluster *c)
     groups_follow_roster(c);
     status_update(c);
     lease_update(c);
+    rollout_poll(c);
     GROUP_FOREACH (g, c) {
         link_check_lease(g->link);
         link_poll(g->link);
@@ -188,6 +189,8 @@ uint64_t cluster_deadline_ms(const struct cluster *c)
 
 bool cluster_is_ready(const struct cluster *c)
 {
+    if (c->is_preloading)
+        return false;
     GROUP_FOREACH (g, c)
         if (!link_is_open(g->link) && c->ctx->now_ms < c->routable_ms + READY_PATIENCE_MS)
             return false;

@@ -40,6 +40,9 @@ uint64_t cluster_deadline_ms(const struct cluster *c);
 
 /* The node may route, and every group has answered or has had time to. */
 bool cluster_is_ready(const struct cluster *c);
+/* While it preloads the setting `definitions`, it is not ready, and clients have to wait. */
+bool cluster_is_preloading(const struct cluster *c);
+void cluster_set_preloading(struct cluster *c, bool is_preloading);
 /* Starts to hand over leadership. */
 void cluster_leave(struct cluster *c);
 /* It leads nothing that another could, and all it sent has been applied. */
@@ -50,6 +53,8 @@ bool cluster_can_route(const struct cluster *c);
 struct catalog *cluster_catalog(const struct cluster *c);
 /* Every node that may route has applied the catalog up to this version. */
 uint64_t cluster_visible_version(const struct cluster *c);
+/* Every queue follows the policies of this catalog_policy_version, or later ones. */
+bool cluster_policies_are_in_force(const struct cluster *c, uint64_t version);
 /* NULL past the last group. */
 struct link *cluster_link(const struct cluster *c, uint32_t group);
 /* Where a connection's new queues go. Those of one connection share a shard, so that a message

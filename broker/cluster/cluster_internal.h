@@ -54,6 +54,7 @@ struct group {
     uint64_t term, since_ms;
     uint64_t led_ms;          /* When it last had a leader with a majority, or became known. */
     uint64_t settled_version; /* The placement that its leader has brought about. */
+    uint64_t policy_version;  /* The policies that all its queues are known to follow. */
     struct log_tip tips[MAX_NODES + 1];
 
     /* While we lead: when each member last showed that it follows us, and when a majority had. */
@@ -103,6 +104,10 @@ struct cluster {
 
     struct group **groups; /* An stb_ds array, by id; empty unless this node is a member. */
     uint64_t catalog_reloads, roster_version; /* That the groups have been brought in line with. */
+    struct {
+        uint64_t term, index, version;
+    } import; /* The last step that we proposed, and the catalog's version before it. */
+    bool is_preloading;
     struct checkpointer checkpointer;
     struct departure *departures;
 
@@ -269,6 +274,11 @@ void group_set_leader(struct cluster *c, struct group *g, uint32_t leader, uint6
 bool group_is_confirmed(const struct cluster *c, const struct group *g);
 /* The same of any leader. */
 bool group_is_led(const struct cluster *c, const struct group *g);
+
+/* rollout.c */
+void rollout_poll(struct cluster *c);
+/* Asks for a checkpoint if this many records wait for one, and says whether to add no more. */
+bool rollout_must_pause(struct cluster *c, size_t unsaved);
 
 /* lease.c */
 void lease_update(struct cluster *c);

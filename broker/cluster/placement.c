@@ -53,6 +53,8 @@ uint32_t cluster_place_queue(struct cluster *c, uint64_t connection, struct queu
 {
     uint32_t most = MAX(SHARD_REPLICAS, (uint32_t)__builtin_popcountll(c->present));
     uint32_t size = wishes.replicas ? MIN(wishes.replicas, most) : SHARD_REPLICAS;
+    if (wishes.anywhere && size == SHARD_REPLICAS)
+        return choose_shard(c, 0, size, connection);
     uint32_t home = choose_home(c, wishes), shard = choose_shard(c, home, size, connection);
     if (shard || size == SHARD_REPLICAS)
         return shard ? shard : choose_shard(c, 0, size, connection);

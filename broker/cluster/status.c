@@ -105,6 +105,7 @@ static void receive_leadership(struct cluster *c, uint32_t from, const Pb__Leade
                                uint64_t echo_ms)
 {
     struct group *g = c->groups[news->group];
+    g->policy_version = MAX(g->policy_version, news->policy_version);
     if (news->leader == RAFT_NOBODY)
         g->tips[from] = (struct log_tip){news->seat, news->last_term, news->last_index};
     if (!g->insider && news->term >= g->term && news->leader == from)
@@ -251,6 +252,7 @@ static Pb__Leadership *describe_groups(const struct cluster *c)
         news.seat = replica_seat(g->replica);
         news.term = raft_term(raft);
         news.leader = seat_node(raft_leader(raft));
+        news.policy_version = g->policy_version;
         news.commit = raft_commit_index(raft);
         news.current = link_is_fed_locally(g->link) && link_is_open(g->link);
         news.confirmed = group_is_confirmed(c, g) && news.term == g->term;

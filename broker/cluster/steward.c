@@ -1,8 +1,13 @@
 #include "broker/cluster/steward.h"
 
+#include "broker/catalog/policy.h"
 #include "broker/cluster/courier.h"
+#include "proto/clock.h"
 
 enum { LETTER_BITS = 48 };
+/* One entry makes or amends at most this many queues, and takes at most this long to put together:
+ * matching policies can be slow. */
+enum { STEP_QUEUES = 512, STEP_US = 1000 };
 
 struct steward {
     struct gate gate;
@@ -15,7 +20,10 @@ struct steward {
     uint64_t *doubts;  /* Queues that one of the two may have and the other not. */
     bool doubts_all;
     uint64_t forget_mark; /* In the link to the catalog. */
-    uint64_t tick_index;
+    uint64_t tick_index, reconcile_index;
+
+    /* The queues that have yet to be compared with the policies of `sweep_version`. */
+    uint64_t *unswept, sweep_version;
 };
 
 /* Returns whether we are the shard's leader, and ready to act as one. */
@@ -29,7 +37,7 @@ static bool take_office(struct steward *s)
         s->term = term;
         s->proposed = shard_newest_queue(g->shard);
         s->doubts_all = true;
-        s->tick_index = 0;
+        s->tick_index = s->reconcile_index = s->sweep_version = 0;
         courier_restart(s->courier);
     }
     return true;
@@ -47,9 +55,17 @@ static void reconcile(struct steward *s, uint64_t *drop)
     struct queue_info **created = NULL;
     Pb__QueueSettings **settings = NULL;
     catalog_queues_since(catalog, s->group->id, s->proposed, &created);
-    ARRAY_FOREACH (queue, created)
-        arrput(settings, &(*queue)->settings);
-    s->proposed = MAX(s->proposed, catalog_version(catalog));
+    uint64_t until_us = monotonic_us() + STEP_US;
+    ARRAY_FOREACH (queue, created) {
+        arrput(settings, &queue_follow_policies(*queue)->settings);
+        s->proposed = (*queue)->settings.id;
+        if (arrlenu(settings) == STEP_QUEUES || monotonic_us() > until_us)
+            break;
+    }
+    if (arrlenu(settings) == arrlenu(created))
+        s->proposed = MAX(s->proposed, catalog_version(catalog));
+    else
+        context_stay_awake(s->cluster->ctx);
 
     Pb__Reconcile command = PB__RECONCILE__INIT;
     command.newest_queue = s->proposed;
@@ -57,7 +73,7 @@ static void reconcile(struct steward *s, uint64_t *drop)
     PB_SET_ARRAY(command, create, settings);
     PB_SET_ARRAY(command, drop, drop);
     if (settings || drop || must_skip_letters(s))
-        replica_propose_command(s->group->replica, &command.base);
+        s->reconcile_index = replica_propose_command(s->group->replica, &command.base);
     arrfree(settings);
     arrfree(created);
 }
@@ -84,6 +100,7 @@ void steward_free(struct steward *s)
 {
     courier_free(s->courier);
     arrfree(s->doubts);
+    arrfree(s->unswept);
     free(s);
 }
 
@@ -168,10 +185,68 @@ uint64_t steward_deadline_ms(const struct steward *s)
     return due_ms <= clock_ms ? 0 : ctx->now_ms + (due_ms - clock_ms);
 }
 
+static void sweep_step(struct steward *s)
+{
+    Pb__QueueSettings **amended = NULL;
+    uint64_t until_us = monotonic_us() + STEP_US;
+    while (arrlenu(s->unswept) > 0 && arrlenu(amended) < STEP_QUEUES) {
+        struct queue_info *queue = catalog_queue_by_id(s->cluster->catalog, arrpop(s->unswept));
+        if (queue && shard_needs_amending(s->group->shard, &queue_follow_policies(queue)->settings))
+            arrput(amended, &queue->settings);
+        if (monotonic_us() > until_us)
+            break;
+    }
+    Pb__Reconcile command = PB__RECONCILE__INIT;
+    PB_SET_ARRAY(command, amend, amended);
+    if (arrlenu(s->unswept) == 0) {
+        command.policy_version = s->sweep_version;
+        s->sweep_version = 0;
+        arrfree(s->unswept);
+    }
+    if (amended || command.policy_version)
+        s->reconcile_index = replica_propose_command(s->group->replica, &command.base);
+    context_stay_awake(s->cluster->ctx);
+    arrfree(amended);
+}
+
+/* Each step compares with the shard's state, and so waits until that has all our commands. A sweep
+ * goes on through a further change, or a run of changes would keep it from ever ending. */
+static void follow_policies(struct steward *s)
+{
+    const struct catalog *catalog = s->cluster->catalog;
+    struct group *g = s->group;
+    uint64_t version = catalog_policy_version(catalog);
+    if (shard_policy_version(g->shard) > g->policy_version && !shard_is_adjusting(g->shard)) {
+        g->policy_version = shard_policy_version(g->shard);
+        status_owe_all(s->cluster);
+    }
+    /* With a catalog older than the shard's newest queue, we would pass that queue over. */
+    if (shard_policy_version(g->shard) >= version ||
+        catalog_version(catalog) < shard_newest_queue(g->shard))
+        return;
+    if (s->proposed < version) {
+        reconcile(s, NULL);
+        context_stay_awake(s->cluster->ctx);
+    }
+    if (s->proposed < version || replica_applied(g->replica) < s->reconcile_index ||
+        rollout_must_pause(s->cluster, shard_unsaved(g->shard)))
+        return;
+    if (s->sweep_version == 0) {
+        ARRAY_CLEAR(s->unswept);
+        shard_list_queues(g->shard, &s->unswept);
+        s->sweep_version = version;
+    }
+    sweep_step(s);
+}
+
 void steward_poll(struct steward *s)
 {
+    rollout_must_pause(s->cluster, shard_unsaved(s->group->shard));
     if (!take_office(s))
         return;
+    if (s->proposed + STEP_QUEUES <= catalog_version(s->cluster->catalog))
+        reconcile(s, NULL);
+    follow_policies(s);
     if (steward_deadline_ms(s) == 0)
         s->tick_index = replica_propose_command(s->group->replica, NULL);
     if (!must_skip_letters(s))

@@ -160,13 +160,15 @@ class Node:
     def wipe(self) -> None:
         shutil.rmtree(self.data_dir)
 
-    def request(self, method: str, path: str, body: Any = None,
-                login: str = "guest:guest") -> Answer:
+    def request(self, method: str, path: str, body: Any = None, login: str = "guest:guest",
+                content_type: str = "application/json") -> Answer:
+        """Sends bytes as they are, and any other body as JSON."""
+        text = body if body is None or isinstance(body, bytes) else json.dumps(body)
         connection = http.client.HTTPConnection(HOST, self.http_port, timeout=PATIENCE_S)
         try:
-            connection.request(method, path, None if body is None else json.dumps(body), {
+            connection.request(method, path, text, {
                 "Authorization": f"Basic {base64.b64encode(login.encode()).decode()}",
-                "Content-Type": "application/json"})
+                "Content-Type": content_type})
             response = connection.getresponse()
             return Answer(response.status, json.loads(response.read() or "null"))
         finally:

@@ -1,0 +1,200 @@
+#include "broker/catalog/imports.h"
+
+#include "broker/catalog/catalog_internal.h"
+
+struct import {
+    uint64_t id;
+    uint32_t node;
+    uint64_t importer; /* 0 once its link has closed. */
+    bool committed;
+    struct bytes *parts; /* Empty once declared. */
+    uint32_t declared;
+    struct bytes refusal; /* The first. */
+    uint32_t saved;       /* Not replicated: the parts that a checkpoint has seen. */
+};
+
+static struct record_key part_key(const struct import *import, uint32_t part)
+{
+    return (struct record_key){RECORD_IMPORT_PART, import->id, part};
+}
+
+static void drop_next_part(struct catalog *catalog, struct import *import)
+{
+    if (import->declared < import->saved)
+        arrput(catalog->stale_parts, part_key(import, import->declared));
+    bytes_free(import->parts[import->declared]);
+    import->parts[import->declared++] = (struct bytes){0};
+}
+
+static void drop(struct catalog *catalog, struct import *import)
+{
+    while (import->declared < arrlenu(import->parts))
+        drop_next_part(catalog, import);
+    arrfree(import->parts);
+    bytes_free(import->refusal);
+    size_t at = (size_t)(import - catalog->imports);
+    arrdel(catalog->imports, at);
+}
+
+static struct import *find_open(const struct catalog *catalog, uint64_t importer)
+{
+    ARRAY_FOREACH (import, catalog->imports)
+        if (import->importer == importer && !import->committed)
+            return import;
+    return NULL;
+}
+
+static struct import *find_committed(const struct catalog *catalog)
+{
+    ARRAY_FOREACH (import, catalog->imports)
+        if (import->committed)
+            return import;
+    return NULL;
+}
+
+bool catalog_is_importing(const struct catalog *catalog)
+{
+    return find_committed(catalog) != NULL;
+}
+
+enum status import_check_part(const struct catalog *catalog, const Pb__Command *command,
+                              struct amqp_error *err)
+{
+    const struct import *import = find_open(catalog, command->requester);
+    if (command->stage_import->number == (import ? arrlenu(import->parts) : 0))
+        return ST_AGAIN;
+    return amqp_refuse(err, AMQP_CONNECTION_FORCED, "the import was interrupted");
+}
+
+void import_stage(struct catalog *catalog, uint32_t node, const Pb__Command *command)
+{
+    if (command->stage_import->number == 0)
+        arrput(catalog->imports,
+               ((struct import){catalog->version, node, command->requester, .committed = false}));
+    struct import *import = find_open(catalog, command->requester);
+    arrput(import->parts, bytes_copy(bytes_of_pb(command->stage_import->definitions)));
+    import->committed = command->stage_import->is_last;
+}
+
+void import_cancel(struct catalog *catalog, uint64_t importer)
+{
+    struct import *import = find_open(catalog, importer);
+    if (import)
+        drop(catalog, import);
+}
+
+void import_continue(struct catalog *catalog)
+{
+    struct import *import = find_committed(catalog);
+    Pb__Definitions *part =
+        protobuf_unpack(&pb__definitions__descriptor, import->parts[import->declared]);
+    for (size_t i = 0; i < part->n_items; i++) {
+        struct amqp_error err;
+        enum status status =
+            catalog_check(catalog, COMMAND(DECLARE, declare, part->items[i]), &err);
+        if (status == ST_REFUSED && !import->refusal.len)
+            import->refusal = bytes_copy(bytes_of_string(err.text));
+        if (status == ST_AGAIN) {
+            catalog->version++;
+            entity_declare(catalog, &part->items[i]);
+        }
+    }
+    protobuf_free(part);
+    drop_next_part(catalog, import);
+    if (import->declared < arrlenu(import->parts))
+        return;
+    if (import->importer)
+        machine_emit_text(&catalog->machine, import->node, PB__EVENT_KIND__DONE, import->importer,
+                          catalog->version, import->refusal);
+    drop(catalog, import);
+}
+
+void imports_close_session(struct catalog *catalog, uint32_t node)
+{
+    for (size_t i = arrlenu(catalog->imports); i-- > 0;) {
+        struct import *import = &catalog->imports[i];
+        if (import->node == node && import->committed)
+            import->importer = 0;
+        else if (import->node == node)
+            drop(catalog, import);
+    }
+}
+
+void imports_save(struct catalog *catalog, struct checkpoint *cp)
+{
+    struct keyspace space = catalog->machine.space;
+    ARRAY_FOREACH (key, catalog->stale_parts)
+        checkpoint_delete(cp, space, *key);
+    arrfree(catalog->stale_parts);
+
+    Pb__Import *records = must_calloc(arrlenu(catalog->imports), sizeof *records), **list = NULL;
+    ARRAY_FOREACH (import, catalog->imports) {
+        for (uint32_t i = MAX(import->saved, import->declared); i < arrlenu(import->parts); i++) {
+            Pb__ImportPart part = PB__IMPORT_PART__INIT;
+            part.definitions = pb_of_bytes(import->parts[i]);
+            checkpoint_put(cp, space, part_key(import, i), &part.base);
+        }
+        import->saved = (uint32_t)arrlenu(import->parts);
+        Pb__Import *record = &records[arrlenu(list)];
+        pb__import__init(record);
+        record->id = import->id;
+        record->node = import->node;
+        record->importer = import->importer;
+        record->committed = import->committed;
+        record->declared = import->declared;
+        record->refusal = pb_of_bytes(import->refusal);
+        arrput(list, record);
+    }
+    Pb__Imports all = PB__IMPORTS__INIT;
+    PB_SET_ARRAY(all, items, list);
+    checkpoint_put(cp, space, (struct record_key){RECORD_IMPORTS, 0, 0}, &all.base);
+    arrfree(list);
+    free(records);
+}
+
+static void load_imports(void *context, struct record_key key, struct bytes value)
+{
+    (void)key;
+    struct catalog *catalog = context;
+    Pb__Imports *all = protobuf_unpack(&pb__imports__descriptor, value);
+    for (size_t i = 0; i < all->n_items; i++) {
+        const Pb__Import *record = all->items[i];
+        struct import import = {record->id,
+                                record->node,
+                                record->importer,
+                                record->committed,
+                                .declared = record->declared,
+                                .refusal = bytes_copy(bytes_of_pb(record->refusal))};
+        while (arrlenu(import.parts) < import.declared)
+            arrput(import.parts, (struct bytes){0});
+        arrput(catalog->imports, import);
+    }
+    protobuf_free(all);
+}
+
+static void load_part(void *context, struct record_key key, struct bytes value)
+{
+    struct catalog *catalog = context;
+    Pb__ImportPart *part = protobuf_unpack(&pb__import_part__descriptor, value);
+    ARRAY_FOREACH (import, catalog->imports) {
+        if (import->id != key.id)
+            continue;
+        arrput(import->parts, bytes_copy(bytes_of_pb(part->definitions)));
+        import->saved = (uint32_t)arrlenu(import->parts);
+    }
+    protobuf_free(part);
+}
+
+void imports_load(struct catalog *catalog)
+{
+    store_scan_records(catalog->machine.space, RECORD_IMPORTS, load_imports, catalog);
+    store_scan_records(catalog->machine.space, RECORD_IMPORT_PART, load_part, catalog);
+}
+
+void imports_clear(struct catalog *catalog)
+{
+    while (arrlenu(catalog->imports) > 0)
+        drop(catalog, catalog->imports);
+    arrfree(catalog->imports);
+    arrfree(catalog->stale_parts);
+}
