@@ -205,24 +205,9 @@ static bool assign_choice(struct loader *l, const struct setting *s, const char 
 static bool assign_from_file(struct loader *l, const struct setting *s, const char *path,
                              char *field)
 {
-    char content[2 * sizeof l->settings.secret];
-    FILE *file = fopen(path, "re");
-    size_t len = file ? fread(content, 1, sizeof content - 1, file) : 0;
-    const char *problem = !file || ferror(file) ? strerror(errno) : NULL;
-    if (file)
-        fclose(file);
-    if (problem)
-        return refuse(l, "cannot read %s: %s", s->key, problem);
-    if (memchr(content, '\0', len))
-        return refuse(l, "%s is UTF-16 or binary; it must hold a line of text", s->key);
-    if (len == sizeof content - 1)
-        return refuse(l, "%s is longer than %zu bytes", s->key, s->size - 1);
-    while (len > 0 && isspace((unsigned char)content[len - 1]))
-        len--;
-    content[len] = '\0';
-    const char *text = content + (strncmp(content, "\uFEFF", 3) == 0 ? 3 : 0);
-    text += strspn(text, " \t\r\n");
-    return text[0] ? assign_text(l, s, text, field) : refuse(l, "%s is empty", s->key);
+    char text[sizeof l->settings.secret];
+    const char *problem = settings_read_secret(path, text, sizeof text);
+    return problem ? refuse(l, "bad %s: %s", s->key, problem) : assign_text(l, s, text, field);
 }
 
 static bool assign(struct loader *l, const struct setting *s, const char *value)
