@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding
 from pika import spec
 
-from harness.certificates import LOOPBACK, Secured, issue
+from harness.certificates import LOOPBACK, Secured, dial, issue
 from harness.clients import Inbox, declare_queue, get, publish
 from harness.cluster import HOST, PATIENCE_S, TERCETD, Cluster, wait_until
 from harness.ctl import UNREACHABLE, USAGE, Ctl
@@ -40,16 +40,8 @@ def unstarted(new_cluster):
     return Secured(new_cluster(1)[0])
 
 
-def dial(port):
-    return socket.create_connection((HOST, port), PATIENCE_S)
-
-
-def shake_hands(tls, port=None, context=None):
-    return (context or tls.context()).wrap_socket(dial(port or tls.port), server_hostname=HOST)
-
-
-def served_name(tls, port=None):
-    with shake_hands(tls, port) as connection:
+def served_name(tls, port=0):
+    with tls.shake_hands(port) as connection:
         return connection.getpeercert()["subject"][0][0][1]
 
 
@@ -60,11 +52,9 @@ def is_closed(connection):
     return True
 
 
-def client_hello(tls):
-    outgoing = ssl.MemoryBIO()
-    with pytest.raises(ssl.SSLWantReadError):
-        tls.context().wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=HOST).do_handshake()
-    return outgoing.read()
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
 
 
 def add_user(node, name):
@@ -88,7 +78,7 @@ def test_bodies_of_every_size_reach_a_client_that_reads_late(tls, version):
     context = tls.context()
     context.maximum_version = version
     bodies = [os.urandom(size) for size in (0, 1, 16383, 16384, 16385, 262144, 12 << 20, 7)]
-    with Wire(tls.node, shake_hands(tls, context=context)) as wire:
+    with Wire(tls.node, tls.shake_hands(context=context)) as wire:
         wire.open()
         queue = wire.call(1, spec.Queue.Declare(exclusive=True)).queue
         wire.call(1, spec.Basic.Consume(queue=queue, no_ack=True))
@@ -102,7 +92,7 @@ def test_what_comes_with_the_goodbye_is_still_carried_out(tls):
     with tls.connect() as connection:
         channel = connection.channel()
         queue = declare_queue(channel)
-        with Wire(tls.node, shake_hands(tls)) as wire:
+        with Wire(tls.node, tls.shake_hands()) as wire:
             wire.open().send(publish_frames(1, queue, b"last words"))
             wire.socket.unwrap()
         assert Inbox(channel, queue).wait_for(1) == [b"last words"]
@@ -118,7 +108,7 @@ def test_old_versions_and_ciphers_are_refused(tls, version, ciphers, alert):
     context.set_ciphers(ciphers)
     for port in (tls.port, tls.https_port):
         with pytest.raises(ssl.SSLError, match=f"ALERT_{alert}"):
-            shake_hands(tls, port, context)
+            tls.shake_hands(port, context)
 
 
 def test_tercetctl_checks_who_serves_the_api(tls):
@@ -145,7 +135,7 @@ def test_plain_text_to_a_tls_port_is_told_so(tls):
 
 def test_tls_to_a_plain_port_is_logged(tls):
     with pytest.raises(ssl.SSLError):
-        shake_hands(tls, tls.node.port)
+        tls.shake_hands(tls.node.port)
     tls.node.wait_for_log("TLS is at amqps-listen")
     assert "does not speak TLS" in Ctl([]).fails(
         UNREACHABLE, "--url", f"https://{HOST}:{tls.node.http_port}", "members")
@@ -166,7 +156,7 @@ def test_a_certificate_logs_in_the_user_that_it_names(tls):
 
 
 def test_external_without_a_certificate_is_refused(tls):
-    with Wire(tls.node, shake_hands(tls)) as wire:
+    with Wire(tls.node, tls.shake_hands()) as wire:
         wire.send(b"AMQP\x00\x00\x09\x01")
         assert b"EXTERNAL" not in wire.expect(spec.Connection.Start).mechanisms
         wire.send_method(0, spec.Connection.StartOk({}, "EXTERNAL", "guest"))
@@ -277,7 +267,7 @@ def test_wrong_files_stop_the_node_with_the_cause(tmp_path):
 
 
 def test_stalled_handshakes_hold_up_neither_messages_nor_newcomers_and_time_out(unstarted):
-    tls, hello = unstarted, client_hello(unstarted)
+    tls, hello = unstarted, unstarted.client_hello()
     tls.node.start()
     with ExitStack() as cleanup:
         channel = cleanup.enter_context(tls.connect()).channel()
@@ -297,9 +287,9 @@ def test_tls_clients_count_towards_the_limit_and_are_closed_at_a_stop(unstarted)
     tls = unstarted
     tls.node.settings["max_connections"] = "1"
     tls.node.start()
-    with Wire(tls.node, shake_hands(tls)) as wire, dial(tls.port), dial(tls.https_port) as midway:
+    with Wire(tls.node, tls.shake_hands()) as wire, dial(tls.port), dial(tls.https_port) as midway:
         wire.open()
-        midway.sendall(client_hello(tls))
+        midway.sendall(tls.client_hello())
         with pytest.raises(pika.exceptions.AMQPConnectionError, match="connection limit"):
             tls.connect()
         tls.node.terminate()
@@ -310,7 +300,7 @@ def test_a_drained_node_closes_and_refuses_tls_clients(new_cluster):
     cluster = new_cluster()
     tls = Secured(cluster[0])
     cluster.start().wait_settled()
-    with Wire(tls.node, shake_hands(tls)) as wire:
+    with Wire(tls.node, tls.shake_hands()) as wire:
         wire.open()
         Ctl(cluster)("member", "drain", tls.node.name)
         assert wire.expect(spec.Connection.Close).reply_code == 320
@@ -319,8 +309,3 @@ def test_a_drained_node_closes_and_refuses_tls_clients(new_cluster):
     Ctl(cluster)("member", "resume", tls.node.name)
     wait_until("it listens again", lambda: is_listening(tls.port))
     tls.connect().close()
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0

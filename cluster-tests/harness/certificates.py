@@ -1,6 +1,8 @@
 """Certificate authorities made on the spot, and nodes that serve TLS."""
 import ipaddress
+import socket
 import ssl
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +20,10 @@ LOOPBACK = x509.IPAddress(ipaddress.ip_address(HOST))
 
 def in_days(days: int) -> datetime:
     return datetime.now(timezone.utc) + timedelta(days=days)
+
+
+def dial(port: int) -> socket.socket:
+    return socket.create_connection((HOST, port), PATIENCE_S)
 
 
 class Identity(NamedTuple):
@@ -80,6 +86,15 @@ class Secured:
             both.write_bytes(client.pem + client.key_pem())
             context.load_cert_chain(both)
         return context
+
+    def shake_hands(self, port: int = 0, context: ssl.SSLContext | None = None) -> ssl.SSLSocket:
+        return (context or self.context()).wrap_socket(dial(port or self.port), server_hostname=HOST)
+
+    def client_hello(self) -> bytes:
+        outgoing = ssl.MemoryBIO()
+        with suppress(ssl.SSLWantReadError):
+            self.context().wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=HOST).do_handshake()
+        return outgoing.read()
 
     def connect(self, client: Identity | None = None, **options: Any) -> pika.BlockingConnection:
         return pika.BlockingConnection(pika.ConnectionParameters(
