@@ -2,6 +2,8 @@
 #include "broker/admin/callers.h"
 #include "broker/admin/list.h"
 #include "broker/admin/preload.h"
+#include "broker/admin/survey.h"
+#include "broker/amqp/agent.h"
 
 #include <time.h>
 
@@ -15,7 +17,9 @@ struct admin {
     struct context *ctx;
     struct cluster *cluster;
     struct server *server;
+    struct loop *loop;
     struct callers *callers;
+    struct surveyor *surveyor;
     struct worker *worker;
     uint64_t share_ends_us;
     size_t reserved;
@@ -54,6 +58,21 @@ static uint64_t now_us(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+static void free_json(void *value)
+{
+    json_decref(value);
+}
+
+json_t *request_keep_json(struct request *r, json_t *state)
+{
+    return request_keep(r, state, free_json);
+}
+
+struct surveyor *admin_surveyor(const struct admin *admin)
+{
+    return admin->surveyor;
 }
 
 bool request_has_time(struct request *r)
@@ -168,6 +187,8 @@ static void request_free(struct request *r)
     request_keep(r, NULL, NULL);
     listing_free(r->listing);
     submission_free(r->submission);
+    survey_free(r->survey);
+    agent_free(r->agent);
     for (size_t i = 0; i < MAX_PARAMETERS; i++)
         bytes_free(r->parameters[i]);
     evhttp_clear_headers(&r->query);
@@ -194,6 +215,7 @@ struct request *admin_take(struct admin *admin, struct evhttp_request *http, boo
     *r = (struct request){admin->ctx,
                           admin->cluster,
                           admin->server,
+                          admin->loop,
                           admin,
                           http,
                           .handler = find_route,
@@ -217,6 +239,7 @@ void admin_try(struct request *r, enum evhttp_cmd_type method, const char *targe
 /* Those that have had their turn go to the back, so that long ones take turns. */
 void admin_advance(struct admin *admin)
 {
+    surveyor_advance(admin->surveyor);
     if (cluster_is_preloading(admin->cluster))
         cluster_set_preloading(admin->cluster, !preload_advance(admin->preload));
     const struct request *last = TAILQ_LAST(&admin->waiting, requests);
@@ -246,7 +269,12 @@ struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *
                         struct server *server, int wake_fd)
 {
     struct admin *admin = NEW(struct admin);
-    *admin = (struct admin){ctx, cluster, server, callers_new(admin, loop),
+    *admin = (struct admin){ctx,
+                            cluster,
+                            server,
+                            loop,
+                            callers_new(admin, loop),
+                            surveyor_new((struct respondent){ctx, cluster, server}),
                             .worker = worker_new("admin", wake_fd)};
     TAILQ_INIT(&admin->waiting);
     callers_listen(admin->callers, &ctx->settings->http_listen, "http-listen", false);
@@ -268,6 +296,7 @@ void admin_free(struct admin *admin)
         request_free(r);
     }
     callers_free(admin->callers);
+    surveyor_free(admin->surveyor);
     preload_free(admin->preload);
     free(admin);
 }

@@ -3,6 +3,7 @@
 #include "broker/admin/columns.h"
 #include "broker/admin/sorter.h"
 #include "broker/catalog/pattern.h"
+#include "broker/catalog/walk.h"
 
 #include <math.h>
 
@@ -32,6 +33,7 @@ struct listing {
     struct entry *entries;
     size_t offered, total;
     struct text seen_vhost;
+    struct walk walk;
     struct sorter sorter;
 
     struct list_item *slice; /* Its first is number `slice_from` in the order. */
@@ -43,6 +45,8 @@ void listing_free(struct listing *l)
 {
     if (!l)
         return;
+    if (l->walk.catalog)
+        walk_end(&l->walk);
     pattern_free(l->pattern);
     writer_free(&l->texts);
     writer_free(&l->measured);
@@ -99,10 +103,31 @@ bool list_add(struct request *r, struct list_item item)
     return (!l->pattern && ++l->offered % ITEMS_PER_LOOK_AT_CLOCK != 0) || request_has_time(r);
 }
 
+bool list_walk(struct request *r, void (*offer)(struct request *r, const Pb__Definition *d))
+{
+    struct listing *l = r->listing;
+    if (!l->walk.catalog)
+        walk_begin(&l->walk, cluster_catalog(r->cluster));
+    if (l->walk.is_broken) {
+        reply_error(r, HTTP_SERVUNAVAIL, "this node is catching up with the cluster; try again");
+        return false;
+    }
+    size_t steps = l->pattern ? 1 : ITEMS_PER_LOOK_AT_CLOCK;
+    do {
+        for (size_t i = 0; i < steps; i++) {
+            const struct entity *entity = walk_next(&l->walk);
+            if (!entity)
+                return true;
+            offer(r, entity->definition);
+        }
+    } while (request_has_time(r));
+    return false;
+}
+
 bool list_wants(const struct request *r, const char *field)
 {
     const struct listing *l = r->listing;
-    const char *columns = l->is_measuring ? l->sort : l->columns;
+    const char *columns = !l ? request_query(r, "columns") : l->is_measuring ? l->sort : l->columns;
     return !columns || columns_include(columns, field);
 }
 
@@ -328,14 +353,9 @@ static json_t *describe_element(struct request *r, const struct list_item *item,
     return json_incref(json_array_get(r->state, item->id));
 }
 
-static void free_array(void *array)
-{
-    json_decref(array);
-}
-
 void reply_array(struct request *r, json_t *array)
 {
     static const struct list_source ARRAY = {collect_array, .describe = describe_element};
-    request_keep(r, array, free_array);
+    request_keep_json(r, array);
     reply_list(r, &ARRAY);
 }

@@ -4,7 +4,7 @@
 #pragma once
 #include "broker/admin/request.h"
 
-enum { LIST_SLICE_ITEMS = 1024 };
+enum { LIST_SLICE_ITEMS = 512 };
 
 /* By default a list is in the order of these. */
 struct list_item {
@@ -38,6 +38,8 @@ void reply_array(struct request *r, json_t *array);
 /* Copies the item, unless it is in a vhost that the path or the user's rights rule out. False if
  * the turn's time is up. */
 bool list_add(struct request *r, struct list_item item);
+/* A `collect` that offers all that is declared, for some to be added. */
+bool list_walk(struct request *r, void (*offer)(struct request *r, const Pb__Definition *d));
 /* Whether a description needs this field. Saves work; others may be there all the same. */
 bool list_wants(const struct request *r, const char *field);
 void listing_free(struct listing *l);

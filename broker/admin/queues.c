@@ -1,189 +1,240 @@
-/* Listing queues. Their leaders are asked for the counts, a slice of the list at a time, so that
- * a long list holds up no turn for long. */
-#include "broker/admin/request.h"
+/* The routes of queues. Leaders are asked what they hold, and all nodes what has passed through. */
+#include "broker/admin/acting.h"
+#include "broker/admin/clients.h"
+#include "broker/admin/policy_json.h"
+#include "broker/admin/stats.h"
+#include "broker/admin/tallies.h"
+#include "broker/admin/topology.h"
+#include "proto/table.h"
 
-#include <event2/buffer.h>
-
-enum { SLICE_QUEUES = 256, TALLY_TIMEOUT_MS = 500 };
-
-struct counted {
-    uint64_t counts[TALLY_COUNTS];
-    bool known;
+struct queue_listing {
+    uint64_t next_id;
+    /* Of the slice. */
+    struct tallies *tallies;
+    struct stats *stats;
+    bool has_stats;
+    json_t **placements; /* By shard, as far as they have been needed. */
 };
 
-struct counting {
-    struct endpoint endpoint;
-    struct context *ctx;
-    uint64_t *ids;   /* Rising. */
-    size_t from, to; /* The slice that is being counted. */
-    struct counted counted[SLICE_QUEUES];
-    uint32_t awaited;
-    uint64_t give_up_ms;
-    bool is_array, has_written;
-};
-
-static void on_tally(struct endpoint *e, const Pb__Tally *tally)
+static void forget_slice(struct queue_listing *l)
 {
-    struct counting *l = CONTAINER_OF(e, struct counting, endpoint);
-    if (tally->serial != l->from)
-        return;
-    size_t next = 0;
-    for (size_t i = l->from; i < l->to && next < tally->n_queues; i++) {
-        struct counted *counted = &l->counted[i - l->from];
-        if (l->ids[i] != tally->queues[next])
-            continue;
-        memcpy(counted->counts, &tally->counts[TALLY_COUNTS * next++], sizeof counted->counts);
-        counted->known = true;
-    }
-    l->awaited--;
-    context_stay_awake(l->ctx);
+    tallies_free(l->tallies);
+    ARRAY_FOREACH (placement, l->placements)
+        json_decref(*placement);
+    arrfree(l->placements);
 }
-
-static const struct endpoint_ops LISTING_OPS = {.tally = on_tally};
 
 static void free_listing(void *state)
 {
-    struct counting *l = state;
-    endpoint_remove(l->ctx, &l->endpoint);
-    arrfree(l->ids);
+    struct queue_listing *l = state;
+    forget_slice(l);
+    arrfree(l->stats);
     free(l);
 }
 
-static void count_next_slice(struct request *r, struct counting *l)
+static struct list_item item_of(const struct queue_info *q)
 {
-    l->from = l->to;
-    l->to = MIN(l->from + SLICE_QUEUES, arrlenu(l->ids));
-    l->awaited = 0;
-    l->give_up_ms = r->ctx->now_ms + TALLY_TIMEOUT_MS;
-    memset(l->counted, 0, sizeof l->counted);
-
-    uint64_t **by_shard = NULL;
-    for (size_t i = l->from; i < l->to; i++) {
-        const struct queue_info *q = catalog_queue_by_id(cluster_catalog(r->cluster), l->ids[i]);
-        while (q && arrlenu(by_shard) <= q->shard)
-            arrput(by_shard, NULL);
-        if (q)
-            arrput(by_shard[q->shard], l->ids[i]);
-    }
-    for (uint32_t shard = 0; shard < arrlenu(by_shard); shard++) {
-        Pb__Tally question = PB__TALLY__INIT;
-        question.asker = l->endpoint.id;
-        question.serial = l->from;
-        PB_SET_ARRAY(question, queues, by_shard[shard]);
-        l->awaited++;
-        if (!by_shard[shard] || !cluster_ask_tally(r->cluster, shard, &question))
-            l->awaited--;
-        arrfree(by_shard[shard]);
-    }
-    arrfree(by_shard);
-    context_stay_awake(r->ctx);
+    return (struct list_item){q->destination.vhost->name, q->destination.name, q->settings.id};
 }
 
-static json_t *json_of_queue(const struct queue_info *q, const struct group_report *g,
-                             const struct counted *counted)
+static bool collect(struct request *r)
 {
-    const Pb__QueueDefinition *definition = queue_definition(q);
+    struct queue_listing *l = r->state;
+    const struct catalog *catalog = cluster_catalog(r->cluster);
+    const struct queue_info *q = queue_from(catalog, l->next_id);
+    for (bool has_time = true; q && has_time; q = catalog_next_queue(catalog, q))
+        has_time = q->delays_for || list_add(r, item_of(q));
+    l->next_id = q ? q->settings.id : 0;
+    return q == NULL;
+}
+
+static void fetch(struct request *r, const struct list_item *items, size_t count)
+{
+    struct queue_listing *l = r->state;
+    uint64_t *ids = NULL;
+    for (size_t i = 0; i < count; i++)
+        arrput(ids, items[i].id);
+    forget_slice(l);
+    l->tallies = tallies_ask(r, ids);
+    l->has_stats = list_wants(r, "message_stats") && !request_query_is_true(r, "disable_stats");
+    if (l->has_stats)
+        stats_fetch(r, false, items, count, &l->stats);
+}
+
+static bool has_fetched(struct request *r)
+{
+    struct queue_listing *l = r->state;
+    return (!l->has_stats || stats_have_come(r, l->stats)) && tallies_have_come(l->tallies);
+}
+
+static json_t *json_of_placement(const struct group_report *g)
+{
     json_t *members = json_of_names(g->staying);
     ARRAY_FOREACH (name, g->leaving)
         json_array_append_new(members, json_of_text(*name));
-    json_t *queue = json_pack(
-        "{s:o, s:o, s:b, s:b, s:b, s:o, s:o, s:o, s:o, s:o, s:i, s:s}", "name",
-        json_of_bytes(q->destination.name), "vhost", json_of_bytes(q->destination.vhost->name),
-        "durable", definition->durable, "auto_delete", definition->auto_delete, "exclusive",
-        definition->owner_node != 0, "arguments", json_of_table(bytes_of_pb(definition->arguments)),
-        "node", json_of_text(g->leader), "leader", json_of_text(g->leader), "members", members,
-        "online", json_of_names(g->online), "shard", g->id, "state",
-        counted->known ? "running" : "down");
-    if (!counted->known)
-        return queue;
-    const uint64_t *counts = counted->counts;
-    json_object_update_new(
-        queue,
-        json_pack("{s:I, s:I, s:I, s:I}", "messages",
-                  (json_int_t)(counts[TALLY_READY] + counts[TALLY_WAITING] + counts[TALLY_UNACKED]),
-                  "messages_ready", (json_int_t)counts[TALLY_READY], "messages_unacknowledged",
-                  (json_int_t)counts[TALLY_UNACKED], "consumers",
-                  (json_int_t)counts[TALLY_CONSUMERS]));
-    return queue;
+    return json_pack("{s:o, s:o, s:o, s:o, s:i}", "node", json_of_text(g->leader), "leader",
+                     json_of_text(g->leader), "members", members, "online",
+                     json_of_names(g->online), "shard", g->id);
 }
 
-static void write_slice(struct request *r, struct counting *l)
+static json_t *placement_of(const struct request *r, struct queue_listing *l, uint32_t shard)
 {
+    if (shard < arrlenu(l->placements))
+        return l->placements[shard];
     struct group_report *groups = report_groups(r->cluster);
-    for (size_t i = l->from; i < l->to; i++) {
-        const struct queue_info *q = catalog_queue_by_id(cluster_catalog(r->cluster), l->ids[i]);
-        if (!q)
-            continue;
-        const struct group_report *g = groups;
-        while (g->id != q->shard)
-            g++;
-        if (l->has_written)
-            evbuffer_add(evhttp_request_get_output_buffer(r->http), ",", 1);
-        reply_append(r, json_of_queue(q, g, &l->counted[i - l->from]));
-        l->has_written = true;
-    }
+    ARRAY_FOREACH (g, groups)
+        while (arrlenu(l->placements) <= g->id) {
+            json_t *placement = arrlenu(l->placements) == g->id ? json_of_placement(g) : NULL;
+            arrput(l->placements, placement);
+        }
     report_free_groups(groups);
+    return shard < arrlenu(l->placements) ? l->placements[shard] : NULL;
 }
 
-static void reply_no_queue(struct request *r)
+static json_t *type_of(const Pb__QueueDefinition *definition)
 {
-    reply_error(r, HTTP_NOTFOUND, "no queue '%.*s' in vhost '%.*s'", BYTES_FORMAT(r->parameters[1]),
-                BYTES_FORMAT(r->vhost));
+    struct field field;
+    struct bytes type = BYTES_LITERAL("classic");
+    if (table_find(bytes_of_pb(definition->arguments), "x-queue-type", &field))
+        field_string(&field, &type);
+    return json_of_bytes(type);
 }
 
-static void go_on(struct request *r)
+/* Sorting describes every queue, so what is not wanted is not made. */
+#define SHOW(field, value) (list_wants(r, field) ? json_object_set_new(object, field, value) : 0)
+
+static void show_counts(const struct request *r, json_t *object, const uint64_t *counts)
 {
-    struct counting *l = r->state;
-    if (l->awaited > 0 && r->ctx->now_ms < l->give_up_ms)
-        return;
-    write_slice(r, l);
-    if (l->to < arrlenu(l->ids)) {
-        count_next_slice(r, l);
-    } else if (l->is_array || l->has_written) {
-        evbuffer_add(evhttp_request_get_output_buffer(r->http), "]", l->is_array);
-        reply_written(r, HTTP_OK);
-    } else {
-        reply_no_queue(r);
-    }
+    SHOW("messages", json_integer((json_int_t)(counts[TALLY_READY] + counts[TALLY_WAITING] +
+                                               counts[TALLY_UNACKED])));
+    SHOW("messages_ready", json_integer((json_int_t)counts[TALLY_READY]));
+    SHOW("messages_unacknowledged", json_integer((json_int_t)counts[TALLY_UNACKED]));
+    SHOW("message_bytes_ready", json_integer((json_int_t)counts[TALLY_READY_BYTES]));
+    SHOW("consumers", json_integer((json_int_t)counts[TALLY_CONSUMERS]));
 }
 
-static void begin(struct request *r, uint64_t *ids, bool is_array)
+static json_t *describe(struct request *r, const struct list_item *item, size_t index)
 {
-    struct counting *l = r->state = NEW(struct counting);
-    *l = (struct counting){.ctx = r->ctx, .ids = ids, .is_array = is_array};
-    endpoint_add(r->ctx, &l->endpoint, &LISTING_OPS);
-    r->free_state = free_listing;
-    r->handler = go_on;
-    evbuffer_add(evhttp_request_get_output_buffer(r->http), "[", is_array);
-    count_next_slice(r, l);
+    struct queue_listing *l = r->state;
+    struct queue_info *q = catalog_queue_by_id(cluster_catalog(r->cluster), item->id);
+    if (!q)
+        return NULL;
+    const Pb__QueueDefinition *definition = queue_definition(q);
+    const struct tally *tally = tallies_get(l->tallies, index);
+    json_t *object = json_object();
+    SHOW("name", json_of_bytes(item->name));
+    SHOW("vhost", json_of_bytes(item->vhost));
+    SHOW("type", type_of(definition));
+    SHOW("durable", json_boolean(definition->durable));
+    SHOW("auto_delete", json_boolean(definition->auto_delete));
+    SHOW("exclusive", json_boolean(definition->owner_node != 0));
+    SHOW("arguments", json_of_table(bytes_of_pb(definition->arguments)));
+    SHOW("state", json_string(tally->is_known ? "running" : "down"));
+    json_t *placement = placement_of(r, l, q->shard);
+    for (void *at = json_object_iter(placement); at; at = json_object_iter_next(placement, at))
+        SHOW(json_object_iter_key(at), json_incref(json_object_iter_value(at)));
+    if (list_wants(r, "policy") || list_wants(r, "operator_policy") ||
+        list_wants(r, "effective_policy_definition"))
+        policy_add_queue_fields(object, q);
+    if (tally->is_known)
+        show_counts(r, object, tally->counts);
+    if (l->has_stats && stats_are_used(&l->stats[index]))
+        SHOW("message_stats", json_of_message_stats(&l->stats[index], QUEUE_COUNTS));
+    return object;
 }
 
 static void get_queues(struct request *r)
 {
-    uint64_t *ids = NULL;
-    for (const struct queue_info *q = NULL;
-         (q = catalog_next_queue(cluster_catalog(r->cluster), q));)
-        if (!q->delays_for)
-            arrput(ids, q->settings.id);
-    begin(r, ids, true);
+    static const struct list_source QUEUES = {collect, fetch, has_fetched, .describe = describe};
+    request_keep(r, NEW(struct queue_listing), free_listing);
+    reply_list(r, &QUEUES);
+}
+
+static void await_queue(struct request *r)
+{
+    const struct queue_listing *l = r->state;
+    if (!has_fetched(r))
+        return;
+    struct list_item item = {r->vhost, r->parameters[1], l->next_id};
+    json_t *object = describe(r, &item, 0);
+    if (!object) {
+        reply_not_found(r);
+    } else if (tallies_get(l->tallies, 0)->counts[TALLY_CONSUMERS] > 0 &&
+               list_wants(r, "consumer_details")) {
+        reply_with_consumers(r, object, json_pack("{s:I}", "queue", (json_int_t)item.id));
+    } else {
+        json_object_set_new(object, "consumer_details", json_array());
+        reply_json(r, HTTP_OK, object);
+    }
+}
+
+/* NULL if it has answered. */
+static const struct queue_info *require_queue(struct request *r)
+{
+    const struct queue_info *q = find_queue(r->cluster, r->vhost, r->parameters[1]);
+    if (!q)
+        reply_not_found(r);
+    return q;
 }
 
 static void get_queue(struct request *r)
 {
-    const struct queue_info *q =
-        catalog_queue(catalog_vhost(cluster_catalog(r->cluster), r->vhost), r->parameters[1]);
-    if (!q) {
-        reply_no_queue(r);
+    const struct queue_info *q = require_queue(r);
+    if (!q)
         return;
-    }
-    uint64_t *ids = NULL;
-    arrput(ids, q->settings.id);
-    begin(r, ids, false);
+    struct queue_listing *l = request_keep(r, NEW(struct queue_listing), free_listing);
+    struct list_item item = item_of(q);
+    l->next_id = item.id;
+    fetch(r, &item, 1);
+    request_proceed(r, await_queue);
+}
+
+static void put_queue(struct request *r)
+{
+    enum { DURABLE = 2, AUTO_DELETE = 8 };
+    bool durable = false, auto_delete = false;
+    struct writer arguments = {0};
+    struct amqp_error err;
+    if (r->parameters[1].len == 0)
+        reply_error(r, HTTP_BADREQUEST, "a queue needs a name");
+    else if (field_as_flag(r->body, "durable", &durable, &err) ||
+             field_as_flag(r->body, "auto_delete", &auto_delete, &err) ||
+             field_as_table(r->body, "arguments", &arguments, &err))
+        reply_refusal(r, &err);
+    else
+        act(r,
+            &(struct agent_call){QUEUE_DECLARE,
+                                 {r->parameters[1]},
+                                 (durable ? DURABLE : 0) | (auto_delete ? AUTO_DELETE : 0),
+                                 writer_bytes(&arguments)},
+            find_queue(r->cluster, r->vhost, r->parameters[1]) ? HTTP_NOCONTENT : HTTP_CREATED);
+    writer_free(&arguments);
+}
+
+static void delete_queue(struct request *r)
+{
+    enum { IF_UNUSED = 1, IF_EMPTY = 2 };
+    uint8_t bits = (request_query_is_true(r, "if-unused") ? IF_UNUSED : 0) |
+                   (request_query_is_true(r, "if-empty") ? IF_EMPTY : 0);
+    if (require_queue(r))
+        act(r, &(struct agent_call){QUEUE_DELETE, {r->parameters[1]}, .bits = bits},
+            HTTP_NOCONTENT);
+}
+
+static void delete_contents(struct request *r)
+{
+    if (require_queue(r))
+        act(r, &(struct agent_call){QUEUE_PURGE, .names = {r->parameters[1]}}, HTTP_NOCONTENT);
 }
 
 const struct route QUEUE_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/queues", get_queues, .access = ACCESS_MANAGEMENT},
+    {EVHTTP_REQ_GET, "/api/queues/detailed", get_queues, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_GET, "/api/queues/{vhost}", get_queues, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_GET, "/api/queues/{vhost}/*", get_queue, .access = ACCESS_MANAGEMENT},
+    {EVHTTP_REQ_PUT, "/api/queues/{vhost}/*", put_queue, .access = ACCESS_MANAGEMENT},
+    {EVHTTP_REQ_DELETE, "/api/queues/{vhost}/*", delete_queue, .access = ACCESS_MANAGEMENT},
+    {EVHTTP_REQ_DELETE, "/api/queues/{vhost}/*/contents", delete_contents,
+     .access = ACCESS_MANAGEMENT},
     {0},
 };

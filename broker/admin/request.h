@@ -65,6 +65,7 @@ struct request {
     struct context *ctx;
     struct cluster *cluster;
     struct server *server;
+    struct loop *loop;
     struct admin *admin;
     struct evhttp_request *http; /* NULL once it is answered. */
     const struct route *route;
@@ -84,6 +85,8 @@ struct request {
 
     struct listing *listing;
     struct submission *submission;
+    struct survey *survey;
+    struct agent *agent;
     bool is_streaming;
     size_t reserved;          /* See admin_reserve. */
     struct caller *trial_for; /* See callers.h. */
@@ -101,6 +104,7 @@ const char *request_query(const struct request *r, const char *name);
 bool request_query_is_true(const struct request *r, const char *name);
 /* Sets r->state, and frees the one before. */
 void *request_keep(struct request *r, void *state, void (*free_state)(void *state));
+json_t *request_keep_json(struct request *r, json_t *state);
 /* False once the requests have had their share of this turn; the next then follows at once. Long
  * work asks between small steps. */
 bool request_has_time(struct request *r);
@@ -112,6 +116,7 @@ void request_work(struct request *r, size_t bytes, handler_fn *work, handler_fn 
 /* Changes someone's part, `held`, of the memory that large requests share. False if others have
  * too much of it. A request's own is r->reserved, and is given back at its end. */
 bool admin_reserve(struct admin *admin, size_t *held, size_t bytes);
+struct surveyor *admin_surveyor(const struct admin *admin);
 
 /* body.c */
 /* Parses the body, and proceeds to the route's handler. */

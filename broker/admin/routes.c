@@ -10,6 +10,13 @@ extern const struct route PARAMETER_ROUTES[];
 extern const struct route IMPORT_ROUTES[];
 extern const struct route EXPORT_ROUTES[];
 extern const struct route QUEUE_ROUTES[];
+extern const struct route BINDING_ROUTES[];
+extern const struct route CLIENT_ROUTES[];
+extern const struct route EXCHANGE_ROUTES[];
+extern const struct route HEALTH_ROUTES[];
+extern const struct route MESSAGE_ROUTES[];
+extern const struct route NODE_ROUTES[];
+extern const struct route OVERVIEW_ROUTES[];
 extern const struct route LIMIT_ROUTES[];
 extern const struct route PERMISSION_ROUTES[];
 extern const struct route USER_ROUTES[];
@@ -31,6 +38,13 @@ static const struct route *const TABLES[] = {
     IMPORT_ROUTES,
     EXPORT_ROUTES,
     QUEUE_ROUTES,
+    BINDING_ROUTES,
+    CLIENT_ROUTES,
+    EXCHANGE_ROUTES,
+    HEALTH_ROUTES,
+    MESSAGE_ROUTES,
+    NODE_ROUTES,
+    OVERVIEW_ROUTES,
     LIMIT_ROUTES,
     PERMISSION_ROUTES,
     USER_ROUTES,

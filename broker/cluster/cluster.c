@@ -105,9 +105,12 @@ void cluster_flush(struct cluster *c)
 static void review_removed_queues(struct cluster *c)
 {
     struct removed_queue *removed = catalog_take_removed(c->catalog);
-    ARRAY_FOREACH (queue, removed)
-        if (c->groups[queue->shard]->steward)
-            steward_review(c->groups[queue->shard]->steward, queue->id);
+    ARRAY_FOREACH (queue, removed) {
+        const struct group *g = c->groups[queue->shard];
+        if (g->steward)
+            steward_review(g->steward, queue->id);
+        meter_add(c->ctx->meter, COUNT_QUEUE_DELETED, group_is_ours(c, g), c->ctx->now_ms);
+    }
     arrfree(removed);
 
     uint64_t reloads = replica_reloads(c->groups[CATALOG_GROUP]->replica);

@@ -68,7 +68,15 @@ const char **cluster_addresses(const struct cluster *c);
 /* Has the shard's leader count the queues in `question`, and tells its asker: perhaps before it
  * returns, and perhaps never. False if there is no leader to ask. */
 bool cluster_ask_tally(struct cluster *c, uint32_t shard, const Pb__Tally *question);
-enum { TALLY_READY, TALLY_WAITING, TALLY_UNACKED, TALLY_CONSUMERS, TALLY_COUNTS };
+enum {
+    TALLY_READY,
+    TALLY_WAITING,
+    TALLY_UNACKED,
+    TALLY_CONSUMERS,
+    TALLY_READY_BYTES,
+    TALLY_FIRST_CONSUMER,
+    TALLY_COUNTS
+};
 
 /* Some node is low on disk, so publishers must wait. */
 bool cluster_has_alarm(const struct cluster *c);

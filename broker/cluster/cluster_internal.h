@@ -2,6 +2,7 @@
 #pragma once
 #include "broker/cluster/cluster.h"
 #include "broker/cluster/plan.h"
+#include "broker/cluster/surveys.h"
 #include "broker/queue/shard.h"
 #include "broker/replica/checkpointer.h"
 
@@ -127,6 +128,8 @@ struct cluster {
     bool alarm;
     uint64_t complained_ms;
     uint64_t ticked_log_bytes, rate_log_bytes, rate_ms;
+    survey_listener_fn *survey_listener;
+    void *survey_context;
 };
 
 static inline struct member *cluster_self(struct cluster *c)
@@ -312,6 +315,9 @@ void repair_tick(struct cluster *c);
 /* replies.c */
 void replies_receive(struct cluster *c, uint32_t from, const Pb__Envelope *envelope,
                      struct bytes payload);
+
+/* surveys.c */
+void surveys_receive(struct cluster *c, uint32_t from, const Pb__Survey *head, struct bytes text);
 
 /* tally.c */
 void tally_receive(struct cluster *c, uint32_t from, const struct group *g, const Pb__Tally *tally);

@@ -61,6 +61,8 @@ static void take_from_member(struct cluster *c, uint32_t node, const Pb__Envelop
     else if (envelope->body_case == PB__ENVELOPE__BODY_DIRECT_REPLY ||
              envelope->body_case == PB__ENVELOPE__BODY_ANSWER)
         replies_receive(c, node, envelope, payload.bytes);
+    else if (envelope->body_case == PB__ENVELOPE__BODY_SURVEY)
+        surveys_receive(c, node, envelope->survey, payload.bytes);
     else if (envelope->body_case == PB__ENVELOPE__BODY_TALLY)
         tally_receive(c, node, g, envelope->tally);
     else if (envelope->body_case == PB__ENVELOPE__BODY_MEND)

@@ -25,6 +25,8 @@ void tally_receive(struct cluster *c, uint32_t from, const struct group *g, cons
         to[TALLY_WAITING] = queue.waiting;
         to[TALLY_UNACKED] = queue.unacked;
         to[TALLY_CONSUMERS] = queue.consumers;
+        to[TALLY_READY_BYTES] = queue.ready_bytes;
+        to[TALLY_FIRST_CONSUMER] = queue.first_consumer;
     }
     Pb__Tally answer = *tally;
     PB_SET_ARRAY(answer, counts, counts);

@@ -281,8 +281,10 @@ struct queue_counts shard_count(struct shard *shard, uint64_t id)
     if (!q)
         return (struct queue_counts){0};
     const uint64_t *counts = q->totals.counts;
-    return (struct queue_counts){counts[SLOT_READY], counts[SLOT_WAITING], counts[SLOT_HELD],
-                                 q->subscriber_count};
+    return (struct queue_counts){
+        counts[SLOT_READY],    counts[SLOT_WAITING],
+        counts[SLOT_HELD],     q->subscriber_count,
+        q->totals.ready_bytes, q->first_subscriber ? q->first_subscriber->id : 0};
 }
 
 void shard_list_queues(const struct shard *shard, uint64_t **ids)

@@ -40,6 +40,8 @@ bool shard_is_adjusting(const struct shard *shard);
 
 struct queue_counts {
     uint64_t ready, waiting, unacked, consumers; /* Those that wait do so for a retry. */
+    uint64_t ready_bytes;
+    uint64_t first_consumer; /* The oldest, or 0. */
 };
 
 /* Zeros for a queue that the shard does not have. */

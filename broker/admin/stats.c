@@ -1,0 +1,148 @@
+#include "broker/admin/stats.h"
+
+#include "broker/admin/survey.h"
+#include "broker/admin/topology.h"
+
+#include <math.h>
+
+static const char *const NAMES[NODE_COUNTS] = {
+    [COUNT_PUBLISH] = "publish",
+    [COUNT_DELIVER] = "deliver",
+    [COUNT_DELIVER_NO_ACK] = "deliver_no_ack",
+    [COUNT_GET] = "get",
+    [COUNT_GET_NO_ACK] = "get_no_ack",
+    [COUNT_GET_EMPTY] = "get_empty",
+    [COUNT_REDELIVER] = "redeliver",
+    [COUNT_ACK] = "ack",
+    [COUNT_CONFIRM] = "confirm",
+    [COUNT_RETURN_UNROUTABLE] = "return_unroutable",
+    [COUNT_DROP_UNROUTABLE] = "drop_unroutable",
+    [COUNT_CONNECTION_CREATED] = "connection_created",
+    [COUNT_CONNECTION_CLOSED] = "connection_closed",
+    [COUNT_CHANNEL_CREATED] = "channel_created",
+    [COUNT_CHANNEL_CLOSED] = "channel_closed",
+    [COUNT_QUEUE_DECLARED] = "queue_declared",
+    [COUNT_QUEUE_CREATED] = "queue_created",
+    [COUNT_QUEUE_DELETED] = "queue_deleted",
+};
+
+void stats_add_meter(struct stats *sum, struct meter *meter, uint64_t now_ms)
+{
+    for (uint32_t i = 0; meter && i < meter->width; i++) {
+        sum->totals[i] += meter->totals[i];
+        sum->rates[i] += (uint64_t)lround(10 * meter_rate(meter, i, now_ms));
+    }
+}
+
+json_t *stats_pack(const struct stats *stats, size_t width)
+{
+    json_t *packed = json_array();
+    for (size_t i = 0; i < width; i++) {
+        json_array_append_new(packed, json_integer((json_int_t)stats->totals[i]));
+        json_array_append_new(packed, json_integer((json_int_t)stats->rates[i]));
+    }
+    return packed;
+}
+
+void stats_add_packed(struct stats *sum, const json_t *packed)
+{
+    for (size_t i = 0; i < NODE_COUNTS && 2 * i < json_array_size(packed); i++) {
+        sum->totals[i] += (uint64_t)json_integer_value(json_array_get(packed, 2 * i));
+        sum->rates[i] += (uint64_t)json_integer_value(json_array_get(packed, 2 * i + 1));
+    }
+}
+
+bool stats_are_used(const struct stats *stats)
+{
+    return memcmp(stats, &(struct stats){0}, sizeof *stats) != 0;
+}
+
+static void show(json_t *object, const char *name, uint64_t total, uint64_t rate)
+{
+    char details[64];
+    stpcpy(stpcpy(details, name), "_details");
+    json_object_set_new(object, name, json_integer((json_int_t)total));
+    json_object_set_new(object, details, json_pack("{s:f}", "rate", (double)rate / 10));
+}
+
+void stats_show(json_t *object, const char *name, const struct stats *stats, size_t count)
+{
+    show(object, name, stats->totals[count], stats->rates[count]);
+}
+
+static json_t *json_of_counts(const struct stats *stats, size_t from, size_t to)
+{
+    json_t *object = json_object();
+    for (size_t i = from; i < to; i++)
+        if (NAMES[i])
+            stats_show(object, NAMES[i], stats, i);
+    return object;
+}
+
+json_t *json_of_message_stats(const struct stats *stats, size_t width)
+{
+    json_t *object = json_of_counts(stats, 0, width);
+    uint64_t total = 0, rate = 0;
+    for (size_t i = COUNT_DELIVER; i <= COUNT_GET_NO_ACK; i++) {
+        total += stats->totals[i];
+        rate += stats->rates[i];
+    }
+    show(object, "deliver_get", total, rate);
+    return object;
+}
+
+json_t *json_of_churn(const struct stats *stats)
+{
+    return json_of_counts(stats, CHANNEL_COUNTS, NODE_COUNTS);
+}
+
+/* The question has "names": a vhost and a name for each. Only what has been used is answered. */
+static json_t *answer_meters(const struct respondent *node, const json_t *question)
+{
+    const json_t *names = json_object_get(question, "names");
+    bool of_exchanges = json_is_true(json_object_get(question, "exchanges"));
+    json_t *used = json_array();
+    for (size_t i = 0; 2 * i < json_array_size(names); i++) {
+        struct bytes vhost = bytes_of_json(json_array_get(names, 2 * i));
+        struct bytes name = bytes_of_json(json_array_get(names, 2 * i + 1));
+        const struct destination *found =
+            of_exchanges ? (struct destination *)find_exchange(node->cluster, vhost, name)
+                         : (struct destination *)find_queue(node->cluster, vhost, name);
+        if (!found || !found->entity.meter)
+            continue;
+        struct stats stats = {0};
+        stats_add_meter(&stats, found->entity.meter, node->ctx->now_ms);
+        json_array_append_new(used, json_integer((json_int_t)i));
+        json_array_append_new(used, stats_pack(&stats, found->entity.meter->width));
+    }
+    return json_pack("{s:o}", "used", used);
+}
+
+const struct topic METERS_TOPIC = {"meters", answer_meters};
+
+void stats_fetch(struct request *r, bool of_exchanges, const struct list_item *items, size_t count,
+                 struct stats **out)
+{
+    json_t *names = json_array();
+    ARRAY_CLEAR(*out);
+    for (size_t i = 0; i < count; i++) {
+        json_array_append_new(names, json_of_bytes(items[i].vhost));
+        json_array_append_new(names, json_of_bytes(items[i].name));
+        arrput(*out, (struct stats){0});
+    }
+    survey_begin(r, &METERS_TOPIC,
+                 json_pack("{s:b, s:o}", "exchanges", of_exchanges, "names", names));
+}
+
+bool stats_have_come(struct request *r, struct stats *out)
+{
+    for (const json_t *answer; (answer = survey_next(r));) {
+        const json_t *used = json_object_get(answer, "used");
+        for (size_t i = 0; i < json_array_size(used); i += 2) {
+            size_t index = (size_t)json_integer_value(json_array_get(used, i));
+            if (index < arrlenu(out))
+                stats_add_packed(&out[index], json_array_get(used, i + 1));
+        }
+    }
+    return survey_is_over(r);
+}
