@@ -7,7 +7,7 @@ import pytest
 
 from faults.network import Network
 from harness.cable import Cable
-from harness.certificates import Secured
+from harness.certificates import Secured, dial
 from harness.clients import Inbox, channel_to, declare_queue, publish, send
 from harness.cluster import HOST, PATIENCE_S, wait_until
 
@@ -125,3 +125,13 @@ def test_a_handshake_that_is_not_genuine_fails(new_cluster, secret, change):
         newcomer.launch()
         newcomer.wait_for_log("it hung up on our proof")
     assert not any("connected to" in node.log() for node in cluster)
+
+
+def test_one_host_cannot_call_without_limit(new_cluster):
+    node = new_cluster(1, secret="same").start()[0]
+    node.freeze()
+    with ExitStack() as calls:
+        for _ in range(100):
+            calls.enter_context(dial(int(node.settings["peer_listen"].split(":")[1])))
+        node.thaw()
+        node.wait_for_log("that host calls too often")

@@ -23,6 +23,7 @@ struct tls {
     SSL *ssl;
     int fd;
     bool ended;
+    bool cannot_send;     /* What came before the socket failed can still be read. */
     uint32_t records;     /* Sent under the present key. */
     struct bytes fetched; /* In the shared input. */
     struct writer unsent; /* Records that the socket had no room for. */
@@ -183,7 +184,7 @@ ssize_t tls_send(struct tls *t, const struct iovec *pieces, size_t count)
 {
     if (!t->ended && SSL_in_before(t->ssl) && SSL_do_handshake(t->ssl) != 1)
         note_failure(t);
-    bool alive = transmit(t, writer_bytes(&t->unsent));
+    bool alive = !t->cannot_send && transmit(t, writer_bytes(&t->unsent));
     size_t offered = 0;
     for (size_t i = 0; i < count; i++)
         offered += pieces[i].iov_len;
@@ -201,11 +202,13 @@ ssize_t tls_send(struct tls *t, const struct iovec *pieces, size_t count)
         can_write = encrypted > 0;
     }
     if (!alive || t->ended) {
+        t->cannot_send = true;
         errno = EPIPE;
         return -1;
     }
     /* So the caller's limits and timeouts on output cover what waits here. */
     size_t counted = t->uncounted - MIN(t->uncounted, t->unsent.len);
+    INVARIANT(counted <= offered);
     t->uncounted -= counted;
     return (ssize_t)counted;
 }
