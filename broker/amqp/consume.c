@@ -26,7 +26,8 @@ static struct subscription *subscription_new(struct channel *ch, struct queue_in
     s->no_ack = no_ack;
     s->queue_meter = meter_ref(queue_meter(queue));
     s->in_shard = true;
-    s->counts_deliveries = queue->counts_deliveries;
+    s->policy_version = UINT64_MAX;
+    subscription_follow_policies(s);
     endpoint_add(channel_context(ch), &s->endpoint, &SUBSCRIPTION_OPS);
     TAILQ_INSERT_TAIL(&ch->subscriptions, s, entry);
     ch->connection->subscriptions++;
@@ -143,10 +144,7 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
         s->arguments = bytes_copy(table_start(m->arguments, MAX_KEPT_ARGUMENTS_BYTES));
     s->is_exclusive = m->exclusive;
     s->prefetch = ch->prefetch;
-    /* What is held in advance has left the queue, as far as its order and its limits go. */
-    const Pb__QueueSettings *settings = &queue->settings;
-    s->may_advance = priority == 0 && settings->max_priority == 0 && settings->max_length < 0 &&
-                     settings->max_bytes < 0 && settings->message_ttl_ms < 0;
+    s->has_priority = priority != 0;
     HASH_ADD_KEYPTR(by_tag, ch->subscribed, s->tag.ptr, s->tag.len, s);
     channel_context(ch)->vitals.consumers++;
     subscription_need_credit(s);
