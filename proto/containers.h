@@ -10,6 +10,11 @@
 #define uthash_fatal(message) invariant_failed(message, __FILE__, __LINE__)
 #include <uthash.h>
 
+/* uthash moves every item when a table grows, which takes 20 ms for 200,000. So one that can get
+ * that large is an array of tables, and an item's hash says which it is in. */
+enum { HASH_PARTS = 16 };
+#define HASH_PART(tables, hash) ((tables)[(hash) >> 28])
+
 /* `item` points at each element in turn. The array must not grow meanwhile. */
 #define ARRAY_FOREACH(item, array)                                                                 \
     for (__typeof__(&*(array)) item = (array); item && item < (array) + arrlenu(array); item++)

@@ -2,12 +2,13 @@
 
 #include "broker/catalog/imports.h"
 #include "broker/catalog/policy.h"
+#include "broker/cluster/rollout.h"
 
 enum {
     /* A part is one entry, which every node applies in one turn. */
-    PART_ITEMS = 512,
+    PART_ITEMS = 1024,
     PART_BYTES = 128 * KIB,
-    MAX_UNANSWERED_PARTS = 2,
+    MAX_UNANSWERED_PARTS = 3,
     /* For the catalog to make any progress. */
     PROGRESS_PATIENCE_MS = 30 * 1000,
 };
@@ -179,7 +180,8 @@ static enum import_outcome commit_step(struct importer *im)
         return IMPORT_REFUSED;
     if (im->is_lost)
         return IMPORT_UNKNOWN;
-    while (im->sent < MIN(arrlenu(im->parts), im->answered + MAX_UNANSWERED_PARTS))
+    while (im->sent < MIN(arrlenu(im->parts), im->answered + MAX_UNANSWERED_PARTS) &&
+           !cluster_needs_checkpoint(im->cluster))
         send_part(im);
     if (!im->parts && !im->done_version)
         im->done_version = MAX(catalog_version(catalog), 1);

@@ -30,7 +30,7 @@ struct catalog {
     Pb__Seed **seeds;                /* An stb_ds array. */
     struct queue_info *queues_by_id; /* In the order of ids. */
     uint32_t named_queues;
-    struct binding *bindings;
+    struct binding *bindings[HASH_PARTS];
     TAILQ_HEAD(, queue_info) exclusive[MAX_NODES + 1]; /* By the node of their owner. */
     struct import *imports;
 

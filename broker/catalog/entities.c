@@ -170,7 +170,10 @@ struct binding *binding_find(const struct catalog *catalog, const Pb__BindingDef
 {
     struct writer identity = binding_identity(binding);
     struct binding *found;
-    HASH_FIND(hh, catalog->bindings, identity.data, identity.len, found);
+    unsigned hash;
+    HASH_VALUE(identity.data, identity.len, hash);
+    HASH_FIND_BYHASHVALUE(hh, HASH_PART(catalog->bindings, hash), identity.data, identity.len, hash,
+                          found);
     writer_free(&identity);
     return found;
 }
@@ -193,7 +196,10 @@ static struct entity *add_binding(struct catalog *catalog, const Pb__BindingDefi
                                     binding->destination);
     TAILQ_INSERT_TAIL(&source->outgoing, binding, outgoing_entry);
     TAILQ_INSERT_TAIL(&binding->destination->incoming, binding, incoming_entry);
-    HASH_ADD_KEYPTR(hh, catalog->bindings, identity.data, identity.len, binding);
+    unsigned hash;
+    HASH_VALUE(identity.data, identity.len, hash);
+    HASH_ADD_KEYPTR_BYHASHVALUE(hh, HASH_PART(catalog->bindings, hash), identity.data, identity.len,
+                                hash, binding);
     return &binding->entity;
 }
 
@@ -242,7 +248,7 @@ static void unbind(struct catalog *catalog, struct binding *binding, struct exch
         router_remove(source->router, binding->route);
     TAILQ_REMOVE(&source->outgoing, binding, outgoing_entry);
     TAILQ_REMOVE(&binding->destination->incoming, binding, incoming_entry);
-    HASH_DEL(catalog->bindings, binding);
+    HASH_DEL(HASH_PART(catalog->bindings, binding->hh.hashv), binding);
     entity_end(catalog, &binding->entity);
     bytes_free(binding->identity);
     free(binding);

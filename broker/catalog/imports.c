@@ -2,6 +2,9 @@
 
 #include "broker/catalog/catalog_internal.h"
 
+/* A checkpoint takes about as long for this much of a part as for one definition. */
+enum { BYTES_LIKE_A_RECORD = 256 };
+
 struct import {
     uint64_t id;
     uint32_t node;
@@ -73,6 +76,7 @@ void import_stage(struct catalog *catalog, uint32_t node, const Pb__Command *com
                ((struct import){catalog->version, node, command->requester, .committed = false}));
     struct import *import = find_open(catalog, command->requester);
     arrput(import->parts, bytes_copy(bytes_of_pb(command->stage_import->definitions)));
+    catalog->unsaved_count += command->stage_import->definitions.len / BYTES_LIKE_A_RECORD;
     import->committed = command->stage_import->is_last;
 }
 

@@ -9,7 +9,7 @@
 
 /* Some import is committed, and waits for the command continue_import. */
 bool catalog_is_importing(const struct catalog *catalog);
-/* How many definitions the next checkpoint has to write. */
+/* How many definitions the next checkpoint has to write, or as much work. */
 size_t catalog_unsaved(const struct catalog *catalog);
 
 /* A rehearsal is a catalog of its own, which copies from `live` what it needs. */

@@ -25,7 +25,7 @@ struct topic_node {
 
 struct topic_tree {
     struct topic_node *root;
-    struct topic_node *literals; /* One table for all: a table per node would cost 600 bytes. */
+    struct topic_node *literals[HASH_PARTS]; /* For all: a table per node would cost 600 bytes. */
     uint64_t step;
     struct topic_node **reached, **previous; /* Scratch. */
 };
@@ -93,7 +93,7 @@ static struct topic_node *find_literal(const struct topic_tree *tree, struct top
     struct edge edge = {parent, word};
     unsigned hash = edge_hash(&edge);
     struct topic_node *child;
-    HASH_FIND_BYHASHVALUE(hh, tree->literals, &edge, sizeof edge, hash, child);
+    HASH_FIND_BYHASHVALUE(hh, HASH_PART(tree->literals, hash), &edge, sizeof edge, hash, child);
     return child;
 }
 
@@ -120,7 +120,8 @@ static struct topic_node *add_child(struct topic_tree *tree, struct topic_node *
         child->repeats = true;
     } else {
         unsigned hash = edge_hash(&child->edge);
-        HASH_ADD_BYHASHVALUE(hh, tree->literals, edge, sizeof child->edge, hash, child);
+        HASH_ADD_BYHASHVALUE(hh, HASH_PART(tree->literals, hash), edge, sizeof child->edge, hash,
+                             child);
         parent->literal_count++;
     }
     return child;
@@ -134,7 +135,7 @@ static void remove_child(struct topic_tree *tree, struct topic_node *parent,
     } else if (child == parent->any_words) {
         parent->any_words = NULL;
     } else {
-        HASH_DEL(tree->literals, child);
+        HASH_DEL(HASH_PART(tree->literals, child->hh.hashv), child);
         parent->literal_count--;
     }
     free(child);

@@ -1,9 +1,10 @@
 /* Changes to the catalog that take many entries to carry out: imports, and policies. */
+#include "broker/cluster/rollout.h"
 #include "broker/catalog/imports.h"
 #include "broker/cluster/cluster_internal.h"
 
-/* A checkpoint gathers these on the loop, in about two milliseconds. */
-enum { MAX_UNSAVED = 4096 };
+/* A checkpoint gathers this many queues on the loop in about four milliseconds. */
+enum { MAX_UNSAVED = 3000, DEFINITIONS_LIKE_A_QUEUE = 4 };
 
 bool cluster_policies_are_in_force(const struct cluster *c, uint64_t version)
 {
@@ -23,10 +24,17 @@ void cluster_set_preloading(struct cluster *c, bool is_preloading)
     c->is_preloading = is_preloading;
 }
 
-bool rollout_must_pause(struct cluster *c, size_t unsaved)
+static size_t unsaved(const struct cluster *c)
 {
-    c->checkpointer.wanted |= unsaved >= MAX_UNSAVED;
-    return unsaved >= (size_t)2 * MAX_UNSAVED;
+    size_t count = catalog_unsaved(c->catalog) / DEFINITIONS_LIKE_A_QUEUE;
+    GROUP_FOREACH (g, c)
+        count += g->shard ? shard_unsaved(g->shard) : 0;
+    return count;
+}
+
+bool cluster_needs_checkpoint(const struct cluster *c)
+{
+    return unsaved(c) >= (size_t)2 * MAX_UNSAVED;
 }
 
 /* An import goes no faster than the slowest node that routes, which would otherwise fall behind
@@ -34,7 +42,8 @@ bool rollout_must_pause(struct cluster *c, size_t unsaved)
 void rollout_poll(struct cluster *c)
 {
     struct group *g = c->groups[CATALOG_GROUP];
-    if (rollout_must_pause(c, catalog_unsaved(c->catalog)) || !catalog_is_importing(c->catalog) ||
+    c->checkpointer.wanted |= unsaved(c) >= MAX_UNSAVED;
+    if (!catalog_is_importing(c->catalog) || cluster_needs_checkpoint(c) ||
         !replica_is_serving(g->replica) || cluster_visible_version(c) < c->import.version ||
         (c->import.term == g->term && replica_applied(g->replica) < c->import.index))
         return;
