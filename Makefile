@@ -13,6 +13,7 @@
 # make soak-backlog  is one part of that: fills a queue with 5 GB and drains it
 # make test-install  follows docs/install.md on three scratch machines, as root
 # make bench-tls     measures what TLS costs
+# make bench-definitions  times large imports, exports and policy changes
 # make bench-features  times each queue feature (BENCH_ARGS=--help lists the options)
 #
 # All but plain make first install any Debian packages that they miss.
@@ -95,7 +96,7 @@ clean:
 
 # Running and testing. Packages come first and in a step of their own, as the build needs them.
 
-.PHONY: run test sanitize soak-scale soak-backlog bench-features unit-tests cluster-tests
+.PHONY: run test sanitize soak-scale soak-backlog bench-definitions bench-features unit-tests cluster-tests
 export TERCETD = $(abspath $(BUILD)/tercetd)
 
 run:
@@ -123,10 +124,10 @@ soak-faults:
 	@$(MAKE) all
 	$(PYTHON) cluster-tests/soak_faults.py $(SOAK_ARGS)
 
-bench-features:
+bench-features bench-definitions:
 	@deploy/install-packages build test
 	@$(MAKE) all
-	$(PYTHON) cluster-tests/bench_features.py $(BENCH_ARGS)
+	$(PYTHON) cluster-tests/$(subst -,_,$@).py $(BENCH_ARGS)
 
 cluster-tests: all
 	$(PYTHON) -m pytest cluster-tests --numprocesses=4 $(PYTEST_ARGS)

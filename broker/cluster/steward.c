@@ -2,9 +2,10 @@
 
 #include "broker/catalog/policy.h"
 #include "broker/cluster/courier.h"
+#include "broker/cluster/rollout.h"
 #include "proto/clock.h"
 
-enum { LETTER_BITS = 48 };
+enum { LETTER_BITS = 48, DOUBTS_PER_TICK = 4096 };
 /* One entry makes or amends at most this many queues, and takes at most this long to put together:
  * matching policies can be slow. */
 enum { STEP_QUEUES = 512, STEP_US = 1000 };
@@ -116,11 +117,10 @@ void steward_review_all(struct steward *s)
 
 static void doubt_everything(struct steward *s)
 {
-    struct queue_info **queues = NULL;
-    catalog_queues_since(s->cluster->catalog, s->group->id, 0, &queues);
-    ARRAY_FOREACH (queue, queues)
-        arrput(s->doubts, (*queue)->settings.id);
-    arrfree(queues);
+    const struct catalog *catalog = s->cluster->catalog;
+    for (const struct queue_info *q = NULL; (q = catalog_next_queue(catalog, q));)
+        if (q->shard == s->group->id)
+            arrput(s->doubts, q->settings.id);
     shard_list_queues(s->group->shard, &s->doubts);
     s->doubts_all = false;
 }
@@ -149,8 +149,11 @@ void steward_tick(struct steward *s)
         doubt_everything(s);
 
     /* A doubt stays until both agree, so a command that is lost on its way is sent again. */
-    uint64_t *drop = NULL, *doubts = s->doubts;
-    s->doubts = NULL;
+    uint64_t *drop = NULL, *doubts = NULL;
+    while (arrlenu(s->doubts) > 0 && arrlenu(doubts) < DOUBTS_PER_TICK)
+        arrput(doubts, arrpop(s->doubts));
+    if (arrlenu(s->doubts) == 0)
+        arrfree(s->doubts);
     bool catalog_answers =
         link_has_applied(s->cluster->groups[CATALOG_GROUP]->link, s->forget_mark);
     ARRAY_FOREACH (id, doubts) {
@@ -229,7 +232,7 @@ static void follow_policies(struct steward *s)
         context_stay_awake(s->cluster->ctx);
     }
     if (s->proposed < version || replica_applied(g->replica) < s->reconcile_index ||
-        rollout_must_pause(s->cluster, shard_unsaved(g->shard)))
+        cluster_needs_checkpoint(s->cluster))
         return;
     if (s->sweep_version == 0) {
         ARRAY_CLEAR(s->unswept);
@@ -241,7 +244,6 @@ static void follow_policies(struct steward *s)
 
 void steward_poll(struct steward *s)
 {
-    rollout_must_pause(s->cluster, shard_unsaved(s->group->shard));
     if (!take_office(s))
         return;
     if (s->proposed + STEP_QUEUES <= catalog_version(s->cluster->catalog))
