@@ -4,8 +4,7 @@
 #include "broker/admin/preload.h"
 #include "broker/admin/survey.h"
 #include "broker/amqp/agent.h"
-
-#include <time.h>
+#include "proto/clock.h"
 
 enum {
     /* For all requests together, each time that they are advanced. */
@@ -53,13 +52,6 @@ void *request_keep(struct request *r, void *state, void (*free_state)(void *stat
     return r->state = state;
 }
 
-static uint64_t now_us(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
-
 static void free_json(void *value)
 {
     json_decref(value);
@@ -77,7 +69,7 @@ struct surveyor *admin_surveyor(const struct admin *admin)
 
 bool request_has_time(struct request *r)
 {
-    if (now_us() < r->admin->share_ends_us)
+    if (monotonic_us() < r->admin->share_ends_us)
         return true;
     context_stay_awake(r->ctx);
     return false;
@@ -246,7 +238,7 @@ void admin_advance(struct admin *admin)
     if (last || admin->reserved)
         worker_collect(admin->worker);
     if (last)
-        admin->share_ends_us = now_us() + SHARE_OF_TURN_US;
+        admin->share_ends_us = monotonic_us() + SHARE_OF_TURN_US;
     while (last) {
         struct request *r = TAILQ_FIRST(&admin->waiting);
         TAILQ_REMOVE(&admin->waiting, r, entry);

@@ -22,6 +22,7 @@ struct importer {
     struct catalog *rehearsal; /* NULL once that is over. */
     enum stage stage;
     size_t next, items;
+    bool has_gaps;
     struct writer *parts;
 
     uint32_t sent, answered;
@@ -133,8 +134,10 @@ static bool rehearse_item(struct importer *im, struct located *item)
         rehearsal_add(im->rehearsal, d);
         pack(im, d);
     }
-    /* What is missing is then most likely something that has been refused already. */
-    if (status == ST_REFUSED && (err.code != AMQP_NOT_FOUND || im->all->problem_count == 0))
+    /* What a binding misses may have been refused, and named, already. */
+    if (im->stage == STAGE_BINDINGS && im->next == 0)
+        im->has_gaps = im->all->problem_count > 0;
+    if (status == ST_REFUSED && (err.code != AMQP_NOT_FOUND || !im->has_gaps))
         definitions_complain(im->all, item->origin, "%s", amqp_error_reason(&err));
     protobuf_free(d);
     item->definition = NULL;

@@ -99,10 +99,10 @@ static enum status argument_bool(struct argument_owner owner, struct bytes argum
 int find_choice(const char *choices, struct bytes word)
 {
     for (int position = 0; *choices; position++) {
-        size_t len = strcspn(choices, ",");
-        if (bytes_equal(word, (struct bytes){(const uint8_t *)choices, len}))
+        const char *end = strchrnul(choices, ',');
+        if (bytes_equal(word, (struct bytes){(const uint8_t *)choices, (size_t)(end - choices)}))
             return position;
-        choices += len + strspn(choices + len, ", ");
+        choices = *end ? end + strlen(", ") : end;
     }
     return -1;
 }

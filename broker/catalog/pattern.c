@@ -6,11 +6,14 @@
 /* Steps and not time, so that every node comes to the same result. They take about a millisecond.
  */
 enum { MAX_MATCH_STEPS = 100 * 1000, MAX_MATCH_KIB = 4 * KIB };
+/* PCRE2 counts anew at each place where a match could start, so those share this many. */
+enum { MAX_SEARCH_STEPS = 500 * 1000 };
 
 struct pattern {
     pcre2_code *code;
     pcre2_match_context *limits;
     pcre2_match_data *scratch;
+    bool is_anchored;
 };
 
 static PCRE2_SPTR text_of(struct bytes b)
@@ -37,10 +40,12 @@ struct pattern *pattern_new(struct bytes source, struct amqp_error *err)
         return NULL;
     }
     struct pattern *pattern = NEW(struct pattern);
-    *pattern =
-        (struct pattern){code, pcre2_match_context_create(NULL), pcre2_match_data_create(1, NULL)};
+    *pattern = (struct pattern){code, pcre2_match_context_create(NULL),
+                                .scratch = pcre2_match_data_create(1, NULL)};
     INVARIANT(pattern->limits && pattern->scratch);
-    pcre2_set_match_limit(pattern->limits, MAX_MATCH_STEPS);
+    uint32_t options;
+    pcre2_pattern_info(code, PCRE2_INFO_ALLOPTIONS, &options);
+    pattern->is_anchored = options & PCRE2_ANCHORED;
     pcre2_set_heap_limit(pattern->limits, MAX_MATCH_KIB);
     return pattern;
 }
@@ -57,6 +62,11 @@ void pattern_free(struct pattern *pattern)
 
 bool pattern_matches(struct pattern *pattern, struct bytes subject)
 {
-    return pattern && pcre2_match(pattern->code, text_of(subject), subject.len, 0, 0,
-                                  pattern->scratch, pattern->limits) >= 0;
+    if (!pattern)
+        return false;
+    size_t starts = pattern->is_anchored ? 1 : subject.len + 1;
+    pcre2_set_match_limit(pattern->limits,
+                          (uint32_t)MIN(MAX_MATCH_STEPS, MAX_SEARCH_STEPS / starts));
+    return pcre2_match(pattern->code, text_of(subject), subject.len, 0, 0, pattern->scratch,
+                       pattern->limits) >= 0;
 }

@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <wchar.h>
 
-enum { ESCAPE_COLUMNS = sizeof "\\xff" - 1, MAX_COMPARED_LEN = 32 };
+enum { ESCAPE_COLUMNS = sizeof "\\xff" - 1 };
 
 struct glyph {
     size_t len, columns;
@@ -91,26 +91,6 @@ char *text_without_password(const char *text)
     const char *colon = memchr(user, ':', (size_t)(at - user));
     return colon ? text_format("%.*s:***%s", (int)(colon - text), text, at)
                  : text_format("%s", text);
-}
-
-/* Levenshtein's distance, with two swapped neighbours counted as one slip. */
-size_t text_distance(const char *a, const char *b)
-{
-    size_t a_len = strnlen(a, MAX_COMPARED_LEN), b_len = strnlen(b, MAX_COMPARED_LEN);
-    size_t slips[MAX_COMPARED_LEN + 1][MAX_COMPARED_LEN + 1] = {0};
-    for (size_t i = 0; i <= a_len; i++) {
-        for (size_t j = 0; j <= b_len; j++) {
-            size_t best = MAX(i, j);
-            if (i > 0 && j > 0) {
-                best = MIN(slips[i - 1][j], slips[i][j - 1]) + 1;
-                best = MIN(best, slips[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
-            }
-            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                best = MIN(best, slips[i - 2][j - 2] + 1);
-            slips[i][j] = best;
-        }
-    }
-    return slips[a_len][b_len];
 }
 
 struct short_text text_size(int64_t bytes)

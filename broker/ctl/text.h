@@ -2,6 +2,7 @@
  * Control characters, invalid UTF-8 and marks that reorder a line are shown as \xNN.
  * The program must have chosen a UTF-8 locale for LC_CTYPE. */
 #pragma once
+#include "broker/spelling.h"
 #include "proto/bytes.h"
 
 /* Writes as much of `text` as fits `max_columns`, and returns the columns that it took.
@@ -19,9 +20,6 @@ __attribute__((format(printf, 1, 2))) char *text_format(const char *format, ...)
 
 /* Hides whatever looks like the password in user:password@host. The caller frees the result. */
 char *text_without_password(const char *text);
-
-/* The slips of the fingers that turn one word into the other. */
-size_t text_distance(const char *a, const char *b);
 
 struct short_text {
     char text[64];

@@ -1,11 +1,11 @@
 /* Writing the log, and reading single records back. */
 #include "broker/store/failure.h"
 #include "broker/store/log_internal.h"
+#include "proto/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -84,13 +84,6 @@ struct log_position log_append(struct log *log, const struct log_record *record)
     return position;
 }
 
-static uint64_t clock_us(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
-
 /* If it fails for lack of room, all of it can be done again. */
 static bool try_write(struct log *log)
 {
@@ -100,7 +93,7 @@ static bool try_write(struct log *log)
     if ((w->previous.size > 0 && !segment_link(log, w->previous, w->frame)) ||
         !segment_reserve(log, w->offset + w->bytes.len))
         return false;
-    uint64_t started_us = clock_us();
+    uint64_t started_us = monotonic_us();
     for (size_t done = 0; done < w->bytes.len;) {
         ssize_t written = pwrite(log->write_fd, w->bytes.data + done, w->bytes.len - done,
                                  (off_t)(w->offset + done));
@@ -109,7 +102,7 @@ static bool try_write(struct log *log)
         done += (size_t)written;
     }
     bool synced = fdatasync(log->write_fd) == 0;
-    w->took_us = clock_us() - started_us;
+    w->took_us = monotonic_us() - started_us;
     return synced;
 }
 
