@@ -14,6 +14,8 @@
 # make test-install  follows docs/install.md on three scratch machines, as root
 # make bench-tls     measures what TLS costs
 # make bench-definitions  times large imports, exports and policy changes
+# make test-tools    runs rabbitmqadmin and Ansible's RabbitMQ modules against a cluster
+# make bench-http    times the HTTP API with 100,000 queues
 # make bench-features  times each queue feature (BENCH_ARGS=--help lists the options)
 #
 # All but plain make first install any Debian packages that they miss.
@@ -163,6 +165,7 @@ $(FUZZ_RUNS:%=run-%): run-fuzz/%: $$(call fuzzer_named,$$*)
 	else tail -n 60 $<.log; echo "FAILED: fuzz/$*; $< INPUT replays it"; exit 1; fi
 
 include cluster-tests/simulator/simulator.mk
+include cluster-tests/tools/tools.mk
 include deploy/deploy.mk
 include broker/admin/web/web.mk
 

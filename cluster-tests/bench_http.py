@@ -1,0 +1,159 @@
+"""Times the HTTP API on a large cluster, and how long its requests hold up a node's other work.
+
+The hold-up is the longest that a client of the same node waits for the answer to a method that
+needs no commit, which it sends without pause. Fails if a measure is out of bounds."""
+import argparse
+import base64
+import http.client
+import json
+import multiprocessing
+import resource
+import shutil
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from pika import spec
+
+from harness.cluster import HOST, ROOT, Cluster, Node
+from harness.wire import Wire
+from soak_scale import MB, resident_bytes, timed
+
+MAX_PAGE_MS, MAX_HOLD_UP_MS, MAX_STALLED_MB = 100, 20, 400
+RUNS = 5
+SETTLE_S = 5
+STALLED_CLIENTS = 100
+LOGIN = {"Authorization": "Basic " + base64.b64encode(b"guest:guest").decode()}
+
+
+def probe(node: Node, pipe: Connection) -> None:
+    """Whenever it is asked, tells the longest wait since it last was."""
+    with Wire(node) as wire:
+        wire.open()
+        longest = 0.0
+        while True:
+            longest = max(longest, timed(lambda: wire.call(1, spec.Basic.Qos(prefetch_count=1))))
+            if pipe.poll(0.0005):
+                pipe.send(pipe.recv() or longest)
+                longest = 0
+
+
+class Bench:
+    def __init__(self, node: Node, pipe: Connection) -> None:
+        self.node = node
+        self.pipe = pipe
+        self.misses = 0
+
+    def hold_up_ms(self) -> float:
+        self.pipe.send(None)
+        return 1000 * float(self.pipe.recv())
+
+    def ask(self, method: str, path: str, body: bytes | None) -> None:
+        with closing(http.client.HTTPConnection(HOST, self.node.http_port)) as connection:
+            connection.request(method, f"/api/{path}", body, LOGIN)
+            response = connection.getresponse()
+            assert response.status == 200, response.read()
+            while response.read(MB):
+                pass
+
+    def measure(self, what: str, work: Callable[[], object], max_ms: float = float("inf")) -> None:
+        """Gives medians, as the machine's other work only ever adds."""
+        times, hold_ups = [], []
+        for _ in range(RUNS):
+            self.hold_up_ms()
+            times.append(1000 * timed(work))
+            hold_ups.append(self.hold_up_ms())
+        took, held = sorted(times)[RUNS // 2], sorted(hold_ups)[RUNS // 2]
+        missed = took >= max_ms or held >= MAX_HOLD_UP_MS
+        self.misses += missed
+        print(f"{took:9.1f} {held:8.1f} {max(hold_ups):8.1f}  {what}{'  MISSED' * missed}",
+              flush=True)
+
+    def get(self, path: str, max_ms: float = float("inf")) -> None:
+        self.measure(path, lambda: self.ask("GET", path, None), max_ms)
+
+    def post(self, path: str, body: object) -> None:
+        text = json.dumps(body).encode()
+        self.measure(path, lambda: self.ask("POST", path, text))
+
+    def stall(self) -> None:
+        """Clients that ask for the longest list, and read none of it."""
+        before = most = resident_bytes(self.node)
+        self.hold_up_ms()
+        with ExitStack() as crowd:
+            for _ in range(STALLED_CLIENTS):
+                client = crowd.enter_context(socket.create_connection((HOST, self.node.http_port)))
+                client.sendall(f"GET /api/queues HTTP/1.1\r\nAuthorization: "
+                               f"{LOGIN['Authorization']}\r\n\r\n".encode())
+            for _ in range(100):
+                time.sleep(0.1)
+                most = max(most, resident_bytes(self.node))
+            grown_mb = (most - before) / MB
+            self.misses += grown_mb >= MAX_STALLED_MB
+            print(f"{STALLED_CLIENTS} clients that do not read: {grown_mb:.0f} MB, "
+                  f"longest hold-up {self.hold_up_ms():.1f} ms")
+            self.get("queues?page=1", MAX_PAGE_MS)
+
+
+def fill(cluster: Cluster, queues: int) -> None:
+    """Out of order, and through all nodes, so that there is something to sort and to gather."""
+    for index, node in enumerate(cluster):
+        names = [f"queue-{number * 7919 % queues}" for number in range(index, queues, 3)]
+        node.api("POST", "/api/definitions/%2F", {
+            "queues": [{"name": name, "durable": True} for name in names],
+            "bindings": [{"source": "amq.direct", "destination": name, "routing_key": name,
+                          "destination_type": "queue"} for name in names]})
+    time.sleep(SETTLE_S)
+
+
+def run(bench: Bench, queues: int) -> None:
+    print("  ms taken  hold-up  longest")
+    bench.measure("(nothing, for a second)", lambda: time.sleep(1))
+    for query in ["page=1", f"page={queues // 200}", "page=1&page_size=500", "page=1&name=777",
+                  "page=1&name=7%2B%24&use_regex=true", "page=1&sort=name&sort_reverse=true",
+                  "page=1&sort=messages&sort_reverse=true"]:
+        bench.get(f"queues?{query}", MAX_PAGE_MS)
+    for path in ["queues?page=1&sort=message_stats.publish_details.rate", "queues/%2F/queue-1",
+                 "queues", "overview", "exchanges", "bindings?page=1", "bindings",
+                 "exchanges/%2F/amq.direct/bindings/source?page=1", "connections?page=1",
+                 "connections", "channels"]:
+        bench.get(path)
+    bench.post("exchanges/%2F/amq.direct/publish",
+               {"routing_key": "queue-1", "payload": "x" * MB, "payload_encoding": "string"})
+    bench.post("queues/%2F/queue-1/get",
+               {"count": RUNS, "ackmode": "ack_requeue_true", "encoding": "base64"})
+    bench.stall()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--queues", type=int, default=100_000)
+    parser.add_argument("--connections", type=int, default=3000)
+    options = parser.parse_args()
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
+    with ExitStack() as cleanup:
+        folder = Path(tempfile.mkdtemp(dir=ROOT / "build"))
+        cleanup.callback(shutil.rmtree, folder)
+        cluster = Cluster(folder, 3)
+        cleanup.callback(cluster.close)
+        cluster.start()
+        ours, theirs = multiprocessing.Pipe()
+        prober = multiprocessing.Process(target=probe, args=(cluster[0], theirs))
+        fill(cluster, options.queues)
+        prober.start()
+        cleanup.callback(prober.kill)
+        for number in range(options.connections):
+            cleanup.enter_context(Wire(cluster[number % 3])).open()
+        bench = Bench(cluster[0], ours)
+        run(bench, options.queues)
+    return int(bench.misses > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Other projects' management tools, unchanged. `make test-tools` unpacks and runs them."""
