@@ -84,6 +84,7 @@ def stream(cluster: Cluster, tls: Secured, encrypted: bool, size: int) -> tuple[
 def weigh_connections(tls: Secured) -> None:
     with ExitStack() as held:
         for encrypted in (False, True):
+            held.enter_context(connect(tls, encrypted))  # The first one pages in the code.
             before, used = resident_bytes(tls.node), cpu_seconds(tls.node)
             for _ in range(IDLE_CONNECTIONS):
                 held.enter_context(connect(tls, encrypted))
