@@ -136,7 +136,8 @@ def main() -> None:
                 for size, encrypted in itertools.product(LOADS, (False, True)):
                     rate, cpu_us = map(statistics.median, zip(
                         *(stream(cluster, tls, encrypted, size) for _ in range(runs))))
-                    print(f"{size:6} B, peers {peers:5}, clients {'TLS' if encrypted else 'plain':5}: "
+                    clients = "TLS" if encrypted else "plain"
+                    print(f"{size:6} B, peers {peers:5}, clients {clients:5}: "
                           f"{rate:10,.0f} messages/s, {cpu_us:7.2f} us of CPU each", flush=True)
 
 

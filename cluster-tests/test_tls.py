@@ -1,4 +1,7 @@
 """TLS for clients: AMQP and HTTP, client certificates, renewal, mistakes and bounds."""
+import base64
+import http.client
+import json
 import os
 import signal
 import socket
@@ -60,7 +63,8 @@ def is_listening(port):
 def add_user(node, name):
     path = urllib.request.quote(name, safe="")
     node.api("PUT", f"/api/users/{path}", {"password_hash": "", "tags": ""})
-    node.api("PUT", f"/api/permissions/%2F/{path}", dict.fromkeys(("configure", "write", "read"), ".*"))
+    node.api("PUT", f"/api/permissions/%2F/{path}",
+             dict.fromkeys(("configure", "write", "read"), ".*"))
 
 
 def assert_logs_in_as(tls, client, user):
@@ -120,6 +124,28 @@ def test_tercetctl_checks_who_serves_the_api(tls):
     assert "for another host" in ctl.fails(
         UNREACHABLE, "--url", url.replace(HOST, "localhost"), *trust, "members")
     assert "No such file" in ctl.fails(USAGE, "--url", url, "--ca-file", "none.pem", "members")
+
+
+def test_one_https_connection_carries_large_bodies_both_ways(tls):
+    api = http.client.HTTPSConnection(HOST, tls.https_port, context=tls.context())
+
+    def ask(method, path, **fields):
+        api.request(method, path, json.dumps(fields), {
+            "Authorization": "Basic " + base64.b64encode(b"guest:guest").decode(),
+            "Content-Type": "application/json"})
+        answer = api.getresponse()
+        text = answer.read()
+        assert answer.status < 300, text
+        return json.loads(text or "null")
+    ask("PUT", "/api/queues/%2F/large", durable=True)
+    for size in (1, 45_000, 50_000, 60_000, 2 << 20):
+        payload = os.urandom(size).hex()
+        ask("POST", "/api/exchanges/%2F/amq.default/publish", routing_key="large", properties={},
+            payload=payload, payload_encoding="string")
+        [message] = ask("POST", "/api/queues/%2F/large/get", count=1, encoding="auto",
+                        ackmode="ack_requeue_false")
+        assert message["payload"] == payload
+    api.close()
 
 
 def test_plain_text_to_a_tls_port_is_told_so(tls):
@@ -188,7 +214,8 @@ def test_certificates_can_be_required_and_revoked(unstarted):
     tls.ca_file.write_bytes(tls.authority.pem + tls.authority.revocation_of(revoked))
     tls.node.process.send_signal(signal.SIGHUP)
     wait_until("the files are reread", lambda: tls.node.log().count("serving TLS") > 1)
-    for reason, client in [("did not return a certificate", None), ("certificate revoked", revoked)]:
+    for reason, client in [("did not return a certificate", None),
+                           ("certificate revoked", revoked)]:
         with pytest.raises((ssl.SSLError, pika.exceptions.AMQPConnectionError)):
             tls.connect(client)
         tls.node.wait_for_log(reason)
@@ -260,7 +287,8 @@ def test_wrong_files_stop_the_node_with_the_cause(tmp_path):
             ("--secret-file=key", "contains a line break"),
             ("--password=hunter2 --password-file=cert", "are both set")]:
         result = subprocess.run(
-            [TERCETD, f"--amqps-listen={HOST}:1", "--tls-cert=cert", "--tls-key=key", *flags.split()],
+            [TERCETD, f"--amqps-listen={HOST}:1", "--tls-cert=cert", "--tls-key=key",
+             *flags.split()],
             cwd=tmp_path, env={}, capture_output=True, text=True, timeout=PATIENCE_S)
         assert result.returncode and complaint in result.stderr, flags
         assert "hunter2" not in result.stderr

@@ -48,7 +48,8 @@ class Identity(NamedTuple):
 
 def issue(subject: str, issuer: Identity | None = None, *names: x509.GeneralName, days: int = 30,
           key: Any = None, is_authority: bool = False) -> Identity:
-    key, name = key or ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(subject)
+    key = key or ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string(subject)
     draft = x509.CertificateBuilder(
         issuer.certificate.subject if issuer else name, name, key.public_key(),
         x509.random_serial_number(), in_days(-2), in_days(days),
@@ -88,7 +89,8 @@ class Secured:
         return context
 
     def shake_hands(self, port: int = 0, context: ssl.SSLContext | None = None) -> ssl.SSLSocket:
-        return (context or self.context()).wrap_socket(dial(port or self.port), server_hostname=HOST)
+        context = context or self.context()
+        return context.wrap_socket(dial(port or self.port), server_hostname=HOST)
 
     def client_hello(self) -> bytes:
         outgoing = ssl.MemoryBIO()

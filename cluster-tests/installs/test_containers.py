@@ -41,7 +41,8 @@ class Container:
     def start(self):
         self.machine.run(shlex.join([
             "systemd-run", "--unit=container", f"--uid={self.user}", f"--gid={self.group}",
-            "-pProtectSystem=strict", f"-pReadWritePaths={IMAGE['VOLUME']}", "-pNoNewPrivileges=yes",
+            "-pProtectSystem=strict", f"-pReadWritePaths={IMAGE['VOLUME']}",
+            "-pNoNewPrivileges=yes",
             *(f"--setenv={name}={value}" for name, value in self.variables.items()),
             *json.loads(IMAGE["ENTRYPOINT"])]))
 

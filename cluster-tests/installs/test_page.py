@@ -16,7 +16,8 @@ _, *_parts = re.split(r"^## (.*)\n", (ROOT / "docs/install.md").read_text(), 0, 
 SECTIONS = dict(zip(_parts[::2], _parts[1::2]))
 PACKAGE, SOURCE, CLUSTER = "From the Debian package", "From source", "Three nodes over TLS"
 # Leaves the files in /shared/to/ADDRESS/FOLDER.
-SCP = 'scp() { to=${*: -1}; to=/shared/to/${to#root@}; mkdir -p ${to/:/}; cp "${@:1:$#-1}" ${to/:/}; }'
+SCP = ('scp() { to=${*: -1}; to=/shared/to/${to#root@}; '
+       'mkdir -p ${to/:/}; cp "${@:1:$#-1}" ${to/:/}; }')
 
 pytestmark = pytest.mark.timeout(900)
 
