@@ -12,7 +12,9 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from io import BufferedReader
 from pathlib import Path
+from typing import cast
 
 from cryptography.hazmat.primitives.asymmetric import rsa
 from pika import spec
@@ -62,7 +64,7 @@ def swallow(wire: Wire, size: int, count: int) -> None:
     assert first > size
     missing, scratch = first * (count - 1), memoryview(bytearray(WINDOW_BYTES))
     while missing:
-        got = wire.input.readinto(scratch[:missing])
+        got = cast(BufferedReader, wire.input).readinto(scratch[:missing])
         assert got, "the broker closed the socket"
         missing -= got
 
