@@ -48,7 +48,7 @@ struct op op_read(struct reader *r)
 uint8_t *publish_write(struct writer *w, const struct publish_traits *traits,
                        const struct message *message, size_t target_count)
 {
-    enum { MAX_FIXED_PART = 64 };
+    enum { MAX_FIXED_PART = 96 };
     size_t size = message_size(message), targets_size = 8 * target_count;
     writer_reserve(w, MAX_FIXED_PART + targets_size + size);
 
@@ -62,6 +62,10 @@ uint8_t *publish_write(struct writer *w, const struct publish_traits *traits,
         to = store_be64(store_be64(to, traits->dedup_digest[0]), traits->dedup_digest[1]);
     if (traits->flags & PUBLISH_LETTER)
         to = store_be64(store_be32(to, traits->letter_shard), traits->letter_number);
+    if (traits->flags & PUBLISH_RESTORED) {
+        to = store_be64(store_be64(to, traits->past.expires_ms), traits->past.due_ms);
+        to = store_be8(store_be32(to, traits->past.returns), traits->past.death);
+    }
     to = store_be32(to, (uint32_t)message->body.len);
     uint8_t *targets = store_be32(to, (uint32_t)targets_size);
     to = store_be32(targets + targets_size, (uint32_t)size);
@@ -86,6 +90,12 @@ void publish_read(struct reader *r, struct publish *out)
     if (traits->flags & PUBLISH_LETTER) {
         traits->letter_shard = read_u32(r);
         traits->letter_number = read_u64(r);
+    }
+    if (traits->flags & PUBLISH_RESTORED) {
+        traits->past.expires_ms = read_u64(r);
+        traits->past.due_ms = read_u64(r);
+        traits->past.returns = read_u32(r);
+        traits->past.death = read_u8(r);
     }
     out->body_size = read_u32(r);
     out->targets = read_long_string(r);

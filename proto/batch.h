@@ -73,7 +73,21 @@ void op_store(uint8_t *to, const struct op *op);
 void op_write(struct writer *w, const struct op *op);
 struct op op_read(struct reader *r);
 
-enum { PUBLISH_TTL = 1, PUBLISH_DEDUP = 2, PUBLISH_LETTER = 4, PUBLISH_DELAY = 8 };
+enum {
+    PUBLISH_TTL = 1,
+    PUBLISH_DEDUP = 2,
+    PUBLISH_LETTER = 4,
+    PUBLISH_DELAY = 8,
+    /* It has been in a queue before. It is never a duplicate, and waits for room if need be. */
+    PUBLISH_RESTORED = 16,
+};
+
+/* What a restored message brings along. The times are since 1970, or 0 for none. */
+struct message_past {
+    uint64_t expires_ms, due_ms;
+    uint32_t returns;
+    uint8_t death; /* An enum death, if it was on its way out as a dead letter. */
+};
 
 /* What a queue needs to know about a message. `flags` says which optional parts are there. */
 struct publish_traits {
@@ -83,6 +97,7 @@ struct publish_traits {
     uint64_t dedup_digest[2];
     uint32_t letter_shard;
     uint64_t letter_number;
+    struct message_past past;
 };
 
 struct publish {

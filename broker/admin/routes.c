@@ -2,6 +2,10 @@
 #include "broker/admin/request.h"
 
 /* Each file brings a table that ends with an empty route. The first route that matches wins. */
+extern const struct route BACKUP_ROUTES[];
+extern const struct route BROWSING_ROUTES[];
+extern const struct route REQUEUE_ROUTES[];
+extern const struct route RESTORE_ROUTES[];
 extern const struct route CLUSTER_ROUTES[];
 extern const struct route MEMBERSHIP_ROUTES[];
 extern const struct route PAGE_ROUTES[];
@@ -30,6 +34,10 @@ static const struct route OWN_ROUTES[] = {
 
 /* clang-format off */
 static const struct route *const TABLES[] = {
+    BACKUP_ROUTES,
+    BROWSING_ROUTES,
+    REQUEUE_ROUTES,
+    RESTORE_ROUTES,
     CLUSTER_ROUTES,
     MEMBERSHIP_ROUTES,
     PAGE_ROUTES,

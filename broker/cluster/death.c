@@ -134,6 +134,30 @@ struct message death_end_delay(const struct message *message, uint64_t delay_ms,
     return released;
 }
 
+/* Any publisher can write x-death, so it may hold anything. */
+static void take_name(const struct field *field, struct bytes *name)
+{
+    if (field->type == FIELD_STRING && field->value.len <= UINT8_MAX)
+        *name = field->value;
+}
+
+struct bytes death_undo(struct message *message)
+{
+    struct bytes history = history_of(properties_load(message->properties).headers), queue = {0};
+    struct field latest, field, key;
+    message->deaths = 0;
+    if (!table_array_next(&history, &latest) || latest.type != FIELD_TABLE)
+        return queue;
+    if (table_find(latest.value, "queue", &field))
+        take_name(&field, &queue);
+    if (table_find(latest.value, "exchange", &field))
+        take_name(&field, &message->exchange);
+    if (table_find(latest.value, "routing-keys", &field) && field.type == FIELD_ARRAY &&
+        table_array_next(&field.value, &key))
+        take_name(&key, &message->routing_key);
+    return queue;
+}
+
 bool death_is_cycle(const struct message *message, struct bytes headers, struct bytes queue)
 {
     struct bytes rest = history_of(headers);

@@ -1,4 +1,5 @@
 /* What peers send, and their coming and going. */
+#include "broker/cluster/browse.h"
 #include "broker/cluster/cluster_internal.h"
 #include "broker/cluster/vetting.h"
 #include "broker/logger.h"
@@ -67,6 +68,8 @@ static void take_from_member(struct cluster *c, uint32_t node, const Pb__Envelop
         tally_receive(c, node, g, envelope->tally);
     else if (envelope->body_case == PB__ENVELOPE__BODY_MEND)
         repair_receive(c, node, g, envelope->mend, payload);
+    else if (envelope->body_case == PB__ENVELOPE__BODY_BROWSE)
+        browse_receive(c, node, g->id, envelope->browse, payload);
     else if (g->replica)
         replica_receive(g->replica, node, envelope, payload);
 }

@@ -1,6 +1,7 @@
 #include "broker/cluster/vetting.h"
 
 #include "broker/catalog/catalog.h"
+#include "proto/sighting.h"
 #include "proto/soundness.h"
 #include "raft/raft.h"
 
@@ -52,6 +53,14 @@ static bool vet_raft(const Pb__RaftMessage *message, struct bytes payload)
     return !r.failed && r.rest.len == 0 && message->type <= RAFT_SNAPSHOT;
 }
 
+static bool vet_sightings(struct bytes sightings)
+{
+    for (struct reader r = {.rest = sightings}; r.rest.len > 0;)
+        if (!message_is_sound(sighting_read(&r).message) || r.failed)
+            return false;
+    return true;
+}
+
 bool vet_envelope(const Pb__Envelope *envelope, struct bytes payload, uint32_t sender)
 {
     switch (envelope->body_case) {
@@ -61,6 +70,8 @@ bool vet_envelope(const Pb__Envelope *envelope, struct bytes payload, uint32_t s
         return vet_raft(envelope->raft, payload);
     case PB__ENVELOPE__BODY_FEED:
         return deliveries_are_sound(payload);
+    case PB__ENVELOPE__BODY_BROWSE:
+        return envelope->browse->bookmark && vet_sightings(payload);
     case PB__ENVELOPE__BODY_DIRECT_REPLY:
         return envelope->direct_reply->asker || message_is_sound(payload);
     case PB__ENVELOPE__BODY_SNAPSHOT_CHUNK:

@@ -44,14 +44,20 @@ static size_t block_position(const struct lane *lane, uint64_t number)
     return low;
 }
 
+struct block *lane_block_from(const struct lane *lane, uint64_t number)
+{
+    size_t at = block_position(lane, number);
+    return at < arrlenu(lane->blocks) ? lane->blocks[at] : NULL;
+}
+
 struct block *lane_block(struct lane *lane, uint64_t number)
 {
     if (lane->recent && lane->recent->number == number)
         return lane->recent;
-    size_t at = block_position(lane, number);
-    if (at == arrlenu(lane->blocks) || lane->blocks[at]->number != number)
+    struct block *block = lane_block_from(lane, number);
+    if (!block || block->number != number)
         return NULL;
-    return lane->recent = lane->blocks[at];
+    return lane->recent = block;
 }
 
 uint64_t slot_deadline_ms(const struct slot *slot)

@@ -136,6 +136,8 @@ struct place lane_first(struct lane *lane, enum slot_state state);
 struct place lane_find(struct lane *lane, uint64_t offset);
 /* NULL if all its messages are gone. */
 struct block *lane_block(struct lane *lane, uint64_t number);
+/* The first with that number or a higher one, or NULL. */
+struct block *lane_block_from(const struct lane *lane, uint64_t number);
 void place_set_state(struct place p, enum slot_state state);
 /* When a message's state next changes by itself, or 0. */
 uint64_t slot_deadline_ms(const struct slot *slot);
@@ -148,6 +150,8 @@ struct block *block_new(struct lane *lane, uint64_t number);
 void block_free(struct block *block);
 /* Makes the block resident, with room for `len` slots. */
 void block_reserve(struct block *block, size_t len);
+/* Undoes that. Its slots must be stored, and it may have no body in memory. */
+void block_unload(struct block *block);
 void block_attach_body(struct block *block, uint32_t index, struct span message);
 void block_release_body(struct block *block, uint32_t index);
 /* Returns the offset after the page's last. */

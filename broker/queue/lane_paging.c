@@ -40,7 +40,7 @@ static void release_bodies(struct block *block, uint32_t len)
         block_release_body(block, i);
 }
 
-static void unload(struct block *block)
+void block_unload(struct block *block)
 {
     struct paging *paging = block->lane->paging;
     TAILQ_REMOVE(&paging->resident, block, resident_entry);
@@ -58,7 +58,7 @@ void block_free(struct block *block)
     if (block->slots) {
         if (block->counts[SLOT_GONE] < block->len)
             release_bodies(block, block->len);
-        unload(block);
+        block_unload(block);
     }
     if (block->saved_len > 0)
         arrput(lane->paging->emptied, ((struct block_name){lane->id, block->number}));
@@ -187,6 +187,6 @@ void paging_evict(struct paging *paging)
         next = TAILQ_NEXT(block, resident_entry);
         release_bodies(block, block->saved_len);
         if (!block->dirty)
-            unload(block);
+            block_unload(block);
     }
 }

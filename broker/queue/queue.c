@@ -236,11 +236,49 @@ static enum slot_state admission(const struct queue *q, const struct publish *pu
     return publish->traits.flags & PUBLISH_LETTER ? SLOT_PARKED : SLOT_GONE;
 }
 
+static enum slot_state restored_state(const struct queue *q, const struct publish *publish)
+{
+    const struct message_past *past = &publish->traits.past;
+    if (past->death && past->death <= DEATH_DELIVERY_LIMIT && q->settings.dead_letters)
+        return SLOT_DYING;
+    if (past->due_ms)
+        return SLOT_WAITING;
+    return admission(q, publish) == SLOT_READY ? SLOT_READY : SLOT_PARKED;
+}
+
+static void restore(struct queue *q, const struct publish *publish, struct buffer *buffer)
+{
+    const struct publish_traits *traits = &publish->traits;
+    uint64_t now_ms = shard_now_ms(q->shard);
+    enum slot_state state = restored_state(q, publish);
+    struct slot slot = {.expires_ms = traits->past.expires_ms ? traits->past.expires_ms
+                                                              : expiry_ms(q, traits),
+                        .due_ms = state == SLOT_WAITING ? traits->past.due_ms : 0,
+                        .size = publish->body_size,
+                        .returns = MIN(traits->past.returns, MAX_RETURNS),
+                        .state = state,
+                        .reason = state == SLOT_DYING ? traits->past.death : 0};
+    uint32_t priority = q->settings.delays
+                            ? lane_for_delay(q, MAX(slot.expires_ms, now_ms) - now_ms)
+                            : MIN(traits->priority, q->settings.max_priority);
+    lane_append(queue_lane(q, priority), slot, (struct span){buffer, publish->message});
+    if ((traits->flags & PUBLISH_DEDUP) && q->settings.dedup_size > 0 && !is_duplicate(q, traits))
+        dedup_add(&q->dedup, traits->dedup_digest, now_ms, (uint64_t)q->settings.dedup_size);
+    if (state == SLOT_DYING)
+        note_dying(q);
+    q->top_ready = MAX(q->top_ready, priority);
+    queue_advance(q);
+}
+
 bool queue_publish(struct queue *q, const struct publish *publish, struct buffer *buffer)
 {
     const struct publish_traits *traits = &publish->traits;
     bool deduplicates = (traits->flags & PUBLISH_DEDUP) && q->settings.dedup_size > 0;
     queue_touch(q);
+    if (traits->flags & PUBLISH_RESTORED) {
+        restore(q, publish, buffer);
+        return true;
+    }
     if (deduplicates && is_duplicate(q, traits))
         return true;
     enum slot_state state = admission(q, publish);

@@ -19,6 +19,8 @@ struct endpoint_ops {
     bool (*reply)(struct endpoint *e, uint64_t token, const struct bytes *message);
     /* The answer to cluster_ask_tally. */
     void (*tally)(struct endpoint *e, const Pb__Tally *tally);
+    /* A replica's answer to a browser. */
+    void (*browsed)(struct endpoint *e, const Pb__Browse *answer, struct span sightings);
     /* Sent to every endpoint. The link has a new feed: a consumer on it must call link_want. */
     void (*refeed)(struct endpoint *e, struct link *link);
     /* Sent to every endpoint. The link has closed, with its consumers, and what it had not
