@@ -10,6 +10,22 @@
 /* The client keeps time itself; this only overrides libevent's 50 s. */
 enum { LONGEST_SILENCE_S = 24 * 60 * 60, MAX_HEADERS_BYTES = 64 * KIB };
 
+static const char BINARY_TYPE[] = "application/octet-stream";
+
+static json_t *read_answer(struct evhttp_request *response)
+{
+    struct evbuffer *body = evhttp_request_get_input_buffer(response);
+    const char *text = (const char *)evbuffer_pullup(body, -1);
+    const char *type =
+        evhttp_find_header(evhttp_request_get_input_headers(response), "Content-Type");
+    size_t len = evbuffer_get_length(body);
+    if (len == 0)
+        return json_null();
+    if (type && strcmp(type, BINARY_TYPE) == 0)
+        return json_stringn_nocheck(text, len);
+    return json_loadb(text, len, JSON_ALLOW_NUL, NULL);
+}
+
 static void on_answer(struct evhttp_request *response, void *arg)
 {
     struct call *call = arg;
@@ -19,9 +35,7 @@ static void on_answer(struct evhttp_request *response, void *arg)
             ? trust_problem(evhttp_connection_get_bufferevent(call->connection))
             : NULL;
     if (call->status) {
-        struct evbuffer *body = evhttp_request_get_input_buffer(response);
-        call->answer = json_loadb((const char *)evbuffer_pullup(body, -1),
-                                  evbuffer_get_length(body), JSON_ALLOW_NUL, NULL);
+        call->answer = read_answer(response);
     } else if (tls_problem) {
         call->problem = tls_problem;
     } else if (!response) {
@@ -44,7 +58,13 @@ static struct evhttp_request *compose(struct call *call)
     evhttp_add_header(headers, "Authorization", call->url->authorization);
     evhttp_add_header(headers, "User-Agent", "tercetctl/" TERCET_VERSION);
     evhttp_add_header(headers, "Connection", "close");
-    if (call->request->body) {
+    struct bytes raw = call->request->raw_body;
+    if (raw.len) {
+        evhttp_add_header(headers, "Content-Type",
+                          call->request->is_binary ? BINARY_TYPE : "application/json");
+        evbuffer_add_reference(evhttp_request_get_output_buffer(message), raw.ptr, raw.len, NULL,
+                               NULL);
+    } else if (call->request->body) {
         char *body = json_dumps(call->request->body, JSON_COMPACT);
         evhttp_add_header(headers, "Content-Type", "application/json");
         evbuffer_add(evhttp_request_get_output_buffer(message), body, strlen(body));

@@ -10,8 +10,10 @@ enum {
     SECOND_OPINION_MS = 1000,   /* For a better answer than "there is no majority". */
     SURVEY_PATIENCE_MS = 5000,  /* For any answer at all. */
     ANSWER_PATIENCE_MS = 30000, /* For a node that has just answered a survey. */
-    RETRY_PATIENCE_MS = 5000,   /* Outlasts an election. */
+    SLOW_PATIENCE_MS = 10 * 60 * 1000,
+    RETRY_PATIENCE_MS = 5000, /* Outlasts an election. */
     RETRY_PAUSE_MS = 100,
+    FRESH_MS = 1000, /* A node that has answered this lately needs no survey. */
 };
 
 enum { HTTP_UNAUTHORIZED = 401, HTTP_FORBIDDEN = 403, HTTP_CONFLICT = 409, HTTP_GONE = 410 };
@@ -26,7 +28,7 @@ struct client {
     struct failure *failure;
     struct event_base *base;
     struct event *alarm;
-    uint64_t started_ms, timeout_ms;
+    uint64_t started_ms, timeout_ms, fresh_until_ms;
     size_t current;      /* The URL that is tried first. */
     struct call **calls; /* The latest to each URL, or NULL. */
     char *cluster_name;  /* Once known, so that a stray node in the list cannot take its place. */
@@ -190,7 +192,9 @@ static enum outcome fail_unanswered(struct client *c)
 static enum outcome fail_with_answer(struct client *c, const struct call *call)
 {
     const char *reason = field_text(call->answer, "reason");
-    if (call->status == HTTP_UNAUTHORIZED)
+    /* The survey has tried the login; "Not monitor user" and the like mean that it was good. */
+    if (call->status == HTTP_UNAUTHORIZED && call->request == &SURVEY &&
+        !bytes_has_prefix(bytes_of_string(reason), BYTES_LITERAL("Not ")))
         return ctl_fail(c->failure, CTL_BAD_LOGIN,
                         "%s refused the login of '%s'%s%s. Set TERCET_USER and TERCET_PASSWORD",
                         call->url->authority, call->url->user, *reason ? ": " : "", reason);
@@ -199,9 +203,14 @@ static enum outcome fail_with_answer(struct client *c, const struct call *call)
                         call->url->authority, call->status);
     switch (call->status) {
     case HTTP_BADREQUEST:
-        return ctl_fail(c->failure, CTL_USAGE, "%s", reason);
+        /* A DELETE has nothing to get wrong, but if-empty and the like are answered so. */
+        return ctl_fail(c->failure,
+                        call->request->method == EVHTTP_REQ_DELETE ? CTL_REFUSED : CTL_USAGE, "%s",
+                        reason);
     case HTTP_NOTFOUND:
         return ctl_fail(c->failure, CTL_NOT_FOUND, "%s", reason);
+    case HTTP_ENTITYTOOLARGE:
+    case HTTP_UNAUTHORIZED:
     case HTTP_FORBIDDEN:
     case HTTP_CONFLICT:
         return ctl_fail(c->failure, CTL_REFUSED, "refused: %s", reason);
@@ -228,31 +237,44 @@ enum outcome client_survey(struct client *c, json_t **cluster)
 size_t client_move_on(struct client *c)
 {
     c->current = (c->current + 1) % c->urls->count;
+    c->fresh_until_ms = 0;
     return c->urls->count;
+}
+
+const struct call *client_probe(struct client *c, size_t url, const struct request *request)
+{
+    const struct call *call = start_call(c, url, request);
+    uint64_t until_ms =
+        client_elapsed_ms(c) + (request->is_slow ? SLOW_PATIENCE_MS : ANSWER_PATIENCE_MS);
+    while (!call->is_over && run_once(c, until_ms))
+        continue;
+    return call;
 }
 
 /* Only a node that has just answered gets the request. A frozen one would carry it out whenever it
  * woke, perhaps after the operator had undone it. */
 static enum outcome request_once(struct client *c, const struct request *request, json_t **answer)
 {
-    json_t *cluster;
-    enum outcome outcome = client_survey(c, &cluster);
-    if (outcome != CTL_OK)
-        return outcome;
-    if (request->method == SURVEY.method && strcmp(request->path, SURVEY.path) == 0) {
-        *answer = cluster;
-        return CTL_OK;
-    }
+    if (request->method == SURVEY.method && strcmp(request->path, SURVEY.path) == 0)
+        return client_survey(c, answer);
+    json_t *cluster = NULL;
+    enum outcome outcome =
+        client_elapsed_ms(c) < c->fresh_until_ms ? CTL_OK : client_survey(c, &cluster);
     json_decref(cluster);
+    /* A user who may not see the cluster may still have this right. */
+    if (outcome != CTL_OK && outcome != CTL_REFUSED)
+        return outcome;
 
-    const struct call *call = start_call(c, c->current, request);
-    uint64_t until_ms = client_elapsed_ms(c) + ANSWER_PATIENCE_MS;
-    while (!call->is_over && run_once(c, until_ms))
-        continue;
+    const struct call *call = client_probe(c, c->current, request);
+    if (is_inconclusive(call) && request->is_once)
+        return ctl_fail(c->failure, has_timed_out(c) ? CTL_TIMED_OUT : CTL_FAILED,
+                        "%s may or may not have done it: %s", call->url->authority,
+                        call->status ? field_text(call->answer, "reason") : call->problem);
     if (is_inconclusive(call))
         return fail_unanswered(c);
     if (call->status / 100 != 2 || !call->answer)
         return fail_with_answer(c, call);
+    c->fresh_until_ms = client_elapsed_ms(c) + FRESH_MS;
     *answer = json_incref(call->answer);
     return CTL_OK;
 }

@@ -13,8 +13,11 @@ void client_free(struct client *client);
 /* GET /api/cluster, from a node that has a majority if there is one. Tries each node once. */
 enum outcome client_survey(struct client *client, json_t **cluster);
 
-/* Sends a request that is safe to repeat, and tries again while the cluster says to. */
+/* Sends a request, and tries again while the cluster says to. */
 enum outcome client_request(struct client *client, struct request request, json_t **answer);
+
+/* Asks the node of one URL, whatever its state. The call is good until the next request. */
+const struct call *client_probe(struct client *client, size_t url, const struct request *request);
 
 /* Makes the next request start at another node. Returns how many there are. */
 size_t client_move_on(struct client *client);

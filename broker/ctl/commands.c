@@ -2,8 +2,18 @@
 
 #include "broker/ctl/output.h"
 #include "broker/ctl/text.h"
+#include "broker/spelling.h"
 
 enum { MAX_SLIPS = 2 };
+
+const struct section SECTIONS[] = {
+    {"The cluster", CLUSTER_COMMANDS},
+    {"Queues, exchanges and policies", TOPOLOGY_COMMANDS},
+    {"Messages and backups", MESSAGE_COMMANDS},
+    {"Clients", CLIENT_COMMANDS},
+    {"Vhosts and users", ACCESS_COMMANDS},
+    {0},
+};
 
 static size_t count_words(const char *text)
 {
@@ -16,6 +26,14 @@ static size_t count_words(const char *text)
 size_t command_name_words(const struct command *command)
 {
     return count_words(command->name);
+}
+
+size_t command_path_operands(const struct command *command)
+{
+    size_t count = 0;
+    for (const char *gap = command->path; gap && (gap = strstr(gap, "{}")); gap++)
+        count++;
+    return count;
 }
 
 static const char *last_word(const struct command *command)
@@ -36,7 +54,7 @@ bool command_takes(const struct command *command, enum option_id option)
 
 const struct command *command_find(const char *const *words, size_t count)
 {
-    for (const struct command *command = COMMANDS; command->name; command++) {
+    COMMAND_FOREACH (command) {
         size_t length = command_name_words(command);
         if (count >= length && strcmp(words[length - 1], last_word(command)) == 0 &&
             (length == 1 || command_is_in_group(command, words[0])))
@@ -66,9 +84,9 @@ static json_t *guesses_for(const char *first, const char *both)
     json_t *guesses = json_array();
     size_t fewest = MAX_SLIPS + 1;
     bool is_group = false;
-    for (const struct command *command = COMMANDS; command->name; command++)
+    COMMAND_FOREACH (command)
         is_group |= command_is_in_group(command, first);
-    for (const struct command *command = COMMANDS; command->name; command++) {
+    COMMAND_FOREACH (command) {
         size_t slips = MIN(slips_from(command, first, both), MAX_SLIPS + 1);
         if (is_group ? !command_is_in_group(command, first) : slips > MAX_SLIPS)
             continue;
@@ -100,15 +118,18 @@ enum outcome command_refuse(const char *const *words, size_t count, struct failu
 static enum outcome check_arguments(struct ctl *ctl, const struct command *command)
 {
     size_t given = ctl->line.word_count - command_name_words(command);
-    size_t wanted = count_words(command->operands);
-    if (given > wanted)
+    const char *operands = command->operands ? command->operands : "";
+    size_t most = count_words(command->operands), least = most - (strchr(operands, '[') != NULL);
+    if (given > most && !strstr(operands, "..."))
         return ctl_fail(&ctl->failure, CTL_USAGE, "'%s' takes %s%s, so '%s' is too much",
-                        command->name, wanted ? "only " : "no arguments",
-                        wanted ? command->operands : "", ctl->operands[wanted]);
-    for (size_t i = 0; i < wanted; i++)
-        if (i >= given || ctl->operands[i][0] == '\0')
+                        command->name, most ? "only " : "no arguments", operands,
+                        ctl->operands[most]);
+    /* An empty name would ask for another route. An empty pattern or routing key is a real one. */
+    size_t names = command->form ? command_path_operands(command) : least;
+    for (size_t i = 0; i < least; i++)
+        if (i >= given || (i < names && ctl->operands[i][0] == '\0'))
             return ctl_fail(&ctl->failure, CTL_USAGE, "'%s' needs %s, as in: tercetctl %s",
-                            command->name, command->operands, command->example);
+                            command->name, operands, command->example);
     for (enum option_id option = 0; option < OPTION_COUNT; option++) {
         if (ctl_has(ctl, option) && !command_takes(command, option))
             return ctl_fail(&ctl->failure, CTL_USAGE, "'%s' does not take %s", command->name,
@@ -124,6 +145,7 @@ enum outcome command_run(struct ctl *ctl)
     const struct command *command = command_find(ctl->line.words, ctl->line.word_count);
     if (!command)
         return command_refuse(ctl->line.words, ctl->line.word_count, &ctl->failure);
+    ctl->command = command;
     ctl->operands = ctl->line.words + command_name_words(command);
     enum outcome outcome = check_arguments(ctl, command);
     if (outcome == CTL_OK)

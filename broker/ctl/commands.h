@@ -1,25 +1,44 @@
 /* broker/ctl/commands.h: the table of commands. Dispatch, help, suggestions and completion all
- * come from it, so a new command is a row and a function. */
+ * come from it, so a new command is a row, and at most a function. */
 #pragma once
 #include "broker/ctl/ctl.h"
 
 struct command {
-    const char *name;     /* One word, or a group and a word. NULL ends the table. */
-    const char *operands; /* One word for each, or NULL. */
+    const char *name; /* One word, or a group and a word. NULL ends a section. */
+    /* One word for each, or NULL. One in brackets may be left out, and one with dots repeated. */
+    const char *operands;
     const char *summary, *details, *example;
     unsigned options; /* OPTION_BITs, besides the general options. */
     enum outcome (*run)(struct ctl *ctl);
-    /* Lists objects with a "name", to complete the first operand. */
-    enum outcome (*fetch_choices)(struct ctl *ctl, json_t **choices);
+    /* The path of a list of objects with a "name", to complete the first operand. */
+    const char *choices;
+
+    /* For the functions that serve many commands; see resources.h. */
+    enum evhttp_cmd_type method;
+    const char *path, *form, *columns;
 };
 
-extern const struct command COMMANDS[];
+struct section {
+    const char *title; /* NULL ends the table. */
+    const struct command *commands;
+};
+
+extern const struct section SECTIONS[];
+extern const struct command CLUSTER_COMMANDS[], TOPOLOGY_COMMANDS[], MESSAGE_COMMANDS[],
+    CLIENT_COMMANDS[], ACCESS_COMMANDS[];
+
+#define COMMAND_FOREACH(command)                                                                   \
+    for (const struct section *section = SECTIONS; section->title; section++)                      \
+        for (const struct command *command = section->commands; command->name; command++)
 
 /* The command that `words` start with, or NULL. */
 const struct command *command_find(const char *const *words, size_t count);
 
 /* How many of the words on the line are its name. */
 size_t command_name_words(const struct command *command);
+
+/* How many of its operands go into its path. */
+size_t command_path_operands(const struct command *command);
 
 bool command_is_in_group(const struct command *command, const char *group);
 bool command_takes(const struct command *command, enum option_id option);

@@ -75,7 +75,7 @@ static void offer(const struct shell_line *line, struct bytes choice)
 /* Bash drops the repeats of a group's name. */
 static void offer_commands(const struct shell_line *line, const char *const *words, size_t count)
 {
-    for (const struct command *command = COMMANDS; command->name; command++) {
+    COMMAND_FOREACH (command) {
         struct bytes name = bytes_of_string(command->name);
         if (count == 0)
             offer(line, bytes_slice(name, 0, strcspn(command->name, " ")));
@@ -89,7 +89,7 @@ static void offer_operands(const struct shell_line *line, struct ctl *ctl,
 {
     json_t *choices;
     ctl->line.options[OPTION_TIMEOUT] = PATIENCE;
-    if (ctl_open(ctl) != CTL_OK || command->fetch_choices(ctl, &choices) != CTL_OK)
+    if (ctl_open(ctl) != CTL_OK || ctl_get(ctl, command->choices, NULL, &choices) != CTL_OK)
         return;
     JSON_FOREACH (choice, choices)
         offer(line, bytes_of_json(json_object_get(choice, "name")));
@@ -111,7 +111,7 @@ static void offer_next_word(const struct shell_line *line, struct ctl *ctl)
         offer_commands(line, words, count);
         if (count == 0)
             offer(line, BYTES_LITERAL("help"));
-    } else if (command->fetch_choices && count == command_name_words(command)) {
+    } else if (command->choices && count == command_name_words(command)) {
         offer_operands(line, ctl, command);
     }
 }

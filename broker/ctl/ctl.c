@@ -1,7 +1,7 @@
 #include "broker/ctl/ctl.h"
 
 #include "broker/ctl/trust.h"
-#include "proto/bytes.h"
+#include "broker/settings_values.h"
 
 enum outcome ctl_open(struct ctl *ctl)
 {
@@ -22,12 +22,31 @@ void ctl_close(struct ctl *ctl)
     url_list_free(&ctl->urls);
 }
 
-static char *fill_in(const char *path, const char *const *names)
+const char *ctl_vhost(const struct ctl *ctl)
+{
+    return ctl_has(ctl, OPTION_VHOST) ? ctl->line.options[OPTION_VHOST] : DEFAULT_VHOST;
+}
+
+enum outcome ctl_count(struct ctl *ctl, uint64_t fallback, uint64_t *count)
+{
+    const char *given = ctl->line.options[OPTION_MESSAGES];
+    *count = fallback;
+    if (given && (settings_parse_count(given, count) || *count == 0))
+        return ctl_fail(&ctl->failure, CTL_USAGE, "--count takes a number above 0, not '%s'",
+                        given);
+    return CTL_OK;
+}
+
+static char *fill_in(const struct ctl *ctl, const char *path, const char *const *names)
 {
     struct writer filled = {0};
-    for (const char *gap; (gap = strstr(path, "{}")); path = gap + strlen("{}")) {
-        char *encoded = evhttp_encode_uri(*names++);
+    for (const char *gap; (gap = strchr(path, '{')); path = strchr(gap, '}') + 1) {
         write_bytes(&filled, (struct bytes){(const uint8_t *)path, (size_t)(gap - path)});
+        if (gap[1] == '/' && !ctl_has(ctl, OPTION_VHOST))
+            continue;
+        if (gap[1] == '/')
+            write_bytes(&filled, (struct bytes){(const uint8_t *)gap + 1, strcspn(gap + 1, "}")});
+        char *encoded = evhttp_encode_uri(gap[1] == '}' ? *names++ : ctl_vhost(ctl));
         write_bytes(&filled, bytes_of_string(encoded));
         free(encoded);
     }
@@ -36,13 +55,23 @@ static char *fill_in(const char *path, const char *const *names)
     return (char *)filled.data;
 }
 
+enum outcome ctl_request(struct ctl *ctl, struct request request, const char *const *names,
+                         json_t **answer)
+{
+    char *filled = fill_in(ctl, request.path, names);
+    json_t *unwanted = NULL;
+    request.path = filled;
+    enum outcome outcome = client_request(ctl->client, request, answer ? answer : &unwanted);
+    json_decref(unwanted);
+    free(filled);
+    return outcome;
+}
+
 enum outcome ctl_send(struct ctl *ctl, enum evhttp_cmd_type method, const char *path,
                       const char *const *names, json_t *body, json_t **answer)
 {
-    char *filled = fill_in(path, names);
     enum outcome outcome =
-        client_request(ctl->client, (struct request){method, filled, body}, answer);
-    free(filled);
+        ctl_request(ctl, (struct request){method, path, .body = body}, names, answer);
     json_decref(body);
     return outcome;
 }

@@ -3,9 +3,12 @@
 #include "broker/ctl/client.h"
 #include "broker/ctl/options.h"
 
+#define DEFAULT_VHOST "/"
+
 struct ctl {
     struct command_line line;
-    const char *const *operands; /* The words after the command's name. */
+    const struct command *command;
+    const char *const *operands; /* The words after the command's name, and then NULL. */
     struct url_list urls;
     struct client *client;
     struct failure failure;
@@ -20,8 +23,17 @@ static inline bool ctl_has(const struct ctl *ctl, enum option_id option)
 enum outcome ctl_open(struct ctl *ctl);
 void ctl_close(struct ctl *ctl);
 
-/* `path` has a {} for each of `names`, which are percent-encoded into it. Takes over `body`.
- * On CTL_OK the caller releases `answer`. */
+/* --vhost, or the default one. */
+const char *ctl_vhost(const struct ctl *ctl);
+/* --count, or `fallback`. */
+enum outcome ctl_count(struct ctl *ctl, uint64_t fallback, uint64_t *count);
+
+/* In the path, each {} stands for the next of `names`, and {vhost} for the vhost. {/} and {/text/}
+ * stand for those characters and the vhost if --vhost is given, and else for nothing. They are
+ * percent-encoded into it. On CTL_OK the caller releases `answer`, unless that is NULL. */
+enum outcome ctl_request(struct ctl *ctl, struct request request, const char *const *names,
+                         json_t **answer);
+/* The same for a request that is safe to repeat. Takes over `body`. */
 enum outcome ctl_send(struct ctl *ctl, enum evhttp_cmd_type method, const char *path,
                       const char *const *names, json_t *body, json_t **answer);
 

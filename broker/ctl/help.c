@@ -1,8 +1,9 @@
 #include "broker/ctl/help.h"
 
 #include "broker/ctl/commands.h"
+#include "broker/ctl/form.h"
 
-enum { TERM_COLUMNS = 21 };
+enum { TERM_COLUMNS = 25 };
 
 static const char CLOSING_WORDS[] =
     "\n"
@@ -26,17 +27,14 @@ static void print_entry(FILE *out, const char *term, const char *argument, const
     fprintf(out, "%*s %s\n", MAX(TERM_COLUMNS - taken, 0), "", meaning);
 }
 
-/* Returns how many there were. With no `group`, that is all of them. */
-static size_t print_commands(FILE *out, const char *group)
+static size_t print_group(const char *group)
 {
     size_t count = 0;
-    for (const struct command *command = COMMANDS; command->name; command++) {
-        if (group && !command_is_in_group(command, group))
-            continue;
-        if (count++ == 0)
-            fputs("Commands:\n", out);
-        print_entry(out, command->name, command->operands, command->summary);
-    }
+    COMMAND_FOREACH (command)
+        if (command_is_in_group(command, group)) {
+            print_entry(stdout, command->name, NULL, command->summary);
+            count++;
+        }
     return count;
 }
 
@@ -51,10 +49,14 @@ static void print_options(FILE *out, const struct command *command)
 void help_overview(FILE *out)
 {
     fputs("Usage: tercetctl [OPTIONS] COMMAND\n"
-          "Inspects and changes a Tercet cluster, through the HTTP API of any of its nodes.\n\n",
+          "Inspects and changes a Tercet cluster, through the HTTP API of any of its nodes.\n"
+          "'tercetctl help COMMAND' gives a command's arguments, and an example.\n",
           out);
-    print_commands(out, NULL);
-    print_entry(out, "help", "[COMMAND]", "explain a command");
+    for (const struct section *section = SECTIONS; section->title; section++) {
+        fprintf(out, "\n%s:\n", section->title);
+        for (const struct command *command = section->commands; command->name; command++)
+            print_entry(out, command->name, NULL, command->summary);
+    }
     print_options(out, NULL);
     fputs(CLOSING_WORDS, out);
 }
@@ -63,9 +65,13 @@ static void print_command(const struct command *command)
 {
     printf("Usage: tercetctl [OPTIONS] %s%s%s\n", command->name, command->operands ? " " : "",
            command->operands ? command->operands : "");
-    printf("\nUse it to %s.\n%s\n", command->summary, command->details);
+    printf("\nUse it to %s.\n", command->summary);
+    if (command->details)
+        puts(command->details);
+    if (command->form)
+        form_explain(command);
     print_options(stdout, command);
-    printf("\nExample:\n  tercetctl %s\n", command->example);
+    printf("\nExample:\n  tercetctl %s\n", command->example ? command->example : command->name);
 }
 
 enum outcome help_about(const char *const *words, size_t count, struct failure *failure)
@@ -75,7 +81,7 @@ enum outcome help_about(const char *const *words, size_t count, struct failure *
         print_command(command);
     else if (count == 0 || strcmp(words[0], "help") == 0)
         help_overview(stdout);
-    else if (count > 1 || print_commands(stdout, words[0]) == 0)
+    else if (count > 1 || print_group(words[0]) == 0)
         return command_refuse(words, count, failure);
     return CTL_OK;
 }

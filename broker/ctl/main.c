@@ -35,8 +35,10 @@ static enum outcome run(struct ctl *ctl)
 static void report(const struct ctl *ctl, enum outcome outcome)
 {
     char *text = text_without_password(ctl->failure.text);
-    if (*text)
-        text_line(stderr, "tercetctl: %s", text);
+    /* An import has a line for each problem. */
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
+        if (*line)
+            text_line(stderr, "%s%s", line == text ? "tercetctl: " : "  ", line);
     free(text);
     if (outcome == CTL_UNREACHABLE || outcome == CTL_TIMED_OUT)
         client_explain(ctl->client);

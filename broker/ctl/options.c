@@ -3,6 +3,7 @@
 #include "broker/ctl/text.h"
 #include "broker/ctl/url.h"
 #include "broker/settings_values.h"
+#include "broker/spelling.h"
 
 #include <getopt.h>
 
@@ -13,13 +14,23 @@ const struct option_info OPTIONS[OPTION_COUNT] = {
     [OPTION_CA_FILE] = {"--ca-file", "FILE", "the authorities to trust for https (TERCET_CA_FILE)",
                         true},
     [OPTION_JSON] = {"--json", NULL, "print JSON, for scripts", true},
-    [OPTION_VHOST] = {"--vhost", "NAME", "the virtual host of the queues", true},
+    [OPTION_VHOST] = {"--vhost", "NAME", "the virtual host: / by default, or all in a list", true},
     [OPTION_TIMEOUT] = {"--timeout", "TIME", "give up after this long, such as 30s or 5min", true},
     [OPTION_HELP] = {"--help", NULL, "explain tercetctl, or a command", true},
     [OPTION_VERSION] = {"--version", NULL, "print the version of tercetctl", true},
     [OPTION_NO_WAIT] = {"--no-wait", NULL, "return once the cluster has recorded the step", false},
     [OPTION_WAIT] = {"--wait", NULL, "first wait until it is healthy and nothing moves", false},
     [OPTION_ACCEPT_DATA_LOSS] = {"--accept-data-loss", NULL, "do it; it cannot be undone", false},
+    [OPTION_IF_EMPTY] = {"--if-empty", NULL, "only if it holds no messages", false},
+    [OPTION_IF_UNUSED] = {"--if-unused", NULL, "only if it has no consumers, or no bindings",
+                          false},
+    [OPTION_EXCHANGE] = {"--exchange", "NAME", "publish to this exchange", false},
+    [OPTION_MESSAGES] = {"--count", "N", "at most this many messages", false},
+    [OPTION_ACK] = {"--ack", NULL, "take the messages out of the queue", false},
+    [OPTION_RAW] = {"--raw", NULL, "print only the bodies, byte for byte", false},
+    [OPTION_TO] = {"--to", "QUEUE", "move them all to this queue", false},
+    [OPTION_APPEND] = {"--append", NULL, "add to queues that hold messages already", false},
+    [OPTION_DRY_RUN] = {"--dry-run", NULL, "only check the file; it needs no cluster", false},
 };
 
 /* Leaves out the value, which may be a password. */

@@ -14,12 +14,21 @@ enum option_id {
     OPTION_NO_WAIT,
     OPTION_WAIT,
     OPTION_ACCEPT_DATA_LOSS,
+    OPTION_IF_EMPTY,
+    OPTION_IF_UNUSED,
+    OPTION_EXCHANGE,
+    OPTION_MESSAGES,
+    OPTION_ACK,
+    OPTION_RAW,
+    OPTION_TO,
+    OPTION_APPEND,
+    OPTION_DRY_RUN,
     OPTION_COUNT,
 };
 
 #define OPTION_BIT(id) (1u << (id))
 
-enum { MAX_WORDS = 16 };
+enum { MAX_WORDS = 64 };
 
 struct option_info {
     const char *name;  /* With its dashes. */
@@ -32,7 +41,7 @@ extern const struct option_info OPTIONS[OPTION_COUNT];
 
 struct command_line {
     const char *options[OPTION_COUNT]; /* The last value given; "" if it takes none; or NULL. */
-    const char *words[MAX_WORDS];
+    const char *words[MAX_WORDS + 1];  /* NULL follows the last. */
     size_t word_count;
 };
 

@@ -16,7 +16,7 @@ enum outcome {
 
 /* Why something failed. It is printed once, at the end, unless a retry has cured it by then. */
 struct failure {
-    char text[1024];
+    char text[4 * KIB];
 };
 
 /* Sets `failure` and yields `code`. A macro, so that the compiler sees which paths fail. */

@@ -14,6 +14,15 @@ struct column {
 /* One line for each object in `rows`. */
 void output_table(const struct column *columns, const json_t *rows);
 
+/* The same with columns given as words. Each is a key, or HEADING=key; a key may be dotted; with a
+ * question mark after it the column is optional. */
+void output_columns(const char *words, const json_t *rows);
+/* The keys of those, separated by commas, for the caller to free. */
+char *output_column_keys(const char *words);
+
+/* A line for each field of an object, with those of inner objects under dotted names. */
+void output_fields(json_t *object);
+
 void output_json(const json_t *value);
 
 /* The strings of an array as one, for the caller to release. */

@@ -4,8 +4,6 @@
 #include "broker/ctl/text.h"
 #include "broker/ctl/waiting.h"
 
-#define DEFAULT_VHOST "/"
-
 static json_t *note_on_member(const json_t *member)
 {
     int64_t behind = field_number(member, "behind");
@@ -139,11 +137,10 @@ enum outcome view_status(struct ctl *ctl)
     return outcome;
 }
 
-static enum outcome view_list(struct ctl *ctl, enum outcome (*fetch)(struct ctl *, json_t **),
-                              const struct column *columns)
+static enum outcome view_list(struct ctl *ctl, const char *path, const struct column *columns)
 {
     json_t *rows;
-    enum outcome outcome = fetch(ctl, &rows);
+    enum outcome outcome = ctl_get(ctl, path, NULL, &rows);
     if (outcome != CTL_OK)
         return outcome;
     if (ctl_has(ctl, OPTION_JSON))
@@ -154,35 +151,25 @@ static enum outcome view_list(struct ctl *ctl, enum outcome (*fetch)(struct ctl 
     return CTL_OK;
 }
 
-enum outcome fetch_members(struct ctl *ctl, json_t **members)
-{
-    return ctl_get(ctl, "/api/members", NULL, members);
-}
-
-static enum outcome fetch_shards(struct ctl *ctl, json_t **shards)
-{
-    return ctl_get(ctl, "/api/shards", NULL, shards);
-}
-
-enum outcome fetch_queues(struct ctl *ctl, json_t **queues)
-{
-    return ctl_get(ctl, ctl_has(ctl, OPTION_VHOST) ? "/api/queues/{}" : "/api/queues",
-                   &ctl->line.options[OPTION_VHOST], queues);
-}
-
 enum outcome view_members(struct ctl *ctl)
 {
-    return view_list(ctl, fetch_members, MEMBER_COLUMNS);
+    return view_list(ctl, "/api/members", MEMBER_COLUMNS);
 }
 
 enum outcome view_shards(struct ctl *ctl)
 {
-    return view_list(ctl, fetch_shards, SHARD_COLUMNS);
+    return view_list(ctl, "/api/shards", SHARD_COLUMNS);
 }
 
 enum outcome view_queues(struct ctl *ctl)
 {
-    return view_list(ctl, fetch_queues, QUEUE_COLUMNS);
+    return view_list(ctl,
+                     ctl_has(ctl, OPTION_JSON)
+                         ? "/api/queues{/}"
+                         : "/api/queues{/"
+                           "}?columns=name,vhost,state,messages_ready,messages_unacknowledged,"
+                           "consumers,shard,node,members",
+                     QUEUE_COLUMNS);
 }
 
 static enum outcome print_leader_as_json(struct ctl *ctl, const json_t *queue)
@@ -203,10 +190,9 @@ static enum outcome print_leader_as_json(struct ctl *ctl, const json_t *queue)
 
 enum outcome view_leader(struct ctl *ctl)
 {
-    const char *vhost = ctl->line.options[OPTION_VHOST], *name = ctl->operands[0];
+    const char *name = ctl->operands[0];
     json_t *queue;
-    enum outcome outcome = ctl_get(ctl, "/api/queues/{}/{}",
-                                   (const char *[]){vhost ? vhost : DEFAULT_VHOST, name}, &queue);
+    enum outcome outcome = ctl_get(ctl, "/api/queues/{vhost}/{}", &name, &queue);
     if (outcome != CTL_OK)
         return outcome;
     if (field_is(queue, "node", ""))
@@ -217,5 +203,36 @@ enum outcome view_leader(struct ctl *ctl)
     else
         text_line(stdout, "%s", field_text(queue, "node"));
     json_decref(queue);
+    return outcome;
+}
+
+/* Each node is asked about itself. */
+enum outcome view_health(struct ctl *ctl)
+{
+    const char *check = ctl->operands[0] ? ctl->operands[0] : "ready-to-serve-clients";
+    if (check[strspn(check, "abcdefghijklmnopqrstuvwxyz0123456789-/")])
+        return ctl_fail(&ctl->failure, CTL_USAGE, "there is no health check '%s'", check);
+    char *path = text_format("/api/health/checks/%s", check);
+    const struct request request = {EVHTTP_REQ_GET, .path = path};
+    json_t *rows = json_array();
+    enum outcome outcome = CTL_OK;
+    for (size_t i = 0; i < ctl->urls.count; i++) {
+        const struct call *call = client_probe(ctl->client, i, &request);
+        bool is_ok = call->status == HTTP_OK && field_is(call->answer, "status", "ok");
+        json_array_append_new(
+            rows,
+            json_pack("{ss ss ss}", "url", call->url->authority, "status", is_ok ? "ok" : "failed",
+                      "reason", call->status ? field_text(call->answer, "reason") : call->problem));
+        if (call->status == HTTP_NOTFOUND)
+            outcome = ctl_fail(&ctl->failure, CTL_USAGE, "there is no health check '%s'", check);
+        else if (!is_ok && outcome == CTL_OK)
+            outcome = CTL_UNHEALTHY; /* The output says why. */
+    }
+    if (outcome != CTL_USAGE && ctl_has(ctl, OPTION_JSON))
+        output_json(rows);
+    else if (outcome != CTL_USAGE)
+        output_columns("url status reason?", rows);
+    json_decref(rows);
+    free(path);
     return outcome;
 }

@@ -1,8 +1,9 @@
 #include "broker/ctl/commands.h"
+#include "broker/ctl/resources.h"
 #include "broker/ctl/steps.h"
 #include "broker/ctl/views.h"
 
-const struct command COMMANDS[] = {
+const struct command CLUSTER_COMMANDS[] = {
     {
         .name = "status",
         .summary = "say whether the cluster is healthy, and what to do if not",
@@ -28,24 +29,6 @@ const struct command COMMANDS[] = {
         .run = view_shards,
     },
     {
-        .name = "queues",
-        .summary = "list the queues",
-        .details = "Lists those of every virtual host, unless --vhost names one. A queue is down,\n"
-                   "and has no counts, while its shard has no leader.",
-        .example = "queues --vhost /",
-        .run = view_queues,
-    },
-    {
-        .name = "leader",
-        .operands = "QUEUE",
-        .summary = "name the node that leads a queue",
-        .details = "With --json, also gives that node's AMQP address. Exits with 6 if the queue\n"
-                   "has no leader now.",
-        .example = "leader orders",
-        .run = view_leader,
-        .fetch_choices = fetch_queues,
-    },
-    {
         .name = "member add",
         .operands = "ADDRESS",
         .summary = "take in an empty lone node",
@@ -65,7 +48,7 @@ const struct command COMMANDS[] = {
         .example = "member remove n3",
         .options = OPTION_BIT(OPTION_NO_WAIT),
         .run = step_remove,
-        .fetch_choices = fetch_members,
+        .choices = "/api/members",
     },
     {
         .name = "member drain",
@@ -76,7 +59,7 @@ const struct command COMMANDS[] = {
         .example = "member drain n1",
         .options = OPTION_BIT(OPTION_NO_WAIT),
         .run = step_drain,
-        .fetch_choices = fetch_members,
+        .choices = "/api/members",
     },
     {
         .name = "member resume",
@@ -86,7 +69,7 @@ const struct command COMMANDS[] = {
         .example = "member resume n1",
         .options = OPTION_BIT(OPTION_NO_WAIT),
         .run = step_resume,
-        .fetch_choices = fetch_members,
+        .choices = "/api/members",
     },
     {
         .name = "rebalance",
@@ -107,5 +90,21 @@ const struct command COMMANDS[] = {
         .options = OPTION_BIT(OPTION_ACCEPT_DATA_LOSS) | OPTION_BIT(OPTION_NO_WAIT),
         .run = step_recover,
     },
+    {"health", "[CHECK]", "run a health check on each of the listed nodes",
+     "CHECK is ready-to-serve-clients by default; or alarms, node-is-quorum-critical,\n"
+     "certificate-expiration/4/weeks, port-listener/5672 and so on. Exits with 6 if one fails.",
+     "health alarms", .run = view_health},
+    {"overview", .summary = "show the cluster's totals and rates", SHOW("/api/overview")},
+    {"nodes", .summary = "list the nodes' memory, disk space and files",
+     LIST("/api/nodes",
+          "name running MEMORY=mem_used LIMIT=mem_limit disk_free FILES=fd_used UPTIME_MS=uptime")},
+    {"feature-flags", .summary = "list the feature flags",
+     LIST("/api/feature-flags", "name state")},
+    {"cluster name", .summary = "show the cluster's name", SHOW("/api/cluster-name")},
+    {"cluster rename", "NAME", "give the cluster a name", .example = "cluster rename production",
+     PUT("/api/cluster-name", "{'name':''}")},
+    {"api", "METHOD PATH [FILE]", "send any request to the HTTP API",
+     "FILE holds the JSON body; - is the standard input. Names in PATH are percent-encoded.",
+     "api GET /api/global-parameters", .run = resource_call},
     {0},
 };
