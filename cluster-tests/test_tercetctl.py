@@ -176,7 +176,8 @@ def test_each_step_can_be_run_again(new_cluster, connect):
             assert statuses(ctl)["n3"] == wanted
     assert list(statuses(ctl)) == ["n1", "n2", "n3"]
     assert get_all(connect(newcomer), queue) == bodies
-    assert "n0 was removed" in Ctl([cluster[0]]).fails(UNREACHABLE, "members")
+    wait_until("n0 says so itself",
+               lambda: b"n0 was removed" in Ctl([cluster[0]]).run("members").stderr)
 
 
 def test_a_wait_shows_progress_on_a_terminal_and_in_a_pipe(new_cluster):

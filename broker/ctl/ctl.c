@@ -55,13 +55,29 @@ static char *fill_in(const struct ctl *ctl, const char *path, const char *const 
     return (char *)filled.data;
 }
 
+/* Like RabbitMQ's, many routes do not say what they have not found. */
+static enum outcome name_the_missing(struct ctl *ctl, const char *path, const char *const *names)
+{
+    const char *first = strstr(path, "{}");
+    bool has_second = first && strstr(first + 1, "{}"), has_vhost = strstr(path, "{vhost}") != NULL;
+    if (!first)
+        return CTL_NOT_FOUND;
+    return ctl_fail(&ctl->failure, CTL_NOT_FOUND, "cannot find '%s%s%s'%s%s%s", names[0],
+                    has_second ? "' or '" : "", has_second ? names[1] : "",
+                    has_vhost ? " in vhost '" : "", has_vhost ? ctl_vhost(ctl) : "",
+                    has_vhost ? "'" : "");
+}
+
 enum outcome ctl_request(struct ctl *ctl, struct request request, const char *const *names,
                          json_t **answer)
 {
-    char *filled = fill_in(ctl, request.path, names);
+    const char *pattern = request.path;
+    char *filled = fill_in(ctl, pattern, names);
     json_t *unwanted = NULL;
     request.path = filled;
     enum outcome outcome = client_request(ctl->client, request, answer ? answer : &unwanted);
+    if (outcome == CTL_NOT_FOUND && strcmp(ctl->failure.text, "Not Found") == 0)
+        outcome = name_the_missing(ctl, pattern, names);
     json_decref(unwanted);
     free(filled);
     return outcome;
