@@ -24,7 +24,7 @@ struct requeuing {
     struct bytes to; /* NULL: where it died. */
     struct grip *grips;
     size_t count, asked, handled; /* Grips. They are handled in order, which keeps the queue's. */
-    uint64_t sent, moved, kept, left, progress_before;
+    uint64_t sent, moved, kept, progress_before;
     bool has_run_dry, must_want, is_closing, is_closed, has_lost_link;
     struct amqp_error first_reason;
     struct dispatch dispatch;
@@ -114,10 +114,8 @@ static void on_event(struct endpoint *e, const Pb__Event *event)
 {
     struct grip *grip = CONTAINER_OF(e, struct grip, endpoint);
     struct requeuing *job = grip->job;
-    bool is_done = event->kind == PB__EVENT_KIND__DONE;
-    grip->found_none = !is_done || !event->first;
+    grip->found_none = event->kind != PB__EVENT_KIND__DONE || !event->first;
     job->has_run_dry |= grip->found_none;
-    job->left = is_done ? event->second : 0;
     pass_empty_grips(job);
     context_stay_awake(job->request->ctx);
 }
@@ -192,8 +190,8 @@ static void reply_outcome(struct request *r, const struct requeuing *job)
 {
     const char *dash = strstr(job->first_reason.text, " - ");
     reply_json(r, HTTP_OK,
-               json_pack("{s:I, s:I, s:I, s:o}", "moved", (json_int_t)job->moved, "kept",
-                         (json_int_t)job->kept, "message_count", (json_int_t)job->left, "reason",
+               json_pack("{s:I, s:I, s:o}", "moved", (json_int_t)job->moved, "kept",
+                         (json_int_t)job->kept, "reason",
                          json_of_text(dash ? dash + strlen(" - ") : NULL)));
 }
 
