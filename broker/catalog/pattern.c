@@ -3,17 +3,14 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-/* Steps and not time, so that every node comes to the same result. They take about a millisecond.
+/* Steps and not time, so that every node comes to the same result. They take a few ms.
  */
-enum { MAX_MATCH_STEPS = 100 * 1000, MAX_MATCH_KIB = 4 * KIB };
-/* PCRE2 counts anew at each place where a match could start, so those share this many. */
-enum { MAX_SEARCH_STEPS = 500 * 1000 };
+enum { MAX_MATCH_STEPS = 200 * 1000, FIRST_STEPS = 256, MAX_MATCH_KIB = 4 * KIB };
 
 struct pattern {
     pcre2_code *code;
     pcre2_match_context *limits;
     pcre2_match_data *scratch;
-    bool is_anchored;
 };
 
 static PCRE2_SPTR text_of(struct bytes b)
@@ -40,12 +37,9 @@ struct pattern *pattern_new(struct bytes source, struct amqp_error *err)
         return NULL;
     }
     struct pattern *pattern = NEW(struct pattern);
-    *pattern = (struct pattern){code, pcre2_match_context_create(NULL),
-                                .scratch = pcre2_match_data_create(1, NULL)};
+    *pattern =
+        (struct pattern){code, pcre2_match_context_create(NULL), pcre2_match_data_create(1, NULL)};
     INVARIANT(pattern->limits && pattern->scratch);
-    uint32_t options;
-    pcre2_pattern_info(code, PCRE2_INFO_ALLOPTIONS, &options);
-    pattern->is_anchored = options & PCRE2_ANCHORED;
     pcre2_set_heap_limit(pattern->limits, MAX_MATCH_KIB);
     return pattern;
 }
@@ -60,13 +54,30 @@ void pattern_free(struct pattern *pattern)
     free(pattern);
 }
 
+static int match(struct pattern *pattern, struct bytes subject, size_t from, uint32_t options,
+                 uint32_t steps)
+{
+    pcre2_set_match_limit(pattern->limits, steps);
+    return pcre2_match(pattern->code, text_of(subject), subject.len, from, options,
+                       pattern->scratch, pattern->limits);
+}
+
+/* PCRE2 counts its steps afresh at each place where a match may start. So where one place needs
+ * more than its share, we try them one by one, and keep the total ourselves. */
 bool pattern_matches(struct pattern *pattern, struct bytes subject)
 {
     if (!pattern)
         return false;
-    size_t starts = pattern->is_anchored ? 1 : subject.len + 1;
-    pcre2_set_match_limit(pattern->limits,
-                          (uint32_t)MIN(MAX_MATCH_STEPS, MAX_SEARCH_STEPS / starts));
-    return pcre2_match(pattern->code, text_of(subject), subject.len, 0, 0, pattern->scratch,
-                       pattern->limits) >= 0;
+    int result = match(pattern, subject, 0, 0, FIRST_STEPS);
+    if (result != PCRE2_ERROR_MATCHLIMIT)
+        return result >= 0;
+    uint32_t left = MAX_MATCH_STEPS, steps = FIRST_STEPS;
+    for (size_t from = 0; from <= subject.len && steps <= left;) {
+        if ((result = match(pattern, subject, from, PCRE2_ANCHORED, steps)) >= 0)
+            return true;
+        left -= steps;
+        from += result != PCRE2_ERROR_MATCHLIMIT;
+        steps = result == PCRE2_ERROR_MATCHLIMIT ? 2 * steps : FIRST_STEPS;
+    }
+    return false;
 }

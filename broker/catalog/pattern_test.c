@@ -1,0 +1,43 @@
+#include "broker/catalog/pattern.h"
+
+#include "proto/codec_testkit.h"
+
+#define TIMES_10(text) text text text text text text text text text text
+#define MANY(text) TIMES_10(TIMES_10(text))
+
+static void test_matching_is_bounded_but_ordinary_expressions_fit(void **state)
+{
+    (void)state;
+    const struct {
+        const char *source, *subject;
+        bool want;
+    } cases[] = {
+        {"b", "abc", true},
+        {"^b", "abc", false},
+        {"^$", "", true},
+        {"^(?!amq\\.)", "amq.topic", false},
+        {".*x.*y", "xy" MANY("xa"), true},
+        {"^.*x.*y$", MANY("xa") "yz", false},
+        {"(" MANY("ab|ac|ad|") "az)$", MANY("a") "z", true},
+        {"^(" MANY("ab|ac|ad|") "az)$", "aaz", false},
+        /* These would match in the end. */
+        {"^(a+)+$|c", MANY("a") "c", false},
+        {"(a?){12}a{12}b|c", MANY("aa") "c", false},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct pattern *pattern =
+            pattern_new(bytes_of_string(cases[i].source), &(struct amqp_error){0});
+        assert_non_null(pattern);
+        if (pattern_matches(pattern, bytes_of_string(cases[i].subject)) != cases[i].want)
+            fail_msg("%s against %s", cases[i].source, cases[i].subject);
+        pattern_free(pattern);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_matching_is_bounded_but_ordinary_expressions_fit),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
