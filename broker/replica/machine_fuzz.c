@@ -150,16 +150,43 @@ static void seed_shard(struct seeds *seeds, uint64_t queue)
     writer_free(&storage);
 }
 
-static void write_declare(struct writer *w, Pb__Definition__KindCase kind, void *definition)
+static void write_command(struct writer *w, const Pb__Command *command)
 {
-    Pb__Definition whole = PB__DEFINITION__INIT;
-    Pb__Command command = PB__COMMAND__INIT;
-    whole.kind_case = kind;
-    whole.exchange = definition; /* The kinds share a union. */
-    command.action_case = PB__COMMAND__ACTION_DECLARE;
-    command.declare = &whole;
-    write_u32(w, (uint32_t)pb__command__get_packed_size(&command));
-    write_protobuf(w, &command.base);
+    write_u32(w, (uint32_t)pb__command__get_packed_size(command));
+    write_protobuf(w, &command->base);
+}
+
+static void seed_tenants(struct seeds *seeds)
+{
+    struct writer w = {0};
+    Pb__VhostDefinition vhost = PB__VHOST_DEFINITION__INIT;
+    Pb__UserDefinition user = PB__USER_DEFINITION__INIT;
+    Pb__LimitDefinition limit = PB__LIMIT_DEFINITION__INIT;
+    Pb__QueueDefinition queue = PB__QUEUE_DEFINITION__INIT;
+    Pb__PasswordHash hash = PB__PASSWORD_HASH__INIT;
+    Pb__Seed seed = PB__SEED__INIT;
+    Pb__PermissionDefinition all = permission_for_all(BYTES_LITERAL("u"), BYTES_LITERAL("v"));
+    vhost.name = limit.vhost = queue.vhost = queue.name = all.vhost;
+    user.name = seed.user = hash.salt = all.user;
+    user.password = seed.password = &hash;
+    limit.name = pb_of_bytes(BYTES_LITERAL(LIMIT_QUEUES));
+    limit.value = 1;
+    Pb__Definition *items[] = {DEFINITION(VHOST, vhost, &vhost),
+                               DEFINITION(USER, user, &user),
+                               DEFINITION(PERMISSION, permission, &all),
+                               DEFINITION(TOPIC_PERMISSION, topic_permission, &all),
+                               DEFINITION(LIMIT, limit, &limit),
+                               DEFINITION(QUEUE, queue, &queue)};
+    Pb__Definitions together = PB__DEFINITIONS__INIT;
+    together.items = items;
+    together.n_items = ARRAY_LEN(items);
+    for (size_t i = 0; i < 2; i++) {
+        write_command(&w, COMMAND(DECLARE_ALL, declare_all, &together));
+        write_command(&w, COMMAND(SEED, seed, &seed));
+        write_command(&w, COMMAND(REMOVE, remove, items[i]));
+    }
+    INVARIANT(catalog_commands_are_sound(writer_bytes(&w), NODE));
+    seeds_add(seeds, &w);
 }
 
 static void seed_catalog(struct seeds *seeds, const char *type)
@@ -180,9 +207,9 @@ static void seed_catalog(struct seeds *seeds, const char *type)
     binding.key = pb_of_bytes(bytes_of_string(strstr(type, "hash") ? "2" : "*.#"));
     exchange.arguments = queue.arguments = binding.arguments =
         pb_of_bytes(writer_bytes(&arguments));
-    write_declare(&w, PB__DEFINITION__KIND_EXCHANGE, &exchange);
-    write_declare(&w, PB__DEFINITION__KIND_QUEUE, &queue);
-    write_declare(&w, PB__DEFINITION__KIND_BINDING, &binding);
+    write_command(&w, COMMAND(DECLARE, declare, DEFINITION(EXCHANGE, exchange, &exchange)));
+    write_command(&w, COMMAND(DECLARE, declare, DEFINITION(QUEUE, queue, &queue)));
+    write_command(&w, COMMAND(DECLARE, declare, DEFINITION(BINDING, binding, &binding)));
     INVARIANT(catalog_commands_are_sound(writer_bytes(&w), NODE));
     seeds_add(seeds, &w);
     writer_free(&arguments);
@@ -196,4 +223,5 @@ static void make_seeds(struct seeds *seeds)
         seed_shard(seeds, queue);
     for (size_t i = 0; i < ARRAY_LEN(types); i++)
         seed_catalog(seeds, types[i]);
+    seed_tenants(seeds);
 }

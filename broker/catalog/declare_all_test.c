@@ -1,0 +1,83 @@
+#include "broker/catalog/tenants.h"
+#include "proto/codec_testkit.h"
+
+#define NAME(text) pb_of_bytes(BYTES_LITERAL(text))
+
+static void apply(struct catalog *catalog, const Pb__Command *command)
+{
+    struct writer packed = {0};
+    write_protobuf(&packed, &command->base);
+    struct machine *m = catalog_machine(catalog);
+    m->ops->apply_command(m, writer_bytes(&packed));
+    writer_free(&packed);
+}
+
+static struct catalog *catalog_with_one_group(void)
+{
+    struct catalog *catalog = catalog_new();
+    struct roster *roster = NEW(struct roster);
+    roster->version = 1;
+    arrput(roster->placements, (struct placement){.size = 1});
+    Pb__SetRoster set = PB__SET_ROSTER__INIT;
+    set.roster = roster_to_record(roster);
+    apply(catalog, COMMAND(SET_ROSTER, set_roster, &set));
+    protobuf_free(set.roster);
+    roster_free(roster);
+    return catalog;
+}
+
+static void declare_all(struct catalog *catalog, Pb__Definition **items, size_t count)
+{
+    Pb__Definitions all = PB__DEFINITIONS__INIT;
+    all.items = items;
+    all.n_items = count;
+    apply(catalog, COMMAND(DECLARE_ALL, declare_all, &all));
+}
+
+static void test_one_refusal_undoes_all_the_rest(void **state)
+{
+    (void)state;
+    Pb__ExchangeDefinition exchange = PB__EXCHANGE_DEFINITION__INIT;
+    Pb__VhostDefinition added = PB__VHOST_DEFINITION__INIT, changed = added;
+    Pb__QueueDefinition queue = PB__QUEUE_DEFINITION__INIT;
+    Pb__BindingDefinition binding = PB__BINDING_DEFINITION__INIT;
+    Pb__PermissionDefinition for_nobody =
+        permission_for_all(BYTES_LITERAL("nobody"), BYTES_LITERAL("v"));
+    exchange.name = binding.source = NAME("e");
+    exchange.type = NAME("direct");
+    exchange.auto_delete = true;
+    queue.name = binding.destination = NAME("q");
+    added.name = NAME("v");
+    changed.name = NAME(DEFAULT_VHOST);
+    changed.is_protected = true;
+    Pb__Definition *items[] = {
+        DEFINITION(EXCHANGE, exchange, &exchange), DEFINITION(VHOST, vhost, &added),
+        DEFINITION(VHOST, vhost, &changed),        DEFINITION(QUEUE, queue, &queue),
+        DEFINITION(BINDING, binding, &binding),    DEFINITION(PERMISSION, permission, &for_nobody)};
+    struct catalog *catalog = catalog_with_one_group();
+    const struct vhost *root = catalog_vhost(catalog, BYTES_LITERAL(DEFAULT_VHOST));
+    declare_all(catalog, items, 1);
+    uint64_t version = catalog_version(catalog);
+
+    declare_all(catalog, items, ARRAY_LEN(items));
+    assert_int_equal(catalog_version(catalog), version);
+    assert_non_null(catalog_exchange(root, BYTES_LITERAL("e")));
+    assert_null(catalog_vhost(catalog, BYTES_LITERAL("v")));
+    assert_null(catalog_next_queue(catalog, NULL));
+    assert_false(vhost_definition(root)->is_protected);
+    struct removed_queue *removed = catalog_take_removed(catalog);
+    assert_int_equal(arrlenu(removed), 0);
+    arrfree(removed);
+
+    declare_all(catalog, items, ARRAY_LEN(items) - 1);
+    assert_non_null(catalog_vhost(catalog, BYTES_LITERAL("v")));
+    assert_false(TAILQ_EMPTY(&catalog_queue(root, BYTES_LITERAL("q"))->destination.incoming));
+    assert_true(vhost_definition(root)->is_protected);
+    catalog_free(catalog);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_one_refusal_undoes_all_the_rest)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
