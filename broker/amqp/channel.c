@@ -43,6 +43,7 @@ void channel_free(struct channel *ch)
     struct connection *c = ch->connection;
     unstash(ch, ch->stash.len - ch->stash_head);
     subscriptions_free(ch);
+    quota_release(channel_cluster(ch), &ch->claim);
     endpoint_remove(channel_context(ch), &ch->endpoint);
     if (ch->needs_attention)
         TAILQ_REMOVE(&channel_server(ch)->attention, ch, attention_entry);
@@ -72,6 +73,7 @@ void channel_end(struct channel *ch)
     ch->connection->open_channels -= was_open;
     server_count(channel_server(ch), COUNT_CHANNEL_CLOSED, was_open && !ch->connection->is_agent);
     ch->state = CHANNEL_ENDED;
+    quota_release(channel_cluster(ch), &ch->claim);
     channel_attend(ch);
 }
 

@@ -94,6 +94,7 @@ struct channel {
     struct connection *connection;
     uint16_t number;
     enum channel_state state;
+    struct claim claim;
     UT_hash_handle hh;
 
     /* The method being handled, which borrows from `request`. */
@@ -243,6 +244,10 @@ enum status channel_queue_name(struct channel *ch, struct bytes *name, struct am
 enum status channel_find_queue(struct channel *ch, enum right right, struct bytes *name,
                                struct queue_info **out, struct amqp_error *err);
 
+/* limits.c */
+/* Counts it for its user. */
+channel_step channel_claim;
+
 /* memory.c */
 void channel_count_unfinished(struct channel *ch);
 /* That, after it has grown. Refuses with 311 if the connection has too much. */
@@ -318,4 +323,5 @@ void direct_reply_cancel(struct channel *ch, struct bytes tag);
 /* Turns a reply-to of REPLY_QUEUE into the address of the channel's reply consumer. */
 enum status direct_reply_address(struct channel *ch, struct dispatch *d, struct amqp_error *err);
 void direct_reply_send(struct channel *ch, struct bytes name, const struct message *message);
-bool direct_reply_take(struct endpoint *e, uint64_t token, const struct bytes *stored);
+bool direct_reply_take(struct endpoint *e, struct reply_address address,
+                       const struct bytes *stored);

@@ -46,6 +46,8 @@ static void give_up_admission(struct connection *c)
 {
     c->server->admitted -= c->is_admitted;
     c->is_admitted = false;
+    quota_release(c->server->cluster, &c->user_claim);
+    quota_release(c->server->cluster, &c->vhost_claim);
 }
 
 void connection_free(struct connection *c)
@@ -197,6 +199,14 @@ static struct channel *find_channel(struct connection *c, uint16_t number)
     return c->recent;
 }
 
+static enum status finish_open(struct channel *ch, struct amqp_error *err)
+{
+    enum status status = channel_claim(ch, err);
+    if (status == ST_OK)
+        store_be32(method_extend(channel_writer(ch), ch->number, CHANNEL_OPEN_OK, 4), 0);
+    return status;
+}
+
 static enum status open_channel(struct connection *c, const struct frame *frame,
                                 struct amqp_error *err)
 {
@@ -223,10 +233,11 @@ static enum status open_channel(struct connection *c, const struct frame *frame,
                            "number of channels opened (%u) has reached the negotiated channel_max "
                            "(%u)",
                            c->open_channels, c->channel_max);
-    channel_new(c, frame->channel);
+    struct channel *ch = channel_new(c, frame->channel);
     server_count(c->server, COUNT_CHANNEL_CREATED, 1);
-    store_be32(method_extend(connection_writer(c), frame->channel, CHANNEL_OPEN_OK, 4), 0);
-    return ST_OK;
+    ch->method = method;
+    enum status status = finish_open(ch, err);
+    return status == ST_AGAIN ? channel_then(ch, finish_open) : status;
 }
 
 static void await_close_ok(struct connection *c, const struct frame *frame)

@@ -3,6 +3,7 @@
 #include "broker/amqp/server.h"
 #include "broker/catalog/rights.h"
 #include "broker/cluster/dispatch.h"
+#include "broker/cluster/quota.h"
 #include "broker/queue/heap.h"
 #include "proto/method.h"
 
@@ -66,6 +67,7 @@ struct connection {
 
     struct bytes user_name, vhost_name; /* Empty until the handshake has got that far. */
     uint64_t user_id, vhost_id;
+    struct claim user_claim, vhost_claim;
     struct login *login;  /* While its password is being checked. */
     struct rights rights; /* For its handlers only: server_review_rights keeps it good for them. */
 
@@ -164,6 +166,10 @@ void connection_check_stall(struct connection *c);
 /* Closes those that hold the most, while buffers alone exceed max-memory. */
 void server_shed_memory(struct server *s);
 
+/* limits.c */
+/* Counts it for its user and its vhost. On ST_AGAIN, call it again in a later turn. */
+enum status connection_claim(struct connection *c, struct amqp_error *err);
+
 /* review.c */
 /* Sets c->rights, if the user and the vhost still exist, and the one may use the other. */
 enum status connection_open_rights(struct connection *c, struct amqp_error *err);
@@ -180,4 +186,3 @@ struct unique_name {
 };
 
 struct unique_name server_unique_name(struct server *s, const char *prefix);
-uint64_t server_unguessable(struct server *s);

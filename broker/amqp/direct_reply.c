@@ -2,15 +2,13 @@
  * guessed and does not outlive its consumer. */
 #include "broker/amqp/channel.h"
 
+#include <openssl/rand.h>
+
 #define ADDRESS_PREFIX REPLY_QUEUE "."
 
 enum {
     QUESTION_TIMEOUT_MS = 2000,
     MAX_UNSENT_BYTES = 64 * MIB, /* Replies to a client that does not read are then dropped. */
-};
-
-struct reply_address {
-    uint64_t endpoint, token;
 };
 
 bool direct_reply_is_address(struct bytes name)
@@ -19,11 +17,12 @@ bool direct_reply_is_address(struct bytes name)
 }
 
 /* What is not one of our addresses yields one that leads nowhere. */
-static struct reply_address parse_address(struct bytes name)
+static struct reply_address parse_address(const struct channel *ch, struct bytes name)
 {
     char text[UINT8_MAX + 1], *dot;
     snprintf(text, sizeof text, "%.*s", BYTES_FORMAT(bytes_from(name, strlen(ADDRESS_PREFIX))));
-    struct reply_address address = {.endpoint = strtoull(text, &dot, 16)};
+    struct reply_address address = {.endpoint = strtoull(text, &dot, 16),
+                                    .vhost = ch->connection->vhost_id};
     address.token = *dot == '.' ? strtoull(dot + 1, NULL, 16) : 0;
     return address;
 }
@@ -37,7 +36,8 @@ enum status direct_reply_consume(struct channel *ch, struct bytes tag, struct am
         return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "reply consumer already set");
     bytes_free(ch->reply_tag);
     ch->reply_tag = bytes_copy(tag);
-    ch->reply_token = server_unguessable(channel_server(ch));
+    INVARIANT(RAND_bytes((unsigned char *)&ch->reply_token, sizeof ch->reply_token) == 1);
+    ch->reply_token |= 1;
     channel_write_tag(ch, BASIC_CONSUME_OK, tag, ch->method.consume.no_wait);
     return ST_OK;
 }
@@ -62,11 +62,10 @@ enum status direct_reply_declare(struct channel *ch, struct amqp_error *err)
     struct bytes name = ch->method.queue_declare.queue;
     if (!direct_reply_is_address(name))
         return channel_declare_ok(ch, 0, 1);
-    struct reply_address address = parse_address(name);
+    struct reply_address address = parse_address(ch, name);
     ch->awaited++;
     ch->give_up_ms = channel_context(ch)->now_ms + QUESTION_TIMEOUT_MS;
-    cluster_ask_reply_consumer(channel_cluster(ch), address.endpoint, address.token,
-                               ch->endpoint.id);
+    cluster_ask_reply_consumer(channel_cluster(ch), address, ch->endpoint.id);
     return channel_then(ch, question_answered);
 }
 
@@ -90,17 +89,18 @@ enum status direct_reply_address(struct channel *ch, struct dispatch *d, struct 
 
 void direct_reply_send(struct channel *ch, struct bytes name, const struct message *message)
 {
-    struct reply_address address = parse_address(name);
+    struct reply_address address = parse_address(ch, name);
     struct writer stored = {0};
     message_store(writer_extend(&stored, message_size(message)), message);
-    cluster_send_reply(channel_cluster(ch), address.endpoint, address.token, writer_bytes(&stored));
+    cluster_send_reply(channel_cluster(ch), address, writer_bytes(&stored));
     writer_free(&stored);
 }
 
-bool direct_reply_take(struct endpoint *e, uint64_t token, const struct bytes *stored)
+bool direct_reply_take(struct endpoint *e, struct reply_address address, const struct bytes *stored)
 {
     struct channel *ch = CONTAINER_OF(e, struct channel, endpoint);
-    if (!ch->reply_token || token != ch->reply_token)
+    if (!ch->reply_token || address.token != ch->reply_token ||
+        address.vhost != ch->connection->vhost_id)
         return false;
     if (stored && connection_unsent(ch->connection) < MAX_UNSENT_BYTES) {
         struct message message = message_load(*stored);

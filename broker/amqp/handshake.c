@@ -179,6 +179,7 @@ static enum status on_open(struct connection *c, const struct method_open *m,
     if (!vhost)
         return amqp_refuse(err, AMQP_NOT_ALLOWED, "vhost %.*s not found", BYTES_FORMAT(m->vhost));
     c->vhost_id = vhost->entity.id;
+    bytes_free(c->vhost_name);
     c->vhost_name = bytes_copy(vhost->name);
     if (connection_open_rights(c, err) != ST_OK)
         return ST_REFUSED;
@@ -186,6 +187,9 @@ static enum status on_open(struct connection *c, const struct method_open *m,
     const char *leader = queue ? cluster_redirection(c->server->cluster, queue->shard) : NULL;
     if (leader)
         return amqp_refuse(err, AMQP_REDIRECT, "%s", leader);
+    enum status status = connection_claim(c, err);
+    if (status != ST_OK)
+        return status;
 
     /* It may have been made before the node had an id. */
     endpoint_remove(connection_context(c), &c->control->endpoint);

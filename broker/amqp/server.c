@@ -77,21 +77,11 @@ void *server_next_changed(struct server *s)
     return NULL;
 }
 
-static XXH128_hash_t next_digest(struct server *s)
-{
-    const uint64_t source[] = {cluster_uid(s->cluster), s->ctx->boot, s->names_made++};
-    return XXH3_128bits(source, sizeof source);
-}
-
-uint64_t server_unguessable(struct server *s)
-{
-    return next_digest(s).low64 | 1;
-}
-
 struct unique_name server_unique_name(struct server *s, const char *prefix)
 {
     enum { DIGITS = 22 };
-    XXH128_hash_t digest = next_digest(s);
+    const uint64_t source[] = {cluster_uid(s->cluster), s->ctx->boot, s->names_made++};
+    XXH128_hash_t digest = XXH3_128bits(source, sizeof source);
     char base64[32];
     EVP_EncodeBlock((unsigned char *)base64, (const unsigned char *)&digest, sizeof digest);
     for (char *digit = base64; (digit = strpbrk(digit, "+/"));)

@@ -88,7 +88,6 @@ struct cluster_name {
 struct cluster_name cluster_name(const struct cluster *c);
 
 /* Direct replies bypass the log, and are lost if the consumer or the way to it is gone. */
-void cluster_send_reply(struct cluster *c, uint64_t endpoint, uint64_t token, struct bytes message);
+void cluster_send_reply(struct cluster *c, struct reply_address address, struct bytes message);
 /* Answers `asker` with PRESENT or ABSENT, perhaps before it returns, and perhaps never. */
-void cluster_ask_reply_consumer(struct cluster *c, uint64_t endpoint, uint64_t token,
-                                uint64_t asker);
+void cluster_ask_reply_consumer(struct cluster *c, struct reply_address address, uint64_t asker);

@@ -121,6 +121,9 @@ struct cluster {
     uint64_t gossiped_ms, gossip_rounds;
     uint64_t wanted_cluster, proposal; /* While this node is empty. */
 
+    struct quota *quotas;
+    uint64_t last_ticket;
+
     struct routing_lease lease;
     uint64_t plan_mark, spread_ms; /* Of our last proposal in the catalog's link; our last look. */
     uint64_t routable_ms;          /* When this node could first route. */
@@ -197,6 +200,9 @@ bool member_is_draining(const struct cluster *c, uint32_t node);
 const char *member_name(const struct cluster *c, uint32_t node);
 /* NULL until gossip brings one. */
 const Pb__Card *member_card(const struct cluster *c, uint32_t node);
+
+/* quota.c */
+void quota_receive(struct cluster *c, uint32_t from, const Pb__Census *census);
 
 /* peer_events.c */
 struct peer_handlers cluster_peer_handlers(struct cluster *c);

@@ -57,6 +57,8 @@ static void take_from_member(struct cluster *c, uint32_t node, const Pb__Envelop
     }
     if (envelope->body_case == PB__ENVELOPE__BODY_STATUS)
         status_receive(c, node, envelope->status);
+    else if (envelope->body_case == PB__ENVELOPE__BODY_CENSUS)
+        quota_receive(c, node, envelope->census);
     else if (envelope->body_case == PB__ENVELOPE__BODY_FEED)
         link_receive_feed(g->link, envelope->feed, payload.bytes);
     else if (envelope->body_case == PB__ENVELOPE__BODY_DIRECT_REPLY ||

@@ -1,11 +1,11 @@
 /* Direct replies, which go straight to the node of the consumer that waits for them. */
 #include "broker/cluster/cluster_internal.h"
 
-static bool offer(const struct cluster *c, uint64_t endpoint, uint64_t token,
+static bool offer(const struct cluster *c, struct reply_address address,
                   const struct bytes *message)
 {
-    struct endpoint *e = endpoint_find(c->ctx, endpoint);
-    return e && e->ops->reply && e->ops->reply(e, token, message);
+    struct endpoint *e = endpoint_find(c->ctx, address.endpoint);
+    return e && e->ops->reply && e->ops->reply(e, address, message);
 }
 
 static Pb__Event answer_for(uint64_t asker, bool exists)
@@ -24,35 +24,35 @@ static void take_answer(const struct cluster *c, const Pb__Event *answer)
 }
 
 /* False if the endpoint is not on another node that we can reach. */
-static bool forward(struct cluster *c, uint64_t endpoint, uint64_t token, uint64_t asker,
+static bool forward(struct cluster *c, struct reply_address address, uint64_t asker,
                     struct bytes message)
 {
     enum { MAX_BACKLOG_BYTES = 64 * MIB };
-    uint32_t node = endpoint_node(endpoint);
+    uint32_t node = endpoint_node(address.endpoint);
     if (node == c->ctx->node || node == 0 || node > MAX_NODES ||
         context_backlog(c->ctx, node) > MAX_BACKLOG_BYTES)
         return false;
     Pb__DirectReply reply = PB__DIRECT_REPLY__INIT;
-    reply.endpoint = endpoint;
-    reply.token = token;
+    reply.endpoint = address.endpoint;
+    reply.token = address.token;
+    reply.vhost = address.vhost;
     reply.asker = asker;
     context_send(c->ctx, node, PEER_BULK, ENVELOPE(0, DIRECT_REPLY, direct_reply, &reply),
                  &(struct span){.bytes = message}, 1);
     return true;
 }
 
-void cluster_send_reply(struct cluster *c, uint64_t endpoint, uint64_t token, struct bytes message)
+void cluster_send_reply(struct cluster *c, struct reply_address address, struct bytes message)
 {
-    if (!forward(c, endpoint, token, 0, message))
-        offer(c, endpoint, token, &message);
+    if (!forward(c, address, 0, message))
+        offer(c, address, &message);
 }
 
-void cluster_ask_reply_consumer(struct cluster *c, uint64_t endpoint, uint64_t token,
-                                uint64_t asker)
+void cluster_ask_reply_consumer(struct cluster *c, struct reply_address address, uint64_t asker)
 {
-    if (forward(c, endpoint, token, asker, (struct bytes){0}))
+    if (forward(c, address, asker, (struct bytes){0}))
         return;
-    Pb__Event answer = answer_for(asker, offer(c, endpoint, token, NULL));
+    Pb__Event answer = answer_for(asker, offer(c, address, NULL));
     take_answer(c, &answer);
 }
 
@@ -64,7 +64,8 @@ void replies_receive(struct cluster *c, uint32_t from, const Pb__Envelope *envel
         return;
     }
     const Pb__DirectReply *reply = envelope->direct_reply;
-    bool exists = offer(c, reply->endpoint, reply->token, reply->asker ? NULL : &payload);
+    bool exists = offer(c, (struct reply_address){reply->endpoint, reply->token, reply->vhost},
+                        reply->asker ? NULL : &payload);
     Pb__Event answer = answer_for(reply->asker, exists);
     if (reply->asker)
         context_send(c->ctx, from, PEER_BULK, ENVELOPE(0, ANSWER, answer, &answer), NULL, 0);

@@ -5,6 +5,11 @@
 
 struct link;
 
+/* Where a direct reply goes, and the id of the vhost that it comes from. */
+struct reply_address {
+    uint64_t endpoint, token, vhost;
+};
+
 /* Any of these may be NULL. They may add to links. Only `event`, `deliver` and `applied` may
  * remove an endpoint, and then their own or one that they own. */
 struct endpoint_ops {
@@ -16,7 +21,7 @@ struct endpoint_ops {
     /* What was sent with these tags is synced on a majority, and applied. */
     void (*applied)(struct endpoint *e, uint64_t first_tag, uint64_t count);
     /* A direct reply, or with no message the question whether it would be taken. */
-    bool (*reply)(struct endpoint *e, uint64_t token, const struct bytes *message);
+    bool (*reply)(struct endpoint *e, struct reply_address address, const struct bytes *message);
     /* The answer to cluster_ask_tally. */
     void (*tally)(struct endpoint *e, const Pb__Tally *tally);
     /* A replica's answer to a browser. */
