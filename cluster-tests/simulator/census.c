@@ -75,6 +75,7 @@ static void note_identities(void)
     FOR_EACH_HOST (host, census.members) {
         const struct cluster *c = admin_view(host);
         struct identity *own = &identities[host->index];
+        host->is_damaged &= !c || c->state->uid == own->uid;
         if (c)
             *own = (struct identity){c->state->uid, c->state->cluster_id, c->state->member_id};
         if (census_lists(host)) {

@@ -115,7 +115,7 @@ void damage_inflict(struct host *host)
         for (uint64_t count = random_scale(1, 8); count > 0; count--)
             harm_record(host, db, true);
     } else if (census_allow_loss(host)) {
-        host->may_close_clients = true;
+        host->is_damaged = true;
         (one_in(8) ? harm_format : one_in(2) ? harm_log : harm_database)(host);
     }
 }

@@ -42,6 +42,7 @@ void deployment_choose(bool heavy)
     uint64_t checkpoint_bytes =
         random_scale(heavy ? 2 * MIB : 64 * KIB, heavy ? 64 * MIB : 4 * MIB);
     uint64_t retention_bytes = one_in(2) ? 0 : random_scale(64 * KIB, 16 * MIB);
+    uint64_t scrub_ms = random_scale(500, 15000);
     bool remotely = one_in(4);
     listening = random_below(WAYS_TO_LISTEN);
     zones = one_in(3) ? 2 + random_below(3) : 0;
@@ -54,6 +55,7 @@ void deployment_choose(bool heavy)
         host_configure(host, "--password=" CLIENT_USER);
         host_configure(host, "--checkpoint-size=%" PRIu64, checkpoint_bytes);
         host_configure(host, "--log-retention=%" PRIu64, retention_bytes);
+        host_configure(host, "--scrub-interval=%" PRIu64 "ms", scrub_ms);
         host_configure(host, "--max-memory=1GiB");
         host_configure(host, "--link-timeout=%dms", LINK_TIMEOUT_US / MS);
         host_configure(host, "--place-queues-remotely=%s", remotely ? "true" : "false");

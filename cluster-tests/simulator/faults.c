@@ -16,6 +16,9 @@ enum {
     MAX_AIM_US = 2 * SECOND,
 };
 
+/* With shorter faults, more of them find the cluster on its way back from the last. */
+static uint64_t max_fault_us;
+
 static void begin(enum tally kind, const char *what, uint32_t named, uint32_t victims)
 {
     char names[4 * MAX_HOSTS] = "", *end = names;
@@ -28,7 +31,7 @@ static void begin(enum tally kind, const char *what, uint32_t named, uint32_t vi
 
 static void last(const char *what)
 {
-    fiber_sleep(random_scale(one_in(2) ? MS : 500 * MS, MAX_FAULT_US));
+    fiber_sleep(random_scale(one_in(2) ? MS : 500 * MS, max_fault_us));
     trace("OVER %s", what);
     excuses_end();
 }
@@ -275,7 +278,8 @@ void faults_inject(uint64_t duration_us)
     for (uint64_t count = random_scale(1, 2 * ARRAY_LEN(FAULTS)); count > 0; count--)
         arrput(kinds, &FAULTS[random_below(ARRAY_LEN(FAULTS))]);
     bool one_at_a_time = one_in(3);
-    uint64_t max_gap_us = random_scale(500 * MS, 5 * SECOND);
+    uint64_t max_gap_us = random_scale(200 * MS, 5 * SECOND);
+    max_fault_us = one_in(3) ? random_scale(600 * MS, MAX_FAULT_US) : MAX_FAULT_US;
 
     struct fiber **started = NULL;
     for (uint64_t end_us = now_us() + duration_us; now_us() < end_us;) {

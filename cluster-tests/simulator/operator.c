@@ -106,8 +106,8 @@ static void add(struct host *host)
     census.members |= host_bit(host);
     switch_on(host);
     linger();
-    insist(STEP_ADD, host);
-    await_admission(host);
+    for (; !(census.admitted & host_bit(host)); fiber_sleep(SECOND))
+        ask(STEP_ADD, host);
     tally(TALLY_ADDITIONS);
 }
 

@@ -139,13 +139,14 @@ void process_log(struct bytes line)
     trace("%s %.*s", process->host->name, len, text);
     CHECK(strncmp(text, "fatal", strlen("fatal")) != 0, "%s stopped: %.*s", process->host->name,
           len, text);
+    process_reach(AT_LOG_LINE);
 }
 
 /* broker/process.c has the one state that is global, which the nodes here must not share. */
 REPLACE(process_restart, void, void)
 {
     struct host *host = process_self()->host;
-    CHECK(host->may_close_clients, "%s finds damage where there is none", host->name);
+    CHECK(host->is_damaged, "%s gives up its data without need", host->name);
     if (host->process->stopping)
         _exit(0);
     tally(TALLY_FINDINGS);

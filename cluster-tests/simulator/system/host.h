@@ -6,7 +6,7 @@
 enum { MAX_HOSTS = 8, ALL_HOSTS = (1 << MAX_HOSTS) - 1, AMQP_PORT = 5672, PEER_PORT = 25672 };
 
 /* The system calls within which a fault can be made to strike. */
-enum moment { AT_SEND, AT_SYNC, AT_RENAME, AT_DATABASE_WRITE, MOMENTS };
+enum moment { AT_SEND, AT_SYNC, AT_RENAME, AT_DATABASE_WRITE, AT_LOG_LINE, MOMENTS };
 
 struct process {
     struct gang gang;
@@ -34,6 +34,7 @@ struct host {
     uint32_t seeds;
     bool may_close_clients;     /* It has been asked to drain, or may have to start afresh. */
     uint64_t closed_clients_us; /* When it last took none for such a reason. */
+    bool is_damaged; /* In more than pages, so it may have to start afresh. */
     bool powered;
     uint64_t booted_us;
     int64_t drift_ppm, wall_offset_us;
