@@ -5,7 +5,7 @@
 #include "cluster-tests/simulator/report.h"
 #include "cluster-tests/simulator/system/database.h"
 
-enum { MIN_BLOB_BYTES = 2 * KIB };
+enum { MIN_BLOB_BYTES = 2 * KIB, CHECKSUM_BYTES = 8 };
 
 static struct location locate(const struct host *host, const char *name)
 {
@@ -104,18 +104,26 @@ static void harm_database(struct host *host)
     }
 }
 
+/* Without its list of members a node cannot know that there are other copies, and stops. */
+static bool knows_other_copies(const struct host *host)
+{
+    const struct inode *members = locate(host, "MEMBERS").inode;
+    return database_on(&host->disk) && census_lists(host) && members &&
+           members->durable.len > CHECKSUM_BYTES && arrlen(host->disk.journal) == 0;
+}
+
 void damage_inflict(struct host *host)
 {
-    /* Without the list of members it cannot know that there are other copies, and stops. */
-    struct database *db = database_on(&host->disk);
-    if (!db || !census_lists(host) || !locate(host, "MEMBERS").inode ||
-        arrlen(host->disk.journal) > 0)
+    if (!knows_other_copies(host) || !census_allow_loss(host))
         return;
-    if (one_in(2) && choose_record(db, true) && census_allow_bad_pages(host)) {
-        for (uint64_t count = random_scale(1, 8); count > 0; count--)
-            harm_record(host, db, true);
-    } else if (census_allow_loss(host)) {
-        host->is_damaged = true;
-        (one_in(8) ? harm_format : one_in(2) ? harm_log : harm_database)(host);
-    }
+    host->is_damaged = true;
+    (one_in(8) ? harm_format : one_in(2) ? harm_log : harm_database)(host);
+}
+
+void damage_pages(struct host *host)
+{
+    if (!knows_other_copies(host) || !census_allow_bad_pages(host))
+        return;
+    for (uint64_t count = random_scale(1, 16); count > 0; count--)
+        harm_record(host, database_on(&host->disk), true);
 }

@@ -1,12 +1,14 @@
 #include "cluster-tests/simulator/excuses.h"
 
+#include "cluster-tests/simulator/report.h"
+
 /* A link may still run out of time this long after a fault. */
 enum { AFTERMATH_US = 3 * SECOND };
 
 /* Twice this is less than a consumer's timeout. */
 enum { HARMLESS_CLOCK_ERROR_US = 600 * SECOND };
 
-static bool is_fragile, clock_was_far_off;
+static bool is_fragile, clock_was_far_off, has_timed_out;
 static uint32_t under_way, excused;
 static uint64_t began_us, ended_us, excused_until_us[MAX_HOSTS];
 
@@ -40,9 +42,15 @@ void excuses_note_clock(int64_t error_us)
     clock_was_far_off |= error_us > HARMLESS_CLOCK_ERROR_US;
 }
 
+void excuses_note_timeout(void)
+{
+    CHECK(clock_was_far_off, "a consumer timed out, though the clocks were about right");
+    has_timed_out = true;
+}
+
 bool excuses_cover_timeouts(void)
 {
-    return clock_was_far_off;
+    return has_timed_out;
 }
 
 bool excuses_cover(const struct host *host, uint64_t since_us)

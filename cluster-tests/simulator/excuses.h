@@ -16,6 +16,9 @@ void excuses_set_fragile(bool fragile);
 
 /* A node that starts with its clock far off may rightly find that consumers have timed out. */
 void excuses_note_clock(int64_t error_us);
+/* Fails the seed if no clock was. */
+void excuses_note_timeout(void);
+/* A consumer may have lost what it held, and not even have been told if it had cancelled. */
 bool excuses_cover_timeouts(void);
 
 /* Whether a connection to the host may have been lost at some time since `since_us`. */

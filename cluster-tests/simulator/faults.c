@@ -239,24 +239,26 @@ static void black_out(struct host *first)
 static const struct fault {
     void (*inject)(struct host *host);
     bool needs_process;
+    bool is_often_barred; /* By another loss, so it is tried more often. */
 } FAULTS[] = {
-    {partition, false},
-    {cut_pair, false},
-    {cut_one_way, false},
-    {delay, false},
-    {break_connections, false},
-    {jump_clock, false},
-    {stall_disk, false},
-    {pause_process, true},
-    {stop, true},
-    {kill_process, true},
-    {cut_power, true},
-    {black_out, true},
-    {wipe, true},
-    {move, true},
-    {fill_disk, false},
-    {damage_inflict, false},
-    {damage_at_rest, true},
+    {.inject = partition},
+    {.inject = cut_pair},
+    {.inject = cut_one_way},
+    {.inject = delay},
+    {.inject = break_connections},
+    {.inject = jump_clock},
+    {.inject = stall_disk},
+    {.inject = fill_disk},
+    {pause_process, .needs_process = true},
+    {stop, .needs_process = true},
+    {kill_process, .needs_process = true},
+    {cut_power, .needs_process = true},
+    {black_out, .needs_process = true},
+    {move, .needs_process = true},
+    {wipe, .needs_process = true, .is_often_barred = true},
+    {damage_at_rest, .needs_process = true, .is_often_barred = true},
+    {damage_inflict, .is_often_barred = true},
+    {damage_pages, .is_often_barred = true},
 };
 
 static void run_fault(void *argument)
@@ -275,8 +277,11 @@ void faults_inject(uint64_t duration_us)
 {
     /* With only some kinds in each seed, the rare mixes come up too. */
     const struct fault **kinds = NULL;
-    for (uint64_t count = random_scale(1, 2 * ARRAY_LEN(FAULTS)); count > 0; count--)
-        arrput(kinds, &FAULTS[random_below(ARRAY_LEN(FAULTS))]);
+    for (uint64_t count = random_scale(1, 2 * ARRAY_LEN(FAULTS)); count > 0; count--) {
+        const struct fault *kind = &FAULTS[random_below(ARRAY_LEN(FAULTS))];
+        for (int times = kind->is_often_barred ? 3 : 1; times > 0; times--)
+            arrput(kinds, kind);
+    }
     bool one_at_a_time = one_in(3);
     uint64_t max_gap_us = random_scale(200 * MS, 5 * SECOND);
     max_fault_us = one_in(3) ? random_scale(600 * MS, MAX_FAULT_US) : MAX_FAULT_US;

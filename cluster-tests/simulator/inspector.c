@@ -4,6 +4,7 @@
 #include "broker/queue/queue.h"
 #include "broker/replica/replica_internal.h"
 #include "broker/store/store_internal.h"
+#include "cluster-tests/simulator/excuses.h"
 #include "cluster-tests/simulator/report.h"
 #include "cluster-tests/simulator/system/admin.h"
 #include "cluster-tests/simulator/system/database.h"
@@ -205,6 +206,14 @@ REPLACE(db_flush, void, struct store *store)
     const struct version *v = stored_on(own_host());
     for (const struct record *r = NULL; (r = next_with_prefix(v, (struct key){{KEY_GROUP}, 1}, r));)
         compare_stored(v, r);
+}
+
+REPLACE(machine_emit, void, struct machine *m, uint32_t node, Pb__EventKind kind, uint64_t subject,
+        uint64_t first, uint64_t second)
+{
+    if (kind == PB__EVENT_KIND__TIMED_OUT)
+        excuses_note_timeout();
+    REAL(machine_emit)(m, node, kind, subject, first, second);
 }
 
 REPLACE(lane_attach_page, uint64_t, struct lane *lane, struct buffer *page)

@@ -11,8 +11,9 @@
 enum { STEP_TIMEOUT_US = 5 * SECOND, POLL_US = 100 * MS };
 
 static uint64_t end_us;
-static uint32_t in_hand; /* The hosts that some task is about. */
-static uint32_t retired; /* Their disks say that they were removed. */
+static uint32_t most_hosts; /* In a small cluster, more faults matter. */
+static uint32_t in_hand;    /* The hosts that some task is about. */
+static uint32_t retired;    /* Their disks say that they were removed. */
 static struct fiber **operators;
 
 static enum step_result ask_at(struct host *asked, enum step_kind kind, const struct host *subject,
@@ -196,7 +197,8 @@ static void operate(void *unused)
         const struct task *task = &TASKS[random_below(ARRAY_LEN(TASKS))];
         struct host *host =
             hosts_pick((task->on_member ? census.admitted : ~census.running) & ~in_hand);
-        if (!host || !census.admitted)
+        if (!host || !census.admitted ||
+            (!task->on_member && hosts_in(census.running) >= most_hosts))
             continue;
         in_hand |= host_bit(host);
         task->run(host);
@@ -207,6 +209,7 @@ static void operate(void *unused)
 void operator_start(uint64_t duration_us)
 {
     end_us = now_us() + duration_us;
+    most_hosts = one_in(4) ? MAX_HOSTS : 4 + random_below(2);
     for (uint64_t count = one_in(3) ? 0 : random_scale(1, 2); count > 0; count--)
         arrput(operators, fiber_start(NULL, operate, NULL));
 }

@@ -48,6 +48,8 @@
     X(REDELIVERIES, "redeliveries")                                                                \
     X(DEAD_LETTERS, "dead letters")                                                                \
     X(BINDINGS, "bindings tried on another node")                                                  \
+    X(VHOSTS, "vhosts deleted")                                                                    \
+    X(POLICIES, "changes of policy")                                                               \
     X(SURVIVALS, "connections that outlived a fault")                                              \
     X(EXCUSED, "connections lost with cause")                                                      \
     X(ELECTIONS, "elections")                                                                      \

@@ -72,7 +72,7 @@ void binder_run(void *unused)
 {
     (void)unused;
     struct binder b = {.declarer = {"a declarer", .lost = true},
-                       .sender = {"its publisher", take_outcome, .lost = true}};
+                       .sender = {"its publisher", .notified = take_outcome, .lost = true}};
     for (uint32_t round = 0; workload.phase == PHASE_BUSY; round++) {
         if (b.sender.lost) {
             client_connect(&b.sender, NULL);

@@ -57,7 +57,7 @@ static void lose(struct client *c, struct bytes why)
     if (!c->established)
         return;
     trace("c%u lost %s: %.*s", c->id, c->host->name, BYTES_FORMAT(why));
-    CHECK(excuses_cover(c->host, c->caught_up_us),
+    CHECK(c->is_doomed || excuses_cover(c->host, c->caught_up_us),
           "promise 2: c%u lost %s, which had a majority: %.*s", c->id, c->host->name,
           BYTES_FORMAT(why));
     tally(TALLY_EXCUSED);
@@ -73,7 +73,7 @@ static void take_close(struct client *c, struct reply *close)
     }
     bool timed_out = code == AMQP_PRECONDITION_FAILED &&
                      memmem(text.ptr, text.len, "timed out", strlen("timed out"));
-    CHECK(code == c->tolerated_code || (timed_out && excuses_cover_timeouts()),
+    CHECK(c->is_doomed || code == c->tolerated_code || (timed_out && excuses_cover_timeouts()),
           "%s closed c%u with %u %.*s", c->host->name, c->id, code, BYTES_FORMAT(text));
     client_abort(c);
 }
@@ -202,7 +202,7 @@ static bool shake_hands(struct client *c, struct host *host)
                 BYTES_LITERAL("\0" CLIENT_USER "\0" CLIENT_USER), "en_US");
     client_expect(c, CONNECTION_TUNE);
     client_send(c, CONNECTION_TUNE_OK, "242", CHANNEL, FRAME_BYTES, 0);
-    client_send(c, CONNECTION_OPEN, "ss1", "/", "", 0);
+    client_send(c, CONNECTION_OPEN, "ss1", c->vhost ? c->vhost : "/", "", 0);
     client_expect(c, CONNECTION_OPEN_OK);
     client_send(c, CHANNEL_OPEN, "s", "");
     return client_expect(c, CHANNEL_OPEN_OK);

@@ -16,9 +16,11 @@ struct reply {
 
 struct client {
     const char *role;
+    const char *vhost; /* NULL for "/". */
     /* Deliveries, confirms and returns go here. */
     void (*notified)(struct client *c, struct reply *reply);
     uint16_t tolerated_code; /* Any other channel error fails the seed. */
+    bool is_doomed;          /* The broker has been given a reason to close it. */
 
     uint32_t id; /* Of this connection. */
     struct host *host;

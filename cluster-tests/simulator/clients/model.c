@@ -1,5 +1,6 @@
 #include "cluster-tests/simulator/clients/model.h"
 
+#include "cluster-tests/simulator/excuses.h"
 #include "cluster-tests/simulator/report.h"
 #include "proto/containers.h"
 
@@ -135,8 +136,9 @@ struct sighting *model_deliver(struct model_queue *q, uint32_t connection, uint6
     CHECK_COPY(redelivered || !copy->seen_fresh, copy, "promise 2", "came twice as a new message");
     copy->seen_fresh |= !redelivered;
     ARRAY_FOREACH (earlier, copy->sightings) {
-        CHECK_COPY((*earlier)->connection != connection || (*earlier)->verdict == REQUEUED, copy,
-                   "promise 3", "came again to a channel that had not given it back");
+        CHECK_COPY((*earlier)->connection != connection || (*earlier)->verdict == REQUEUED ||
+                       excuses_cover_timeouts(),
+                   copy, "promise 3", "came again to a channel that had not given it back");
         CHECK_COPY(!is_final(*earlier) || (*earlier)->proven > asked, copy, "promise 3",
                    "came back after it was settled for good");
     }
@@ -160,6 +162,8 @@ void model_settle(struct sighting *s, enum verdict verdict)
 
 bool model_prove(struct sighting *s, uint64_t asked)
 {
+    if (excuses_cover_timeouts())
+        return true;
     if (s->received > asked)
         return false;
     struct copy *copy = s->copy;

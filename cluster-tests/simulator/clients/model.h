@@ -27,7 +27,7 @@ struct queue_kind {
     struct queue_argument arguments[4]; /* The last is empty. */
     bool ordered; /* Its consumers are exclusive, so they must see all, and in order. */
     bool prioritised, deduplicates, refuses, delays, fans_out, no_ack;
-    bool dead_letters;
+    bool dead_letters, has_policy;
     bool sheds; /* It dead-letters messages that nobody has rejected. */
 };
 

@@ -28,6 +28,7 @@ static const struct queue_kind KINDS[] = {
     {"rejects", .dead_letters = true},
     {"ttl", {{"x-message-ttl", .number = 300}}, .dead_letters = true, .sheds = true},
     {"drop-head", {{"x-max-length", .number = 10}}, .dead_letters = true, .sheds = true},
+    {"policy", .dead_letters = true, .has_policy = true, .sheds = true},
     {"full",
      {{"x-max-length", .number = 10}, {"x-overflow", .text = "reject-publish"}},
      .refuses = true},
@@ -124,7 +125,11 @@ void workload_start(bool heavy, uint64_t duration_us)
         struct model_queue *q = add_queue(&KINDS[random_below(ARRAY_LEN(KINDS))]);
         for (uint64_t count = random_scale(1, 3); count > 0; count--)
             arrput(workload.publishers, fiber_start(NULL, publisher_run, q));
+        if (q->kind->has_policy)
+            arrput(workload.publishers, fiber_start(NULL, policymaker_run, q));
     }
+    if (one_in(4))
+        arrput(workload.publishers, fiber_start(NULL, tenant_run, NULL));
     if (one_in(2))
         arrput(workload.publishers, fiber_start(NULL, binder_run, NULL));
 }

@@ -33,6 +33,8 @@ void workload_finish(void);
 void publisher_run(void *queue);
 void consumer_run(void *queue);
 void binder_run(void *unused);
+void tenant_run(void *unused);
+void policymaker_run(void *queue);
 /* With its exchange, its twin and its dead letters' queue. */
 void declare_queue(struct client *c, const struct model_queue *q);
 /* Its count of ready messages is then in `ready`. */

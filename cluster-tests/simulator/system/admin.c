@@ -1,6 +1,7 @@
 #include "cluster-tests/simulator/system/admin.h"
 
 #include "broker/admin/admin.h"
+#include "broker/catalog/catalog.h"
 
 struct admin {
     struct cluster *cluster;
@@ -62,6 +63,19 @@ enum step_result admin_ask(struct host *host, struct step *step, uint64_t timeou
     if (admin->step == step)
         admin->step = NULL;
     return result;
+}
+
+bool admin_submit(struct host *host, const Pb__Command *command)
+{
+    const struct admin *admin = admin_on(host);
+    if (!admin || !cluster_can_route(admin->cluster))
+        return false;
+    struct link *link = cluster_link(admin->cluster, CATALOG_GROUP);
+    link_send_command(link, &command->base);
+    uint64_t mark = link_mark(link);
+    while (admin_on(host) == admin && !link_has_applied(link, mark))
+        fiber_sleep(10 * MS);
+    return admin_on(host) == admin;
 }
 
 const struct cluster *admin_view(const struct host *host)

@@ -10,6 +10,8 @@ void disk_format(struct disk *disk)
     disk->root = NEW(struct inode);
     *disk->root = (struct inode){.is_directory = true, .parent = disk->root};
     arrfree(disk->files);
+    struct inode *dev = directory_create(disk, disk->root, "dev", true);
+    directory_create(disk, dev, "null", true);
     arrfree(disk->journal);
 }
 
