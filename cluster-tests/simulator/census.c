@@ -119,16 +119,15 @@ void census_start(uint32_t founders)
 static uint32_t others_harmed(const struct host *host)
 {
     uint32_t harmed = victim ? host_bit(victim) : 0;
-    FOR_EACH_HOST (each, census.running) {
-        const struct database *db = database_on(&each->disk);
-        harmed |= db && database_has_damage(db) ? host_bit(each) : 0;
-    }
+    FOR_EACH_HOST (each, census.running)
+        if (database_has_damage(database_on(&each->disk), BYTES_LITERAL("")))
+            harmed |= host_bit(each);
     return harmed & ~host_bit(host);
 }
 
-bool census_allow_bad_pages(const struct host *host)
+bool census_allow_bad_pages(void)
 {
-    return sturdy && !victim && hosts_in(others_harmed(host)) <= 1;
+    return sturdy && !victim;
 }
 
 bool census_is_harmed(const struct host *host)

@@ -26,8 +26,8 @@ bool census_dismiss(const struct host *host);
 bool census_allow_loss(const struct host *host);
 /* Once it notices, it will apply to be a new member, even if it has been removed. */
 bool census_is_harmed(const struct host *host);
-/* As census_allow_loss for pages, which two members may have damaged at once. */
-bool census_allow_bad_pages(const struct host *host);
+/* As census_allow_loss for pages, which several members may have damaged at once. */
+bool census_allow_bad_pages(void);
 void census_wipe(struct host *host);
 /* It is gone for good, whatever the promises cover. */
 void census_bury(struct host *host);

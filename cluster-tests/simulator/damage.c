@@ -78,10 +78,20 @@ static struct record *choose_record(const struct database *db, bool blob)
     return chosen;
 }
 
+/* Another host has a damaged page of the same lane, and the third replica may be behind. */
+static bool may_be_last_copy(const struct host *host, const struct record *page)
+{
+    struct bytes lane = bytes_slice(page->key, 0, page->key.len - sizeof(uint64_t));
+    FOR_EACH_HOST (other, census.running & ~host_bit(host))
+        if (database_has_damage(database_on(&other->disk), lane))
+            return true;
+    return false;
+}
+
 static void harm_record(struct host *host, struct database *db, bool blob)
 {
     struct record *record = choose_record(db, blob);
-    if (!record)
+    if (!record || (blob && may_be_last_copy(host, record)))
         return;
     note(blob ? TALLY_BAD_PAGES : TALLY_BAD_RECORDS, "bad record", host,
          (char[]){(char)record->key.ptr[0], 0});
@@ -122,7 +132,7 @@ void damage_inflict(struct host *host)
 
 void damage_pages(struct host *host)
 {
-    if (!knows_other_copies(host) || !census_allow_bad_pages(host))
+    if (!knows_other_copies(host) || !census_allow_bad_pages())
         return;
     for (uint64_t count = random_scale(1, 16); count > 0; count--)
         harm_record(host, database_on(&host->disk), true);

@@ -18,13 +18,14 @@ struct database *database_on(const struct disk *disk)
     return file ? file->database : NULL;
 }
 
-bool database_has_damage(const struct database *db)
+bool database_has_damage(const struct database *db, struct bytes prefix)
 {
-    ARRAY_FOREACH (record, db->damaged)
-        if (version_seek(db->latest, (*record)->key, false) == *record ||
-            (arrlen(db->earlier) > 0 &&
-             version_seek(db->earlier[0], (*record)->key, false) == *record))
+    for (size_t i = 0; db && i < arrlenu(db->damaged); i++) {
+        const struct record *record = db->damaged[i];
+        const struct version *flushed = arrlen(db->earlier) > 0 ? db->earlier[0] : NULL;
+        if (bytes_has_prefix(record->key, prefix) && (version_seek(db->latest, record->key, false) == record || version_seek(flushed, record->key, false) == record))
             return true;
+    }
     return false;
 }
 

@@ -21,8 +21,8 @@ struct database {
 
 /* NULL if there is none. */
 struct database *database_on(const struct disk *disk);
-/* Also if only a crash would bring the record back. */
-bool database_has_damage(const struct database *db);
+/* Among the keys with this prefix; also if only a crash would bring it back. `db` may be NULL. */
+bool database_has_damage(const struct database *db, struct bytes prefix);
 void database_crash(struct database *db);
 
 const struct version *version_put(const struct version *v, struct record *record);
