@@ -7,7 +7,7 @@
 # make lint          checks format and runs the linters; `make format` fixes the format
 # make fuzz          runs each fuzzer briefly, or for FUZZ_SECONDS; `make fuzz/amqp` runs one
 # make soak          simulates clusters under faults, from fresh seeds, for SOAK_SECONDS
-# make mutants       shows that the simulator catches four sabotaged builds
+# make mutants       shows that the simulator catches sabotaged builds
 # make soak-faults   breaks a busy cluster at random, as root (SOAK_ARGS='--seconds 60 --seed 1')
 # make soak-scale    measures many connections, queues and messages (SOAK_ARGS=--help lists options)
 # make soak-backlog  is one part of that: fills a queue with 5 GB and drains it

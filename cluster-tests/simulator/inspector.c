@@ -242,7 +242,8 @@ const char *inspector_unrest(void)
             return complaint("promise 5: %s has messages in memory", host->name);
         if (next_with_prefix(stored_on(host), (struct key){{KEY_MARKER}, 1}, NULL))
             return complaint("promise 5: %s has messages on its disk", host->name);
-        if (!database_on(&host->disk) || database_has_damage(database_on(&host->disk), BYTES_LITERAL("")))
+        if (!database_on(&host->disk) ||
+            database_has_damage(database_on(&host->disk), BYTES_LITERAL("")))
             return complaint("%s does not notice that its database is damaged", host->name);
         const struct group_view *groups = cluster_of[host->index]->groups;
         for (uint32_t id = 0; id < MAX_GROUPS; id++)

@@ -23,7 +23,9 @@ bool database_has_damage(const struct database *db, struct bytes prefix)
     for (size_t i = 0; db && i < arrlenu(db->damaged); i++) {
         const struct record *record = db->damaged[i];
         const struct version *flushed = arrlen(db->earlier) > 0 ? db->earlier[0] : NULL;
-        if (bytes_has_prefix(record->key, prefix) && (version_seek(db->latest, record->key, false) == record || version_seek(flushed, record->key, false) == record))
+        if (bytes_has_prefix(record->key, prefix) &&
+            (version_seek(db->latest, record->key, false) == record ||
+             version_seek(flushed, record->key, false) == record))
             return true;
     }
     return false;
