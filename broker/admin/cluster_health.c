@@ -6,17 +6,13 @@
 
 static json_t *json_of_members(const struct member_report *members)
 {
-    static const char *const STATUSES[] = {[STATUS_ALIVE] = "alive",
-                                           [STATUS_SUSPECT] = "suspect",
-                                           [STATUS_DEAD] = "dead",
-                                           [STATUS_DRAINING] = "draining"};
     json_t *list = json_array();
     ARRAY_FOREACH (m, members)
         json_array_append_new(
             list,
             json_pack("{s:o, s:s, s:o, s:o, s:o, s:o, s:i, s:I, s:i, s:i, s:i, s:i, s:b, s:b}",
-                      "name", json_of_text(m->name), "status", STATUSES[m->status], "amqp",
-                      json_of_text(m->amqp), "peer", json_of_text(m->peer), "zone",
+                      "name", json_of_text(m->name), "status", member_status_name(m->status),
+                      "amqp", json_of_text(m->amqp), "peer", json_of_text(m->peer), "zone",
                       json_of_text(m->zone), "version", json_of_text(m->version), "connections",
                       m->connections, "write_bytes_per_second", (json_int_t)m->write_rate,
                       "replicas", m->replicas, "leaders", m->leaders, "queues", m->queues, "behind",

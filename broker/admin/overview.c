@@ -98,16 +98,6 @@ static void free_summing(void *state)
     free(state);
 }
 
-static json_t *json_of_cluster_name(const struct cluster *cluster)
-{
-    json_t *chosen =
-        json_of_parameter(parameter_find(cluster_catalog(cluster), BYTES_LITERAL("cluster_name")));
-    json_t *name = chosen ? json_incref(json_object_get(chosen, "value"))
-                          : json_string(cluster_name(cluster).text);
-    json_decref(chosen);
-    return name;
-}
-
 static json_t *json_of_exchange_types(void)
 {
     static const char *const TYPES[] = {

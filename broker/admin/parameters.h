@@ -1,6 +1,7 @@
 /* broker/admin/parameters.h: global parameters, which are named JSON values of the cluster. */
 #pragma once
 #include "broker/catalog/tenants.h"
+#include "broker/cluster/cluster.h"
 
 #include <jansson.h>
 
@@ -16,3 +17,5 @@ enum status parameter_of_json(struct bytes name, const json_t *value, Pb__Defini
 json_t *json_of_parameter(const Pb__Definition *d);
 /* NULL if there is none. */
 Pb__Definition *parameter_find(const struct catalog *catalog, struct bytes name);
+/* The name that an operator has given the cluster, or else the one that it was founded with. */
+json_t *json_of_cluster_name(const struct cluster *cluster);

@@ -8,6 +8,7 @@ extern const struct route REQUEUE_ROUTES[];
 extern const struct route RESTORE_ROUTES[];
 extern const struct route CLUSTER_ROUTES[];
 extern const struct route MEMBERSHIP_ROUTES[];
+extern const struct route METRICS_ROUTES[];
 extern const struct route PAGE_ROUTES[];
 extern const struct route POLICY_ROUTES[];
 extern const struct route PARAMETER_ROUTES[];
@@ -40,6 +41,7 @@ static const struct route *const TABLES[] = {
     RESTORE_ROUTES,
     CLUSTER_ROUTES,
     MEMBERSHIP_ROUTES,
+    METRICS_ROUTES,
     PAGE_ROUTES,
     POLICY_ROUTES,
     PARAMETER_ROUTES,

@@ -5,6 +5,11 @@
 
 enum member_status { STATUS_ALIVE, STATUS_SUSPECT, STATUS_DEAD, STATUS_DRAINING };
 
+static inline const char *member_status_name(enum member_status status)
+{
+    return (const char *const[]){"alive", "suspect", "dead", "draining"}[status];
+}
+
 struct member_report {
     const char *name, *amqp, *peer, *zone, *version;
     enum member_status status;

@@ -7,6 +7,7 @@ import {exchangesView, exchangeView} from './exchanges.js';
 import * as format from './format.js';
 import {brand, loginForm} from './login.js';
 import {overviewView} from './overview.js';
+import {policiesView} from './policies.js';
 import {queueView} from './queue.js';
 import {queuesView} from './queues.js';
 import {usersView} from './users.js';
@@ -20,6 +21,7 @@ const SECTIONS = [
     {id: 'queues', label: 'Queues', all: queuesView, one: queueView},
     {id: 'exchanges', label: 'Exchanges', all: exchangesView, one: exchangeView},
     {id: 'connections', label: 'Connections', all: connectionsView},
+    {id: 'policies', label: 'Policies', tag: 'policymaker', all: policiesView},
     {id: 'cluster', label: 'Cluster', tag: 'monitoring', all: clusterView},
     {id: 'users', label: 'Users', tag: 'administrator', all: usersView},
 ];

@@ -22,7 +22,7 @@ interface Field {
     label: string;
     value?: string;
     hint?: string;
-    type?: 'password' | 'lines';
+    type?: 'password' | 'number' | 'lines';
     choices?: string[];
     required?: boolean;
 }
@@ -173,6 +173,13 @@ interface Connection extends Named {
     channels: number;
     connected_at: number;
     client_properties?: {connection_name?: unknown; product?: unknown};
+}
+
+interface Policy extends Named {
+    pattern: string;
+    'apply-to': string;
+    priority: number;
+    definition: Table;
 }
 
 interface Permission {

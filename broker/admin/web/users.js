@@ -2,6 +2,7 @@
 import {call, get, keepLogin, path, vhostNames} from './api.js';
 import {ask} from './dialog.js';
 import {make} from './dom.js';
+import {vhostsCard} from './vhosts.js';
 import {actions, badge, button, card, heading, name, table} from './widgets.js';
 
 const RIGHTS = /** @type {const} */ (['configure', 'write', 'read']);
@@ -126,6 +127,7 @@ export function usersView() {
                     button('Add user', () => editUser(viewer, users))),
                 card('Permissions', table(PERMISSION_COLUMNS, permissions, 'Nobody has any.'),
                     button('Grant', () => grant(users.map(user => user.name), vhosts))),
+                vhostsCard(vhosts),
             ];
         },
     };

@@ -1,0 +1,50 @@
+"""Scrapes a node as Prometheus does."""
+import base64
+import re
+import subprocess
+import urllib.request
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from harness.cluster import HOST, PATIENCE_S, Node
+
+LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
+
+
+class Sample(NamedTuple):
+    name: str
+    labels: dict[str, str]
+    value: float
+
+
+def fetch(node: Node, path: str = "/metrics", login: str = "guest:guest") -> str:
+    header = {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+    request = urllib.request.Request(f"http://{HOST}:{node.http_port}{path}",
+                                     headers=header if login else {})
+    with urllib.request.urlopen(request, timeout=PATIENCE_S) as response:
+        assert response.headers["Content-Type"].startswith("text/plain; version=0.0.4")
+        return str(response.read().decode())
+
+
+def unescape(value: str) -> str:
+    return re.sub(r"\\(.)", lambda match: "\n" if match[1] == "n" else match[1], value)
+
+
+def scrape(node: Node, path: str = "/metrics") -> list[Sample]:
+    lines = [line.rpartition(" ") for line in fetch(node, path).split("\n")[:-1] if line[0] != "#"]
+    return [Sample(series.partition("{")[0],
+                   {key: unescape(text) for key, text in LABEL.findall(series)}, float(value))
+            for series, _, value in lines]
+
+
+def total(nodes: Iterable[Node], name: str, path: str = "/metrics", **labels: str) -> float:
+    values = [sample.value for node in nodes for sample in scrape(node, path)
+              if sample.name == name and labels.items() <= sample.labels.items()]
+    assert values, f"no node has {name} with {labels}"
+    return sum(values)
+
+
+def promtool(*arguments: object, text: str = "") -> None:
+    result = subprocess.run(["promtool", *map(str, arguments)], input=text, text=True,
+                            capture_output=True)
+    assert result.returncode == 0, result.stdout + result.stderr
