@@ -6,7 +6,8 @@
 
 enum {
     /* A part is one entry, which every node applies in one turn. */
-    PART_ITEMS = 1024,
+    PART_WEIGHT = 1024,
+    QUEUE_WEIGHT = 4, /* Anything else weighs 1. */
     PART_BYTES = 128 * KIB,
     MAX_UNANSWERED_PARTS = 3,
     /* For the catalog to make any progress. */
@@ -21,7 +22,7 @@ struct importer {
 
     struct catalog *rehearsal; /* NULL once that is over. */
     enum stage stage;
-    size_t next, items;
+    size_t next, items, last_weight;
     bool has_gaps;
     struct writer *parts;
 
@@ -110,8 +111,12 @@ static enum status place(struct importer *im, Pb__Definition *d, struct amqp_err
 
 static void pack(struct importer *im, Pb__Definition *d)
 {
-    if (im->items++ % PART_ITEMS == 0 || arrlast(im->parts).len >= PART_BYTES)
+    if (im->items++ == 0 || im->last_weight >= PART_WEIGHT ||
+        arrlast(im->parts).len >= PART_BYTES) {
         arrput(im->parts, (struct writer){0});
+        im->last_weight = 0;
+    }
+    im->last_weight += d->kind_case == PB__DEFINITION__KIND_QUEUE ? QUEUE_WEIGHT : 1;
     Pb__Definitions one = PB__DEFINITIONS__INIT;
     one.items = &d;
     one.n_items = 1;

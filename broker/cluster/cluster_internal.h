@@ -286,8 +286,6 @@ bool group_is_led(const struct cluster *c, const struct group *g);
 
 /* rollout.c */
 void rollout_poll(struct cluster *c);
-/* Asks for a checkpoint if this many records wait for one, and says whether to add no more. */
-bool rollout_must_pause(struct cluster *c, size_t unsaved);
 
 /* lease.c */
 void lease_update(struct cluster *c);

@@ -4,7 +4,7 @@
 #include "broker/cluster/cluster_internal.h"
 
 /* A checkpoint gathers this many queues on the loop in about four milliseconds. */
-enum { MAX_UNSAVED = 3000, DEFINITIONS_LIKE_A_QUEUE = 4 };
+enum { MAX_UNSAVED = 3000, DEFINITIONS_LIKE_A_QUEUE = 3 };
 
 bool cluster_policies_are_in_force(const struct cluster *c, uint64_t version)
 {
