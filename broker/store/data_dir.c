@@ -196,8 +196,10 @@ void data_dir_write_members(const char *path, struct bytes members)
 void data_dir_read_members(const char *path, struct writer *out)
 {
     struct writer file = {0};
-    if (!read_file(path, MEMBERS_FILE, &file))
+    if (!read_file(path, MEMBERS_FILE, &file)) {
+        writer_free(&file);
         return;
+    }
     struct reader r = {.rest = writer_bytes(&file)};
     uint64_t checksum = read_u64(&r);
     if (checksum == XXH3_64bits(r.rest.ptr, r.rest.len))
