@@ -9,7 +9,9 @@ enum { MIN_BLOB_BYTES = 2 * KIB, CHECKSUM_BYTES = 8 };
 
 static struct location locate(const struct host *host, const char *name)
 {
-    return disk_locate(&host->disk, disk_locate(&host->disk, NULL, DATA_DIR).inode, name);
+    char path[64];
+    snprintf(path, sizeof path, DATA_DIR "/%s", name);
+    return disk_locate(&host->disk, NULL, path);
 }
 
 static void note(enum tally kind, const char *what, const struct host *host, const char *name)
