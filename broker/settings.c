@@ -68,7 +68,7 @@ static const struct setting TABLE[] = {
      .help = "What peers must prove they know. Required for a cluster, the same on every node."},
     {"secret-file", "FILE", SECRET_FILE, FIELD(secret), .help = "A file that holds the secret."},
     {"user", "NAME", TEXT, FIELD(user), "guest",
-     .help = "The user that clients log in as. The user guest may log in from loopback only."},
+     .help = "The first administrator, made once. The user guest may log in from loopback only."},
     {"password", "TEXT", SECRET, FIELD(password), "guest", .help = "That user's password."},
     {"password-file", "FILE", SECRET_FILE, FIELD(password),
      .help = "A file that holds the password."},

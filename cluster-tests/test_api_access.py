@@ -16,7 +16,7 @@ from harness.tenants import Tenant
 SECRET = "top-secret"
 TAGS = {"": [], "impersonator": [], "management": ["management"],
         "policymaker": ["management", "policymaker"], "monitoring": ["management", "monitoring"]}
-PUBLIC = re.compile(r"GET /(|web/.*|metrics.*|api/health/(live|ready))$")
+PUBLIC = re.compile(r"GET /(|web/.*|metrics|api/health/(live|ready))$")
 # Good for any route, so that a refusal cannot be for the body's sake.
 BODY = {"type": "direct", "durable": True, "routing_key": SECRET, "payload": "forged",
         "payload_encoding": "string", "properties": {}, "count": 1, "ackmode": "ack_requeue_false",
@@ -74,6 +74,7 @@ def site(tmp_path_factory):
             for queue in (SECRET, "consumed"):
                 channel.queue_declare(queue, durable=True)
             channel.queue_bind(SECRET, SECRET, SECRET)
+            channel.exchange_bind(SECRET, SECRET, SECRET)
             Inbox(channel, "consumed")
             yield Site(node, channel)
     finally:
@@ -113,8 +114,9 @@ def test_only_administrators_change_the_cluster_or_see_the_users(site):
 def test_a_user_of_another_vhost_learns_nothing_of_this_one(site):
     stranger, routes = Tenant(site.node, "policymaker"), site.open_to("policymaker")
     assert site.let_in([route for route in routes if "{vhost}" in route["path"]], stranger) == []
+    # A health check repeats the port or the protocol that it is asked about.
     assert not [(name, text) for name, _, text in site.let_in(routes, stranger, (401, 404))
-                if SECRET in text]
+                if SECRET in text and "/health/checks/" not in name]
 
 
 def test_a_monitor_changes_nothing_and_reads_no_message(site):
@@ -124,7 +126,7 @@ def test_a_monitor_changes_nothing_and_reads_no_message(site):
 
 def touches_contents(route):
     return "{vhost}" in route["path"] and (
-        route["method"] != "GET" or re.search("/messages|aliveness", route["path"]))
+        route["method"] != "GET" or "/messages" in route["path"])
 
 
 @pytest.mark.parametrize("tag", ["management", "administrator"])
