@@ -1,4 +1,5 @@
 """tercetctl backup and restore."""
+import struct
 import subprocess
 from decimal import Decimal
 
@@ -126,6 +127,35 @@ def test_a_bad_file_or_a_filled_queue_is_refused_before_anything_changes(lone, c
     ctl("restore", file, "--append")
     assert ready_count(connect(lone), "backlog") == 5000
     backlog.drain(lone, 2500)
+
+
+def test_the_route_takes_a_dead_letter_on_its_way_and_no_part_of_a_bad_body(cluster, channel):
+    def parcel(queue, death=1, body_size=4, properties=b"\0\0"):
+        message = struct.pack(">4xI", len(properties)) + properties + b"dead"
+        sighting = struct.pack(">BBIQQII", 0x83, death, 0, 0, 0, body_size, len(message)) + message
+        return (b"\0\1/" + bytes([len(queue)]) + queue.encode()
+                + struct.pack(">II", 1, len(sighting)) + sighting)
+
+    queue, dead = dead_letter_pair(channel)
+    for bad in (b"\0", parcel(queue)[:-1], parcel(queue, death=9), parcel(queue, body_size=5),
+                parcel(queue, properties=b"\x80\0"), parcel(queue, properties=b"\1\0\1x")):
+        assert cluster[1].request("POST", "/api/restore", parcel(queue) + bad).status == 400
+    assert cluster[1].request("POST", "/api/restore", parcel("missing")).status == 404
+    assert cluster[1].request("GET", "/api/backup?from=1.9.1.").status == 400
+
+    cluster[1].api("POST", "/api/restore", parcel(queue))
+    assert get_when_ready(channel, dead).properties.headers["x-first-death-reason"] == "rejected"
+    assert get_all(channel, queue) + get_all(channel, dead) == []
+
+
+def test_a_backup_stops_if_a_policy_changes_under_it(lone):
+    Backlog(lone, message_size=4096).fill(lone, 2500)
+    with Ctl([lone]).launch("backup", "-") as process:
+        process.stdout.read(1)
+        Ctl([lone])("policy", "set", "p", ".*", "dead-letter-exchange=amq.fanout")
+        process.stdout.read()
+        assert b"a policy has changed" in process.stderr.read()
+    assert process.returncode == REFUSED
 
 
 def test_a_backup_that_fails_leaves_no_file_and_replaces_none(lone, tmp_path):

@@ -109,14 +109,12 @@ def test_messages_move_to_a_named_queue_unless_it_would_drop_them(cluster, chann
 
 def test_a_killed_requeue_loses_and_repeats_nothing(cluster, channel):
     ctl = Ctl([cluster[2]])
-    backlog, dead = fill_with_dead_letters(cluster[1], channel, 25000)
-    with ctl.launch("requeue", dead) as process:
+    backlog, dead = fill_with_dead_letters(cluster[1], channel, 21000)
+    with ctl.launch("requeue", dead, "--count", "9000") as process:
         wait_until("it is under way", lambda: ready_count(channel, backlog.queue))
         process.kill()
-    wait_until("the node has finished its part", lambda: not look(cluster[2], dead)["messages"] or (
-        ready_count(channel, backlog.queue) % 10000 == 0 and
-        look(cluster[2], dead)["messages"][0]["state"] == "ready"))
-    ctl("requeue", dead)
+    wait_until("the node has finished", lambda: ready_count(channel, backlog.queue) == 9000)
+    assert ctl("requeue", dead) == "Moved 12000 messages.\n"
     backlog.drain_all(cluster[0])
     assert ready_count(channel, dead) == 0
 

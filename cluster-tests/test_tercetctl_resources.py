@@ -61,6 +61,13 @@ def test_topology_is_made_listed_used_and_deleted(do, vhost):
     assert (rows(do("queues")), rows(do("bindings"))) == ([], [])
 
 
+def test_adding_a_vhost_again_changes_only_what_is_named(ctl, vhost):
+    ctl("vhost", "add", vhost, "tags=eu,prod")
+    ctl("vhost", "add", vhost, "default_queue_type=quorum")
+    ctl("vhost", "add", vhost)
+    assert [vhost, "The", "shop", "eu,prod", "quorum"] in rows(ctl("vhosts"))
+
+
 def test_policies_and_limits_are_set_and_cleared(do, vhost):
     do("policy set short ^tmp message-ttl=60000 overflow=reject-publish priority=3")
     do("operator-policy set cap .* max-length=5")

@@ -274,6 +274,8 @@ static struct bufferevent *on_accept(struct event_base *base, void *context)
     c->attention = event_new(base, -1, 0, on_attention, c);
     INVARIANT(c->stream && c->attention);
     bufferevent_incref(c->stream);
+    /* By default a turn writes 16 KiB, which is too slow for a backup on a busy node. */
+    bufferevent_set_max_single_write(c->stream, 256 * KIB);
     evbuffer_add_cb(bufferevent_get_input(c->stream), on_input, c);
     event_active(c->attention, 0, 0);
     TAILQ_INSERT_TAIL(&entrance->all->list, c, entry);

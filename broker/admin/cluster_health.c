@@ -117,7 +117,7 @@ static void sum_up_member(struct summary *s, const struct member_report *m)
     if (m->removing)
         add_problem(s, "%s is being removed\nNothing; or to keep it: tercetctl member resume %s",
                     m->name, argument);
-    else if (m->status == STATUS_DEAD && s->lost)
+    else if (m->status == STATUS_DEAD && s->unavailable)
         add_problem(s, "%s is dead\nStart it again", m->name);
     else if (m->status == STATUS_DEAD)
         add_problem(

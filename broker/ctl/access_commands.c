@@ -55,6 +55,23 @@ static enum outcome amend(struct ctl *ctl)
                  : outcome;
 }
 
+/* Run again, it leaves alone what it is not told. */
+static enum outcome add_vhost(struct ctl *ctl)
+{
+    json_t *body = NULL, *old = NULL, *value;
+    const char *key;
+    enum outcome outcome = form_fill(ctl, &body);
+    if (outcome == CTL_OK)
+        outcome = ctl_get(ctl, ctl->command->path, ctl->operands, &old);
+    json_object_foreach(old, key, value) if (json_object_get(body, key) && !form_is_given(ctl, key))
+        json_object_set(body, key, value);
+    json_decref(old);
+    if (outcome == CTL_OK || outcome == CTL_NOT_FOUND)
+        return ctl_send(ctl, EVHTTP_REQ_PUT, ctl->command->path, ctl->operands, body, NULL);
+    json_decref(body);
+    return outcome;
+}
+
 static enum outcome clear_topic_permissions(struct ctl *ctl)
 {
     const char *path = ctl->operands[1] ? "/api/topic-permissions/{vhost}/{}/{}"
@@ -67,9 +84,10 @@ static enum outcome clear_topic_permissions(struct ctl *ctl)
 const struct command ACCESS_COMMANDS[] = {
     {"vhosts", .summary = "list the virtual hosts",
      LIST("/api/vhosts", "name description? tags? default_queue_type?")},
-    {"vhost add", "NAME [KEY=VALUE...]", "make a virtual host, or describe one anew",
+    {"vhost add", "NAME [KEY=VALUE...]", "make a virtual host, or change one",
      "Whoever makes it gets every permission in it.", "vhost add shop description='The shop'",
-     PUT("/api/vhosts/{}", "{'description':'', 'tags':'', 'default_queue_type':''}")},
+     .run = add_vhost, .path = "/api/vhosts/{}",
+     .form = "{'description':'', 'tags':'', 'default_queue_type':''}"},
     {"vhost delete", "NAME", "delete a virtual host with all that is in it",
      .example = "vhost delete shop", .choices = "/api/vhosts", DELETE("/api/vhosts/{}")},
     {"vhost-limits", .summary = "list the limits of virtual hosts",

@@ -95,6 +95,16 @@ enum outcome form_fill(struct ctl *ctl, json_t **body)
     return outcome;
 }
 
+bool form_is_given(const struct ctl *ctl, const char *key)
+{
+    const struct command *command = ctl->command;
+    const char *const *word =
+        ctl->operands + command_path_operands(command) + positional_count(command);
+    while (*word && !(strcspn(*word, "=") == strlen(key) && strncmp(*word, key, strlen(key)) == 0))
+        word++;
+    return *word != NULL;
+}
+
 void form_explain(const struct command *command)
 {
     if (!strstr(command->operands, "KEY=VALUE"))

@@ -8,5 +8,7 @@
 
 /* On CTL_OK the caller releases `body`. */
 enum outcome form_fill(struct ctl *ctl, json_t **body);
+/* Whether there is a KEY=VALUE for it. */
+bool form_is_given(const struct ctl *ctl, const char *key);
 /* Lists the KEYs, for the help. */
 void form_explain(const struct command *command);

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <locale.h>
+#include <malloc.h>
 #include <signal.h>
 
 static enum outcome run(struct ctl *ctl)
@@ -56,6 +57,9 @@ int main(int argc, char *argv[])
 {
     setlocale(LC_CTYPE, "C.UTF-8"); /* Names are UTF-8, whatever the user's locale. */
     setlinebuf(stderr);
+    /* A backup would otherwise spend a third of its time getting the same pages from the kernel. */
+    mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 64 * MIB);
     signal(SIGPIPE, SIG_IGN);
     event_set_log_callback(ignore_libevent_log);
 

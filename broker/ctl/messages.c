@@ -22,12 +22,10 @@ static json_t *base64_of(struct bytes data)
 
 static enum outcome read_body(struct ctl *ctl, const json_t *form, struct writer *body)
 {
-    for (const char *const *word = ctl->operands + 1; *word; word++)
-        if (bytes_has_prefix(bytes_of_string(*word), BYTES_LITERAL("payload="))) {
-            write_bytes(body, bytes_of_json(json_object_get(form, "payload")));
-            return CTL_OK;
-        }
-    return input_read("-", body, &ctl->failure);
+    if (!form_is_given(ctl, "payload"))
+        return input_read("-", body, &ctl->failure);
+    write_bytes(body, bytes_of_json(json_object_get(form, "payload")));
+    return CTL_OK;
 }
 
 /* The properties that have been given. */

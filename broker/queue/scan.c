@@ -6,26 +6,16 @@
 /* Bounds the slots that one call reads back, however few messages are left in them. */
 enum { MAX_BLOCKS = 32 };
 
-/* Goes through pages that rise in offset, and may overlap. */
-struct shelf {
-    struct buffer **pages;
-    size_t next_page;
-    struct reader page;
-    struct page_item item;
-};
-
-static bool shelf_find(struct shelf *shelf, uint64_t offset, struct bytes *out)
+/* Finds a block's messages in pages of its lane, which may overlap and leave gaps. */
+static void index_pages(const struct block *block, struct buffer **pages,
+                        struct bytes messages[BLOCK_SLOTS])
 {
-    while (!shelf->item.message.ptr || shelf->item.offset < offset) {
-        if (shelf->page.rest.len > 0)
-            page_next(&shelf->page, &shelf->item);
-        else if (shelf->next_page < arrlenu(shelf->pages))
-            shelf->page.rest = span_of_buffer(shelf->pages[shelf->next_page++]).bytes;
-        else
-            return false;
+    ARRAY_FOREACH (page, pages) {
+        struct reader r = {.rest = span_of_buffer(*page).bytes};
+        for (struct page_item item;
+             page_next(&r, &item) && item.offset / BLOCK_SLOTS == block->number;)
+            messages[item.offset % BLOCK_SLOTS] = item.message;
     }
-    *out = shelf->item.message;
-    return shelf->item.offset == offset;
 }
 
 static enum sighting_state state_of(const struct slot *slot)
@@ -42,21 +32,23 @@ static bool is_full(const struct scan *scan)
     return scan->wanted == 0 || scan->output.len >= SCAN_BYTES;
 }
 
-/* False if a message is neither in memory nor on the shelf. */
-static bool scan_block(struct scan *scan, const struct block *block, struct shelf *shelf)
+/* False if a message is neither in memory nor in the pages. */
+static bool scan_block(struct scan *scan, const struct block *block, struct buffer **pages)
 {
+    struct bytes stored[BLOCK_SLOTS] = {0};
+    index_pages(block, pages, stored);
     uint64_t start = block->number * BLOCK_SLOTS, end = MIN(start + block->len, scan->at.end);
     for (scan->at.offset = MAX(scan->at.offset, start); scan->at.offset < end; scan->at.offset++) {
         const struct slot *slot = &block->slots[scan->at.offset - start];
         struct body body = block->bodies[scan->at.offset - start];
-        struct bytes message;
+        struct bytes message = stored[scan->at.offset - start];
         if (slot->state == SLOT_GONE)
             continue;
         if (is_full(scan))
             return true;
         if (body.buffer)
             message = (struct bytes){body.buffer->data + body.at, body.len};
-        else if (!shelf_find(shelf, scan->at.offset, &message))
+        if (!message.ptr)
             return false;
         message.len -= slot->size - MIN(slot->size, scan->body_bytes);
         sighting_write(&scan->output,
@@ -74,7 +66,7 @@ static bool scan_block(struct scan *scan, const struct block *block, struct shel
 }
 
 /* The block to go on with, in this lane or a lower one; or NULL. */
-static struct block *next_block(const struct queue *q, Pb__Bookmark *at, struct shelf *shelf)
+static struct block *next_block(const struct queue *q, Pb__Bookmark *at)
 {
     for (; q && at->lanes_done <= q->settings.max_priority; at->lanes_done++) {
         struct lane *lane = q->lanes[q->settings.max_priority - at->lanes_done];
@@ -85,7 +77,6 @@ static struct block *next_block(const struct queue *q, Pb__Bookmark *at, struct 
         if (block && MAX(at->offset, block->number * BLOCK_SLOTS) < at->end)
             return block;
         at->offset = at->end = 0;
-        *shelf = (struct shelf){0};
     }
     return NULL;
 }
@@ -93,16 +84,15 @@ static struct block *next_block(const struct queue *q, Pb__Bookmark *at, struct 
 bool shard_scan(struct shard *shard, struct scan *scan, struct buffer **pages)
 {
     const struct queue *q = queue_find_live(shard, scan->queue);
-    struct shelf shelf = {.pages = pages};
     for (size_t blocks = 0;; blocks++) {
-        struct block *block = next_block(q, &scan->at, &shelf);
+        struct block *block = next_block(q, &scan->at);
         scan->has_ended = !block;
         if (!block || is_full(scan) || blocks == MAX_BLOCKS)
             return true;
         bool was_resident = block->slots != NULL;
         if (!was_resident)
             block_reserve(block, block->len);
-        bool has_bodies = scan_block(scan, block, &shelf);
+        bool has_bodies = scan_block(scan, block, block->lane->id == scan->lane ? pages : NULL);
         if (!was_resident)
             block_unload(block);
         if (!has_bodies) {
