@@ -16,6 +16,7 @@
 # make bench-definitions  times large imports, exports and policy changes
 # make test-tools    runs rabbitmqadmin and Ansible's RabbitMQ modules against a cluster
 # make bench-http    times the HTTP API with 100,000 queues
+# make bench-tercetctl  times its commands, with 100,000 queues and with 2 GB to back up
 # make bench-features  times each queue feature (BENCH_ARGS=--help lists the options)
 #
 # All but plain make first install any Debian packages that they miss.
@@ -126,7 +127,8 @@ soak-faults:
 	@$(MAKE) all
 	$(PYTHON) cluster-tests/soak_faults.py $(SOAK_ARGS)
 
-bench-features bench-definitions:
+.PHONY: bench-tercetctl
+bench-features bench-definitions bench-tercetctl:
 	@deploy/install-packages build test
 	@$(MAKE) all
 	$(PYTHON) cluster-tests/$(subst -,_,$@).py $(BENCH_ARGS)

@@ -53,7 +53,7 @@ def with_backlog(ctl: Ctl, cluster: Cluster, count: int, size: int) -> None:
     os.remove("backup")
     backlog.drain(cluster[0], 1)
     measure(ctl, f"requeue backlog --to q --count {min(count // 4, 200000)}")
-    print("  peak memory of a node:", max(node.peak_memory_bytes() for node in cluster) >> 20, "MiB")
+    print(f"  a node's peak: {max(node.peak_memory_bytes() for node in cluster) >> 20} MiB")
     ctl("queue", "delete", "backlog")
     ctl("queue", "purge", "q")
 

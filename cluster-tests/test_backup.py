@@ -51,7 +51,8 @@ def test_every_kind_of_message_comes_back(lone, connect, file):
     channel.basic_reject(get(channel, retrying).method.delivery_tag)
     unique = queue_with(channel, message_deduplication=True)
     send(channel, unique, b"once", headers={"x-deduplication-header": "a"})
-    delaying = declare_exchange(channel, "x-delayed-message", arguments={"x-delayed-type": "fanout"})
+    delaying = declare_exchange(
+        channel, "x-delayed-message", arguments={"x-delayed-type": "fanout"})
     released = bound_queue(channel, delaying)
     expiring, expired = dead_letter_pair(channel)
     channel.queue_declare("private", exclusive=True)

@@ -62,7 +62,7 @@ def test_a_look_goes_on_from_any_node_and_ends_though_the_queue_grows(cluster, c
     assert (seen, bookmark) == (bodies, None)
 
 
-@pytest.mark.parametrize("query", ["count=-1", "count=1001", "truncate=x", "from=1-2", "encoding=x"])
+@pytest.mark.parametrize("query", ["count=-1", "count=1001", "truncate=x", "from=1", "encoding=x"])
 def test_a_bad_look_is_refused(cluster, queue, query):
     answer = cluster[0].request("GET", f"/api/queues/%2F/{queue}/messages?{query}")
     assert answer.status == 400 and f"'{query.split('=')[0]}'" in answer.body["reason"]

@@ -153,7 +153,8 @@ def test_a_mistake_is_explained(ctl, line, words):
 
 def test_clients_are_listed_and_closed(ctl, cluster, connect, do, vhost):
     do("queue declare orders")
-    channel = connect(cluster[1], virtual_host=vhost, client_properties={"connection_name": "\x1b!"})
+    channel = connect(cluster[1], virtual_host=vhost,
+                      client_properties={"connection_name": "\x1b!"})
     channel.basic_qos(prefetch_count=7)
     inbox = Inbox(channel, "orders")
     [connection] = json.loads(do("connections --json"))
