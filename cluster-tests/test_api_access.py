@@ -16,6 +16,7 @@ from harness.tenants import Tenant
 SECRET = "top-secret"
 TAGS = {"": [], "impersonator": [], "management": ["management"],
         "policymaker": ["management", "policymaker"], "monitoring": ["management", "monitoring"]}
+# /metrics is so from loopback only.
 PUBLIC = re.compile(r"GET /(|web/.*|metrics|api/health/(live|ready))$")
 # Good for any route, so that a refusal cannot be for the body's sake.
 BODY = {"type": "direct", "durable": True, "routing_key": SECRET, "payload": "forged",
@@ -27,6 +28,7 @@ class Site:
     def __init__(self, node, channel):
         self.node, self.channel = node, channel
         self.routes = node.api("GET", "/api/routes")
+        self.guarded = [route for route in self.routes if not PUBLIC.match(name_of(route))]
         self.connection = next(connection["name"] for connection in node.api(
             "GET", "/api/connections") if connection["vhost"] == SECRET)
 
@@ -91,17 +93,16 @@ def nothing_changes(site):
 
 
 def test_without_a_login_only_the_page_the_probes_and_the_metrics_answer(site):
-    public = [route for route in site.routes if PUBLIC.match(name_of(route))]
-    guarded = [route for route in site.routes if route not in public]
+    public = [route for route in site.routes if route not in site.guarded]
     impostor = Tenant(site.node, "administrator")
     impostor.password = ""
-    assert site.let_in(guarded) == site.let_in(guarded, impostor) == []
+    assert site.let_in(site.guarded) == site.let_in(site.guarded, impostor) == []
     assert not [name_of(route) for route in public if SECRET in site.call(route)[1]]
 
 
 @pytest.mark.parametrize("tag", TAGS)
 def test_a_route_takes_its_tag(site, tag):
-    closed = [route for route in site.routes if route["tag"] and route not in site.open_to(tag)]
+    closed = [route for route in site.guarded if route not in site.open_to(tag)]
     assert site.let_in(closed, Tenant(site.node, tag, SECRET)) == []
 
 
