@@ -17,6 +17,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
 from pathlib import Path
+from urllib.parse import urljoin
 
 from pika import spec
 
@@ -55,7 +56,7 @@ class Bench:
 
     def ask(self, method: str, path: str, body: bytes | None) -> None:
         with closing(http.client.HTTPConnection(HOST, self.node.http_port)) as connection:
-            connection.request(method, f"/api/{path}", body, LOGIN)
+            connection.request(method, urljoin("/api/", path), body, LOGIN)
             response = connection.getresponse()
             assert response.status == 200, response.read()
             while response.read(MB):
@@ -121,7 +122,7 @@ def run(bench: Bench, queues: int) -> None:
     for path in ["queues?page=1&sort=message_stats.publish_details.rate", "queues/%2F/queue-1",
                  "queues", "overview", "exchanges", "bindings?page=1", "bindings",
                  "exchanges/%2F/amq.direct/bindings/source?page=1", "connections?page=1",
-                 "connections", "channels"]:
+                 "connections", "channels", "/metrics", "/metrics/per-object"]:
         bench.get(path)
     bench.post("exchanges/%2F/amq.direct/publish",
                {"routing_key": "queue-1", "payload": "x" * MB, "payload_encoding": "string"})

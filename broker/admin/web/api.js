@@ -22,6 +22,17 @@ export function reasonOf(error) {
 }
 
 /**
+ * Keeps the digits of an integer that a number would round, such as an id in a header.
+ * @param {string} text
+ */
+export function parseJson(text) {
+    return JSON.parse(text, (_, value, context) => {
+        const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+        return rounded && context ? JSON.rawJSON(context.source) : value;
+    });
+}
+
+/**
  * A template tag that makes each value one segment of a path.
  * @param {TemplateStringsArray} parts
  * @param {string[]} names
@@ -60,7 +71,7 @@ export async function call(method, route, body) {
             : 'This node did not answer, so the change may or may not have been made');
     }
     const answer = text && response.headers.get('Content-Type')?.includes('json')
-        ? JSON.parse(text) : null;
+        ? parseJson(text) : null;
     if (!response.ok)
         throw new Failure(response.status, answer?.reason ?? `HTTP status ${response.status}`);
     return answer;

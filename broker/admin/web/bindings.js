@@ -1,11 +1,19 @@
 // The bindings that lead to a queue, or from an exchange.
-import {call, path} from './api.js';
+import {call, get, path} from './api.js';
 import {ask, objectField, objectOf} from './dialog.js';
 import {make} from './dom.js';
 import * as format from './format.js';
 import {badge, button, card, link, name, pairs, table} from './widgets.js';
 
 const MAX_SHOWN = 200;
+
+/**
+ * @param {string} route
+ * @returns {Promise<Paged<Binding>>}
+ */
+export function getBindings(route) {
+    return get(`${route}?page=1&page_size=${MAX_SHOWN}`);
+}
 
 /** @param {Pick<Binding, 'vhost' | 'source' | 'destination' | 'destination_type'>} binding */
 function routeOf({vhost, source, destination, destination_type: type}) {
@@ -65,12 +73,12 @@ const COLUMNS = [
 /**
  * @param {Named} owner
  * @param {'queue' | 'exchange'} kind
- * @param {Binding[]} bindings
+ * @param {Paged<Binding>} bindings
  */
-export function bindingsCard(owner, kind, bindings) {
+export function bindingsCard(owner, kind, {items, filtered_count: total}) {
     return card('Bindings', [
-        table([OTHER_END[kind], ...COLUMNS], bindings.slice(0, MAX_SHOWN), 'Nothing is bound.'),
-        bindings.length > MAX_SHOWN &&
-            make('p.muted', {}, `The first ${MAX_SHOWN} of ${format.count(bindings.length)}.`),
+        table([OTHER_END[kind], ...COLUMNS], items, 'Nothing is bound.'),
+        total > MAX_SHOWN &&
+            make('p.muted', {}, `The first ${MAX_SHOWN} of ${format.count(total)}.`),
     ], button('Add binding', () => bind(owner, kind)));
 }

@@ -63,7 +63,7 @@ function chart(title, show) {
                 make('svg', {viewBox: '0 0 100 100', preserveAspectRatio: 'none'},
                     make('path.grid', {d: 'M0 0h100M0 50h100M0 100h100'}),
                     series.map((_, i) => make(`path.series-${i}`,
-                        {d: outline(samples, i, minutes * MINUTE_MS, top)})).reverse()),
+                        {d: outline(samples, i, minutes * MINUTE_MS, top)}))),
                 make('div.x-axis', {}, labels([`${minutes} min ago`, 'now']))),
         ]);
     };

@@ -45,8 +45,10 @@ export function memberCards(cluster, buttons) {
             'Leads': `${format.plural(member.queues, 'queue')} in ` +
                 format.plural(member.leaders, 'shard'),
             'Holds': format.plural(member.replicas, 'replica'),
-            'Connections': format.count(member.connections),
-            'Log writes': `${format.size(member.write_bytes_per_second)}/s`,
+            ...['alive', 'draining'].includes(member.status) && {
+                'Connections': format.count(member.connections),
+                'Log writes': `${format.size(member.write_bytes_per_second)}/s`,
+            },
             'Address': member.amqp && name(member.amqp),
             'Zone': member.zone && name(member.zone),
             'Version': member.version,

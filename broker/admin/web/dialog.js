@@ -1,5 +1,5 @@
 // Asking before a change, and saying how it went.
-import {reasonOf} from './api.js';
+import {parseJson, reasonOf} from './api.js';
 import {make, patch, refresh, region} from './dom.js';
 import {actions, button} from './widgets.js';
 
@@ -90,7 +90,7 @@ export function objectField(label, example) {
 export function objectOf(answers, key) {
     let value;
     try {
-        value = JSON.parse(answers[key].trim() || '{}');
+        value = parseJson(answers[key].trim() || '{}');
     } catch (error) {
         throw new Error(`The ${key} are not JSON. ${reasonOf(error)}`);
     }

@@ -1,6 +1,6 @@
 // The list of exchanges, and one of them.
 import {call, get, path} from './api.js';
-import {bindingsCard} from './bindings.js';
+import {bindingsCard, getBindings} from './bindings.js';
 import {ask, objectField, objectOf} from './dialog.js';
 import {pagedList} from './list.js';
 import {publish} from './messages.js';
@@ -77,9 +77,9 @@ export function exchangeView(which) {
     return {
         title: which.name,
         async render() {
-            /** @type {[Exchange, Binding[] | false]} */
-            const [exchange, bindings] =
-                await Promise.all([get(route), !isDefault && get(`${route}/bindings/source`)]);
+            /** @type {[Exchange, Paged<Binding> | false]} */
+            const [exchange, bindings] = await Promise.all(
+                [get(route), !isDefault && getBindings(`${route}/bindings/source`)]);
             return [
                 heading(name(exchange.name || 'The default exchange'),
                     ['Exchange in ', name(which.vhost), ' ', exchangeBadges(exchange)],

@@ -98,7 +98,7 @@ export function pagedList(noun, columns) {
         }, label);
         const position = pages > 1 ? `, page ${format.count(page)} of ${format.count(pages)}` : '';
         return actions(make('span.muted', {}, format.plural(matches, noun), position),
-            pages > 1 && [turn('Previous', page - 1), turn('Next', page + 1)]);
+            pages > 1 && actions(turn('Previous', page - 1), turn('Next', page + 1)));
     }
 
     return async () => {

@@ -1,6 +1,6 @@
 // One queue.
 import {call, get, path} from './api.js';
-import {bindingsCard} from './bindings.js';
+import {bindingsCard, getBindings} from './bindings.js';
 import {trafficCharts} from './chart.js';
 import {ask} from './dialog.js';
 import {make} from './dom.js';
@@ -76,8 +76,9 @@ export function queueView(which) {
     return {
         title: which.name,
         async render() {
-            /** @type {[Queue, Binding[]]} */
-            const [queue, bindings] = await Promise.all([get(route), get(`${route}/bindings`)]);
+            /** @type {[Queue, Paged<Binding>]} */
+            const [queue, bindings] =
+                await Promise.all([get(route), getBindings(`${route}/bindings`)]);
             return [
                 heading(name(queue.name), ['Queue in ', name(queue.vhost), ' ', queueBadges(queue)],
                     button('Publish', () => publish(queue.vhost, 'amq.default', queue.name)),
@@ -86,7 +87,7 @@ export function queueView(which) {
                 drawCharts(queue.message_stats, queue),
                 make('div.columns', {}, details(queue), bindingsCard(queue, 'queue', bindings)),
                 card('Consumers',
-                    table(CONSUMER_COLUMNS, queue.consumer_details ?? [], 'Nobody consumes.')),
+                    table(CONSUMER_COLUMNS, queue.consumer_details ?? [], 'There are none.')),
                 drawMessages(),
             ];
         },

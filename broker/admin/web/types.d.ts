@@ -3,6 +3,12 @@
 type Child = Node | string | null | undefined | false | Child[];
 type Table = Record<string, unknown>;
 
+/** What browsers have gained since Debian's TypeScript. */
+interface JSON {
+    parse(text: string, revive: (key: string, value: any, context?: {source: string}) => any): any;
+    rawJSON(text: string): unknown;
+}
+
 /** One screen. `render` is called every few seconds, and what it returns is patched in. */
 interface View {
     title: string;
@@ -47,7 +53,6 @@ interface Paged<Item> {
     page: number;
     page_count: number;
     filtered_count: number;
-    total_count: number;
 }
 
 interface User {
@@ -70,7 +75,6 @@ interface Depths {
 
 interface Overview {
     cluster_name: string;
-    node: string;
     product_version: string;
     message_stats?: Rates;
     queue_totals?: Depths;
@@ -81,7 +85,6 @@ interface Member {
     name: string;
     status: 'alive' | 'suspect' | 'dead' | 'draining';
     amqp: string;
-    peer: string;
     zone: string;
     version: string;
     connections: number;

@@ -1,12 +1,15 @@
 // The parts that views are made of.
 import {make} from './dom.js';
 
+const HIDDEN = /[\p{Control}\p{Bidi_Control}\u200b\ufeff]/gu;
+
 /**
- * Text that a user chose. It cannot turn its neighbours around or push them off the screen.
+ * Text that a user chose. What would not show, or would turn the text around, is spelled out.
  * @param {string} text
  */
 export function name(text) {
-    return make('bdi', {}, text);
+    return make('bdi', {}, text.replace(HIDDEN,
+        character => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`));
 }
 
 /**
