@@ -107,6 +107,7 @@ void delivery_write(struct writer *w, const struct delivery *delivery)
     write_u64(w, delivery->consumer);
     write_u64(w, delivery->number);
     write_u32(w, delivery->returns);
+    write_u64(w, delivery->offset);
     write_long_string(w, delivery->message);
 }
 
@@ -116,6 +117,7 @@ struct delivery delivery_read(struct reader *r)
     delivery.consumer = read_u64(r);
     delivery.number = read_u64(r);
     delivery.returns = read_u32(r);
+    delivery.offset = read_u64(r);
     delivery.message = read_long_string(r);
     return delivery;
 }

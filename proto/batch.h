@@ -40,6 +40,8 @@ enum op_type {
     OP_DELETE = 11,
     OP_ROUTE_LETTER = 12, /* Dead letter `first` goes to `targets`. */
     OP_LETTERS_DONE = 13, /* The dead letters before `first` have arrived. */
+    OP_READ = 14,         /* Consumes stream `first`, as the StreamRequest in `targets` says. */
+    OP_POSITION = 15,     /* Position `second` of stream `first` moves up to offset `third`. */
 };
 
 enum settlement {
@@ -51,7 +53,15 @@ enum settlement {
 
 enum { CONSUME_EXCLUSIVE = 1 };
 enum { DELETE_IF_UNUSED = 1, DELETE_IF_EMPTY = 2 };
-enum refusal { REFUSAL_IN_USE = 1, REFUSAL_NOT_EMPTY = 2, REFUSAL_EXCLUSIVE = 3 };
+enum refusal {
+    REFUSAL_IN_USE = 1,
+    REFUSAL_NOT_EMPTY = 2,
+    REFUSAL_EXCLUSIVE = 3,
+    REFUSAL_WRONG_TYPE = 4,
+    REFUSAL_TOO_MANY_NAMES = 5,
+};
+
+enum { MAX_STREAM_POSITIONS = 10 * 1000 };
 
 /* Any operation but a publish. */
 struct op {
@@ -66,7 +76,7 @@ enum { OP_SIZE = 38 }; /* Without targets. */
 static inline bool op_names_a_queue(const struct op *op)
 {
     return op->type == OP_CONSUME || op->type == OP_GET || op->type == OP_COUNT ||
-           op->type == OP_PURGE || op->type == OP_DELETE;
+           op->type == OP_PURGE || op->type == OP_DELETE || op->type == OP_READ;
 }
 
 void op_store(uint8_t *to, const struct op *op);
@@ -116,6 +126,13 @@ struct delivery {
     uint64_t consumer, number;
     uint32_t returns; /* How often a client has had the message before. */
     struct bytes message;
+    uint64_t offset; /* In its stream. */
+};
+
+/* What a stream's reader may be fed: the deliveries below `credit`. They are numbered so that
+ * `number` is the first message at or after `offset`. */
+struct stream_window {
+    uint64_t consumer, number, offset, credit;
 };
 
 void delivery_write(struct writer *w, const struct delivery *delivery);

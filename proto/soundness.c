@@ -6,6 +6,7 @@
 #include "proto/page.h"
 #include "proto/properties.h"
 #include "proto/protobuf.h"
+#include "proto/shard.pb-c.h"
 #include "proto/table.h"
 
 /* A shard keeps a table as long as the highest number of a shard that has sent it a dead letter. */
@@ -29,10 +30,20 @@ static bool next_publish_is_sound(struct reader *r)
             publish.traits.letter_shard <= MAX_SHARD_NUMBER);
 }
 
+static bool stream_request_is_sound(struct bytes packed)
+{
+    Pb__StreamRequest *request = pb__stream_request__unpack(NULL, packed.len, packed.ptr);
+    bool sound = request && request->name.len <= UINT8_MAX;
+    protobuf_free(request);
+    return sound;
+}
+
 static bool next_op_is_sound(struct reader *r)
 {
     struct op op = op_read(r);
-    return !r->failed && op.type >= OP_SETTLE && op.type <= OP_LETTERS_DONE &&
+    if (!r->failed && op.type == OP_READ)
+        return stream_request_is_sound(op.targets);
+    return !r->failed && op.type >= OP_SETTLE && op.type <= OP_POSITION &&
            op.targets.len % 8 == 0 && (op.type != OP_SETTLE || op.flags <= SETTLE_RETURNED);
 }
 

@@ -224,6 +224,10 @@ static void post_requeue(struct request *r)
     const struct queue_info *queue = request_readable_queue(r);
     if (!queue)
         return;
+    if (queue->settings.is_stream) {
+        reply_error(r, HTTP_BADREQUEST, "messages cannot be taken out of a stream");
+        return;
+    }
     struct requeuing *job = request_keep(r, NEW(struct requeuing), free_requeuing);
     *job = (struct requeuing){.request = r,
                               .source = cluster_link(r->cluster, queue->shard),

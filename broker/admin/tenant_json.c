@@ -1,6 +1,7 @@
 #include "broker/admin/tenant_json.h"
 
 #include "broker/admin/request.h"
+#include "broker/catalog/arguments.h"
 #include "broker/catalog/pattern.h"
 #include "broker/password.h"
 
@@ -17,19 +18,23 @@ static const json_t *field_of(const json_t *object, const char *name)
     return json_is_null(value) ? NULL : value;
 }
 
-static enum status read_optional(const json_t *object, const char *name, ProtobufCBinaryData *out, struct amqp_error *err)
+static enum status read_optional(const json_t *object, const char *name, ProtobufCBinaryData *out,
+                                 struct amqp_error *err)
 {
     const json_t *value = field_of(object, name);
     *out = pb_of_bytes(bytes_of_json(value));
     return !value || json_is_string(value) ? ST_OK : refuse(err, "%s must be a string", name);
 }
 
-static enum status read_text(const json_t *object, const char *name, ProtobufCBinaryData *out, struct amqp_error *err)
+static enum status read_text(const json_t *object, const char *name, ProtobufCBinaryData *out,
+                             struct amqp_error *err)
 {
-    return field_of(object, name) ? read_optional(object, name, out, err) : refuse(err, "%s is missing", name);
+    return field_of(object, name) ? read_optional(object, name, out, err)
+                                  : refuse(err, "%s is missing", name);
 }
 
-static enum status read_name(const json_t *object, const char *name, ProtobufCBinaryData *out, struct amqp_error *err)
+static enum status read_name(const json_t *object, const char *name, ProtobufCBinaryData *out,
+                             struct amqp_error *err)
 {
     if (read_text(object, name, out, err) != ST_OK)
         return ST_REFUSED;
@@ -38,7 +43,8 @@ static enum status read_name(const json_t *object, const char *name, ProtobufCBi
     return ST_OK;
 }
 
-static enum status read_pattern(const json_t *object, const char *name, ProtobufCBinaryData *out, struct amqp_error *err)
+static enum status read_pattern(const json_t *object, const char *name, ProtobufCBinaryData *out,
+                                struct amqp_error *err)
 {
     if (read_text(object, name, out, err) != ST_OK)
         return ST_REFUSED;
@@ -70,9 +76,11 @@ static enum status read_tags(const json_t *value, struct tags *tags, struct amqp
 {
     size_t count = json_is_array(value) ? json_array_size(value) : value != NULL;
     for (size_t i = 0; i < count; i++) {
-        const char *text = json_string_value(json_is_array(value) ? json_array_get(value, i) : value);
+        const char *text =
+            json_string_value(json_is_array(value) ? json_array_get(value, i) : value);
         if (!text || !split_tags(text, tags))
-            return refuse(err, "tags must be at most %d strings, in a list or separated by commas", MAX_TAGS);
+            return refuse(err, "tags must be at most %d strings, in a list or separated by commas",
+                          MAX_TAGS);
     }
     return ST_OK;
 }
@@ -98,8 +106,9 @@ static enum status read_vhost(const json_t *object, Pb__Definition **out, struct
     struct bytes type = bytes_of_pb(vhost.default_queue_type);
     if (bytes_is(type, "undefined"))
         vhost.default_queue_type.len = 0;
-    else if (type.len > 0 && !bytes_is(type, "classic") && !bytes_is(type, "quorum"))
-        return refuse(err, "%s must be classic or quorum, not '%.*s'", TYPE, BYTES_FORMAT(type));
+    else if (type.len > 0 && find_choice(QUEUE_TYPES, type) < 0)
+        return refuse(err, "%s must be one of " QUEUE_TYPES ", not '%.*s'", TYPE,
+                      BYTES_FORMAT(type));
     vhost.tags = tags.items;
     vhost.n_tags = tags.count;
     vhost.is_protected = is_protected;
@@ -107,10 +116,12 @@ static enum status read_vhost(const json_t *object, Pb__Definition **out, struct
     return ST_OK;
 }
 
-static enum status read_password(const json_t *object, Pb__PasswordHash **out, struct amqp_error *err)
+static enum status read_password(const json_t *object, Pb__PasswordHash **out,
+                                 struct amqp_error *err)
 {
     ProtobufCBinaryData password, hash, algorithm;
-    if (read_optional(object, "password", &password, err) || read_optional(object, "password_hash", &hash, err) ||
+    if (read_optional(object, "password", &password, err) ||
+        read_optional(object, "password_hash", &hash, err) ||
         read_optional(object, "hashing_algorithm", &algorithm, err))
         return ST_REFUSED;
     if (password.len == 0)
@@ -127,7 +138,8 @@ static enum status read_user(const json_t *object, Pb__Definition **out, struct 
 {
     Pb__UserDefinition user = PB__USER_DEFINITION__INIT;
     struct tags tags = {0};
-    if (read_name(object, "name", &user.name, err) || read_tags(field_of(object, "tags"), &tags, err) ||
+    if (read_name(object, "name", &user.name, err) ||
+        read_tags(field_of(object, "tags"), &tags, err) ||
         read_password(object, &user.password, err))
         return ST_REFUSED;
     user.tags = tags.items;
@@ -137,16 +149,19 @@ static enum status read_user(const json_t *object, Pb__Definition **out, struct 
     return ST_OK;
 }
 
-static enum status read_permission(const json_t *object, bool is_topic, Pb__Definition **out, struct amqp_error *err)
+static enum status read_permission(const json_t *object, bool is_topic, Pb__Definition **out,
+                                   struct amqp_error *err)
 {
     Pb__PermissionDefinition p = PB__PERMISSION_DEFINITION__INIT;
     if (read_name(object, "user", &p.user, err) || read_name(object, "vhost", &p.vhost, err) ||
-        (is_topic ? read_text(object, "exchange", &p.exchange, err) : read_pattern(object, "configure", &p.configure, err)) ||
+        (is_topic ? read_text(object, "exchange", &p.exchange, err)
+                  : read_pattern(object, "configure", &p.configure, err)) ||
         read_pattern(object, "write", &p.write, err) || read_pattern(object, "read", &p.read, err))
         return ST_REFUSED;
     if (p.exchange.len > UINT8_MAX)
         return refuse(err, "exchange must be at most %d bytes long", UINT8_MAX);
-    *out = protobuf_clone(is_topic ? &DEFINITION(TOPIC_PERMISSION, topic_permission, &p)->base : &DEFINITION(PERMISSION, permission, &p)->base);
+    *out = protobuf_clone(is_topic ? &DEFINITION(TOPIC_PERMISSION, topic_permission, &p)->base
+                                   : &DEFINITION(PERMISSION, permission, &p)->base);
     return ST_OK;
 }
 
@@ -154,20 +169,25 @@ static enum status read_limit(const json_t *object, Pb__Definition **out, struct
 {
     Pb__LimitDefinition limit = PB__LIMIT_DEFINITION__INIT;
     bool of_user = field_of(object, "user");
-    const char *owner = of_user ? "user" : "vhost", *const *names = of_user ? USER_LIMITS : VHOST_LIMITS;
-    if (read_name(object, owner, of_user ? &limit.user : &limit.vhost, err) || read_name(object, "name", &limit.name, err))
+    const char *owner = of_user ? "user" : "vhost", *const *names =
+                                                        of_user ? USER_LIMITS : VHOST_LIMITS;
+    if (read_name(object, owner, of_user ? &limit.user : &limit.vhost, err) ||
+        read_name(object, "name", &limit.name, err))
         return ST_REFUSED;
     struct bytes name = bytes_of_pb(limit.name);
     if (!bytes_is(name, names[0]) && !bytes_is(name, names[1]))
-        return refuse(err, "a %s has no limit '%.*s'; it has %s and %s", owner, BYTES_FORMAT(name), names[0], names[1]);
+        return refuse(err, "a %s has no limit '%.*s'; it has %s and %s", owner, BYTES_FORMAT(name),
+                      names[0], names[1]);
     if (!json_is_integer(field_of(object, "value")))
-        return refuse(err, "the value of %.*s must be a whole number, negative for no limit", BYTES_FORMAT(name));
+        return refuse(err, "the value of %.*s must be a whole number, negative for no limit",
+                      BYTES_FORMAT(name));
     limit.value = json_integer_value(field_of(object, "value"));
     *out = protobuf_clone(&DEFINITION(LIMIT, limit, &limit)->base);
     return ST_OK;
 }
 
-enum status tenant_of_json(Pb__Definition__KindCase kind, const json_t *object, Pb__Definition **out, struct amqp_error *err)
+enum status tenant_of_json(Pb__Definition__KindCase kind, const json_t *object,
+                           Pb__Definition **out, struct amqp_error *err)
 {
     if (kind == PB__DEFINITION__KIND_VHOST)
         return read_vhost(object, out, err);
@@ -193,10 +213,12 @@ static json_t *json_of_tags(const ProtobufCBinaryData *tags, size_t count)
 
 static json_t *json_of_vhost(const Pb__VhostDefinition *vhost)
 {
-    json_t *metadata = json_pack("{s:o, s:o, s:o, s:b}", "description", json_of_pb(vhost->description), "tags",
-        json_of_tags(vhost->tags, vhost->n_tags), "default_queue_type",
-        vhost->default_queue_type.len ? json_of_pb(vhost->default_queue_type) : json_string("classic"),
-        "protected_from_deletion", vhost->is_protected);
+    json_t *metadata =
+        json_pack("{s:o, s:o, s:o, s:b}", "description", json_of_pb(vhost->description), "tags",
+                  json_of_tags(vhost->tags, vhost->n_tags), "default_queue_type",
+                  vhost->default_queue_type.len ? json_of_pb(vhost->default_queue_type)
+                                                : json_string("classic"),
+                  "protected_from_deletion", vhost->is_protected);
     json_t *object = json_pack("{s:o, s:o}", "name", json_of_pb(vhost->name), "metadata", metadata);
     json_object_update(object, metadata);
     return object;
@@ -209,21 +231,27 @@ json_t *json_of_tenant(const Pb__Definition *d)
     if (d->kind_case == PB__DEFINITION__KIND_USER)
         return json_pack("{s:o, s:s, s:s, s:o}", "name", json_of_pb(d->user->name), "password_hash",
                          password_hash_text(d->user->password).text, "hashing_algorithm",
-                         password_algorithm_name(d->user->password), "tags", json_of_tags(d->user->tags, d->user->n_tags));
+                         password_algorithm_name(d->user->password), "tags",
+                         json_of_tags(d->user->tags, d->user->n_tags));
     bool is_topic = d->kind_case == PB__DEFINITION__KIND_TOPIC_PERMISSION;
     const Pb__PermissionDefinition *p = is_topic ? d->topic_permission : d->permission;
-    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "user", json_of_pb(p->user), "vhost", json_of_pb(p->vhost),
-                     is_topic ? "exchange" : "configure", json_of_pb(is_topic ? p->exchange : p->configure), "write",
+    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "user", json_of_pb(p->user), "vhost",
+                     json_of_pb(p->vhost), is_topic ? "exchange" : "configure",
+                     json_of_pb(is_topic ? p->exchange : p->configure), "write",
                      json_of_pb(p->write), "read", json_of_pb(p->read));
 }
 
-static json_t *json_of_limits(const struct catalog *catalog, struct bytes user, struct bytes vhost, const char *const names[2])
+static json_t *json_of_limits(const struct catalog *catalog, struct bytes user, struct bytes vhost,
+                              const char *const names[2])
 {
     json_t *limits = json_object();
     for (size_t i = 0; i < 2; i++) {
-        const struct rule *rule = catalog_rule(catalog, (struct rule_key){PB__DEFINITION__KIND_LIMIT, user, vhost, bytes_of_string(names[i])});
+        const struct rule *rule =
+            catalog_rule(catalog, (struct rule_key){PB__DEFINITION__KIND_LIMIT, user, vhost,
+                                                    bytes_of_string(names[i])});
         if (rule)
-            json_object_set_new(limits, names[i], json_integer(rule->entity.definition->limit->value));
+            json_object_set_new(limits, names[i],
+                                json_integer(rule->entity.definition->limit->value));
     }
     return limits;
 }

@@ -5,7 +5,7 @@
  * other channels go on. */
 #pragma once
 #include "broker/amqp/connection.h"
-#include "broker/ledger.h"
+#include "broker/replica/stream_cursor.h"
 
 /* With this many unacked, a channel's consumers get no more, whatever their prefetch. */
 enum { MAX_UNACKED = 1000 * 1000 };
@@ -73,6 +73,8 @@ struct subscription {
     uint16_t prefetch;
     uint32_t unacked;
 
+    struct stream_cursor
+        *stream;       /* NULL unless it reads one. It then has no credit in the shard. */
     uint64_t received; /* The number of the next delivery. */
     uint64_t credit;
     bool recalling;
@@ -126,7 +128,7 @@ struct channel {
 
     TAILQ_HEAD(, subscription) subscriptions, needing_credit, paused;
     struct subscription *subscribed; /* By tag. */
-    struct ledger unacked;           /* By delivery tag: the subscription and its number. */
+    struct ledger unacked; /* By delivery tag: the subscription, and its number or offset. */
     uint64_t next_delivery_tag;
     uint16_t prefetch, shared_prefetch;
     uint32_t shared_unacked;
@@ -248,6 +250,10 @@ enum status channel_find_queue(struct channel *ch, enum right right, struct byte
 /* Counts it for its user. */
 channel_step channel_claim;
 
+/* Refuses with 540 if the queue is a stream. */
+enum status channel_refuse_stream(const struct queue_info *queue, const char *what,
+                                  struct amqp_error *err);
+
 /* memory.c */
 void channel_count_unfinished(struct channel *ch);
 /* That, after it has grown. Refuses with 311 if the connection has too much. */
@@ -297,6 +303,8 @@ void credit_settling(struct subscription *s, enum settlement how);
 void subscription_need_credit(struct subscription *s);
 /* Takes it off the lists of those that wait for credit or room. */
 void subscription_unlist(struct subscription *s);
+/* Has its deliveries fed again, from the first that it has not taken. */
+void subscription_want(struct subscription *s);
 /* Gives back the deliveries that it has not taken. */
 void subscription_recall(struct subscription *s);
 void credit_advance(struct channel *ch);
@@ -305,8 +313,10 @@ void subscription_follow_policies(struct subscription *s);
 
 /* deliver.c */
 bool subscription_deliver(struct endpoint *e, const struct delivery *delivery);
-/* Writes the frames that follow basic.deliver or get-ok. `count` is for x-delivery-count, or 0. */
-void deliver_content(struct channel *ch, const struct message *message, uint32_t count);
+/* Writes the frames that follow basic.deliver or get-ok. Unless `header` is NULL, the message gets
+ * a header of that name, with `value`. */
+void deliver_content(struct channel *ch, const struct message *message, const char *header,
+                     uint64_t value);
 
 /* settle.c */
 channel_step on_recover;

@@ -1,6 +1,6 @@
 /* Starting and ending consumers, and basic.get. */
 #include "broker/amqp/counting.h"
-#include "broker/catalog/arguments.h"
+#include "broker/catalog/stream_arguments.h"
 #include "broker/logger.h"
 
 enum { MAX_SUBSCRIPTIONS = 200 * 1000, MAX_KEPT_ARGUMENTS_BYTES = 256 };
@@ -61,6 +61,9 @@ static void subscription_free(struct subscription *s)
     bytes_free(s->tag);
     bytes_free(s->arguments);
     meter_unref(s->queue_meter);
+    if (s->stream)
+        stream_cursor_free(s->stream);
+    free(s->stream);
     free(s);
 }
 
@@ -109,8 +112,39 @@ static enum status consume_answered(struct channel *ch, struct amqp_error *err)
         return channel_retry_without_queue(ch);
     if (ch->answer.kind == PB__EVENT_KIND__DONE)
         return ST_OK;
+    if (ch->answer.first == REFUSAL_TOO_MANY_NAMES)
+        return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
+                           "stream '%.*s' in vhost '%.*s' already has positions for %d names",
+                           BYTES_FORMAT(ch->method.consume.queue), VHOST_OF(ch),
+                           MAX_STREAM_POSITIONS);
     return amqp_refuse(err, AMQP_ACCESS_REFUSED, "queue '%.*s' in vhost '%.*s' in exclusive use",
                        BYTES_FORMAT(ch->method.consume.queue), VHOST_OF(ch));
+}
+
+static enum status check_reader(const struct channel *ch, const struct queue_info *queue,
+                                struct amqp_error *err)
+{
+    const struct method_consume *m = &ch->method.consume;
+    if (ch->shared_prefetch > 0 && !ch->connection->qos_is_channel_wide)
+        return channel_refuse_stream(queue, "global qos", err);
+    if (ch->prefetch == 0 && ch->shared_prefetch == 0)
+        return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
+                           "consumer prefetch count is not set for stream queue '%.*s' in vhost "
+                           "'%.*s'; call basic.qos first",
+                           BYTES_FORMAT(m->queue), VHOST_OF(ch));
+    return m->no_ack ? channel_refuse_stream(queue, "automatic acknowledgement", err) : ST_OK;
+}
+
+static enum status start_reading(struct subscription *s, const struct queue_info *queue,
+                                 const Pb__StreamRequest *request, uint8_t flags)
+{
+    struct writer packed = {0};
+    s->stream = NEW(struct stream_cursor);
+    struct op op =
+        stream_cursor_op(s->stream, s->link, s->queue_id, s->endpoint.id, request, flags, &packed);
+    enum status status = channel_ask_queue(s->channel, queue, op, consume_answered);
+    writer_free(&packed);
+    return status;
 }
 
 enum status on_consume(struct channel *ch, struct amqp_error *err)
@@ -133,6 +167,10 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
         argument_integer(owner, m->arguments, "x-consumer-timeout", 1, MAX_DURATION_MS, &timeout_ms,
                          err))
         return ST_REFUSED;
+    struct stream_request request;
+    if (queue->settings.is_stream &&
+        (check_reader(ch, queue, err) || stream_request_parse(owner, m->arguments, &request, err)))
+        return ST_REFUSED;
 
     /* What it holds only waits for its socket, however slowly that is read. */
     if (m->no_ack)
@@ -147,10 +185,13 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
     s->has_priority = priority != 0;
     HASH_ADD_KEYPTR(by_tag, ch->subscribed, s->tag.ptr, s->tag.len, s);
     channel_context(ch)->vitals.consumers++;
+    uint8_t flags = m->exclusive ? CONSUME_EXCLUSIVE : 0;
+    if (queue->settings.is_stream)
+        return start_reading(s, queue, &request.message, flags);
     subscription_need_credit(s);
     return channel_ask_queue(ch, queue,
-                             (struct op){OP_CONSUME, m->exclusive ? CONSUME_EXCLUSIVE : 0,
-                                         s->endpoint.id, .second = (uint64_t)priority,
+                             (struct op){OP_CONSUME, flags, s->endpoint.id,
+                                         .second = (uint64_t)priority,
                                          .third = (uint64_t)timeout_ms},
                              consume_answered);
 }
@@ -192,7 +233,8 @@ enum status on_get(struct channel *ch, struct amqp_error *err)
 {
     struct queue_info *queue;
     if (require_room(ch, err) ||
-        channel_find_queue(ch, RIGHT_READ, &ch->method.get.queue, &queue, err))
+        channel_find_queue(ch, RIGHT_READ, &ch->method.get.queue, &queue, err) ||
+        channel_refuse_stream(queue, "basic.get", err))
         return ST_REFUSED;
     struct subscription *s =
         subscription_new(ch, queue, SUBSCRIPTION_GETTING, ch->method.get.no_ack);
@@ -264,6 +306,10 @@ static void on_started(struct subscription *s, const Pb__Event *event)
     /* Here and not in a later step, as deliveries follow at once. */
     channel_write_tag(ch, BASIC_CONSUME_OK, s->tag, ch->method.consume.no_wait);
     s->state = SUBSCRIPTION_ACTIVE;
+    if (s->stream) {
+        stream_cursor_started(s->stream, event);
+        subscription_need_credit(s);
+    }
 }
 
 static void on_event(struct endpoint *e, const Pb__Event *event)
@@ -276,7 +322,7 @@ static void on_event(struct endpoint *e, const Pb__Event *event)
     } else if (event->kind == PB__EVENT_KIND__RECALLED) {
         s->recalling = false;
         s->received = MAX(s->received, event->first);
-        link_want(s->link, e->id, s->received);
+        subscription_want(s);
         subscription_need_credit(s);
     } else if (event->kind == PB__EVENT_KIND__CANCELLED) {
         if (event->first > s->received)
@@ -291,9 +337,9 @@ static void on_event(struct endpoint *e, const Pb__Event *event)
 
 static void on_refeed(struct endpoint *e, struct link *link)
 {
-    const struct subscription *s = CONTAINER_OF(e, struct subscription, endpoint);
+    struct subscription *s = CONTAINER_OF(e, struct subscription, endpoint);
     if (s->link == link && s->state != SUBSCRIPTION_OVER)
-        link_want(link, e->id, s->received);
+        subscription_want(s);
 }
 
 static void on_link_lost(struct endpoint *e, struct link *link)

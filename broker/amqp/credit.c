@@ -97,6 +97,14 @@ void subscription_unlist(struct subscription *s)
     s->needs_credit = false;
 }
 
+void subscription_want(struct subscription *s)
+{
+    if (s->stream)
+        stream_cursor_resume(s->stream);
+    else
+        link_want(s->link, s->endpoint.id, s->received);
+}
+
 void subscription_recall(struct subscription *s)
 {
     unpause(s);
@@ -162,8 +170,13 @@ static void grant_credit(struct subscription *s)
     if (s->state > SUBSCRIPTION_ACTIVE || s->recalling ||
         (s->channel->unacked.count >= MAX_UNACKED && !s->no_ack))
         return;
-    subscription_follow_policies(s);
     uint32_t room = prefetch_room(s);
+    if (s->stream) {
+        if (s->state == SUBSCRIPTION_ACTIVE)
+            stream_cursor_allow(s->stream, room);
+        return;
+    }
+    subscription_follow_policies(s);
     bool unlimited = room == UINT32_MAX;
     uint64_t credit = s->received + (unlimited ? UNLIMITED_WINDOW : room);
     /* A wide window need not be topped up for every message. */
@@ -199,14 +212,14 @@ static void resume_paused(struct channel *ch)
     for (s = TAILQ_FIRST(&ch->paused); s; s = next) {
         next = TAILQ_NEXT(s, paused_entry);
         if (prefetch_room(s) == 0) {
-            if (s->state == SUBSCRIPTION_ACTIVE)
+            if (s->state == SUBSCRIPTION_ACTIVE && !s->stream)
                 hold_back(s);
         } else if (output_is_full(s, s->next_size)) {
             ch->connection->has_paused = true;
             connection_wake(ch->connection);
         } else {
             unpause(s);
-            link_want(s->link, s->endpoint.id, s->received);
+            subscription_want(s);
         }
     }
 }

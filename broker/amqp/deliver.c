@@ -3,24 +3,25 @@
 #include "proto/table.h"
 
 static struct bytes rewrite_headers(struct server *server, const struct message *message,
-                                    uint32_t count)
+                                    const char *header, uint64_t value)
 {
     struct properties properties = properties_load(message->properties);
     struct writer *headers = &server->headers;
     struct field field;
     headers->len = 0;
     for (struct bytes rest = properties.headers; table_next(&rest, &field);)
-        if (!bytes_is(field.name, "BCC") && !(count && bytes_is(field.name, "x-delivery-count")))
+        if (!bytes_is(field.name, "BCC") && !(header && bytes_is(field.name, header)))
             table_write_field(headers, &field);
-    if (count)
-        table_write_int64(headers, "x-delivery-count", count);
+    if (header)
+        table_write_int64(headers, header, (int64_t)value);
     return properties_with_headers(&server->properties, properties, writer_bytes(headers));
 }
 
-void deliver_content(struct channel *ch, const struct message *message, uint32_t count)
+void deliver_content(struct channel *ch, const struct message *message, const char *header,
+                     uint64_t value)
 {
-    struct bytes properties = message->has_copies || count
-                                  ? rewrite_headers(channel_server(ch), message, count)
+    struct bytes properties = message->has_copies || header
+                                  ? rewrite_headers(channel_server(ch), message, header, value)
                                   : message->properties;
     frame_write_content(channel_writer(ch), ch->number, ch->connection->frame_max, properties,
                         message->body);
@@ -47,7 +48,8 @@ bool subscription_deliver(struct endpoint *e, const struct delivery *delivery)
     if (s->state == SUBSCRIPTION_OVER || s->recalling)
         return false;
     /* A repeat, or one that follows something lost on the way. The link asks for those again. */
-    if (delivery->number != s->received || s->state == SUBSCRIPTION_STARTING)
+    if (s->state == SUBSCRIPTION_STARTING ||
+        (s->stream ? !stream_cursor_expects(s->stream, delivery) : delivery->number != s->received))
         return !s->paused_ms;
     if (!credit_admit(s, delivery->message.len))
         return false;
@@ -59,8 +61,14 @@ bool subscription_deliver(struct endpoint *e, const struct delivery *delivery)
     else
         method_write_deliver(channel_writer(ch), ch->number, s->tag, tag, delivery->returns > 0,
                              message.exchange, message.routing_key);
-    deliver_content(ch, &message, s->counts_deliveries ? delivery->returns : 0);
-    s->received++;
+    if (s->stream) {
+        deliver_content(ch, &message, "x-stream-offset", delivery->offset);
+        stream_cursor_take(s->stream, delivery);
+    } else {
+        bool is_counted = s->counts_deliveries && delivery->returns > 0;
+        deliver_content(ch, &message, is_counted ? "x-delivery-count" : NULL, delivery->returns);
+        s->received++;
+    }
     subscription_count(s, (s->is_get ? COUNT_GET : COUNT_DELIVER) + s->no_ack);
     if (delivery->returns > 0)
         subscription_count(s, COUNT_REDELIVER);
@@ -68,7 +76,8 @@ bool subscription_deliver(struct endpoint *e, const struct delivery *delivery)
         link_settle(s->link, e->id, delivery->number, SETTLE_ACK);
         channel_used(ch, s->link);
     } else {
-        ledger_append(&ch->unacked, (struct ledger_item){tag, s, delivery->number, 0});
+        uint64_t which = s->stream ? delivery->offset : delivery->number;
+        ledger_append(&ch->unacked, (struct ledger_item){tag, s, which, 0});
         s->unacked++;
         ch->shared_unacked += !s->is_get;
     }

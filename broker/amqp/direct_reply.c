@@ -106,7 +106,7 @@ bool direct_reply_take(struct endpoint *e, struct reply_address address, const s
         struct message message = message_load(*stored);
         method_write_deliver(channel_writer(ch), ch->number, ch->reply_tag, ch->next_delivery_tag++,
                              false, message.exchange, message.routing_key);
-        deliver_content(ch, &message, 0);
+        deliver_content(ch, &message, NULL, 0);
     }
     return true;
 }

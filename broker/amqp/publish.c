@@ -65,7 +65,7 @@ static void send_back(struct channel *ch, const struct message *message)
     write_short_string(w, message->exchange);
     write_short_string(w, message->routing_key);
     method_end(w, start);
-    deliver_content(ch, message, 0);
+    deliver_content(ch, message, NULL, 0);
     channel_count(ch, COUNT_RETURN_UNROUTABLE, 1);
 }
 

@@ -7,7 +7,11 @@ void settle_item(struct channel *ch, struct ledger_item *item, enum settlement h
     struct subscription *s = item->owner;
     if (how == SETTLE_ACK)
         subscription_count(s, COUNT_ACK);
-    if (s->in_shard) {
+    if (s->in_shard && s->stream) {
+        subscription_need_credit(s);
+        stream_cursor_settle(s->stream, item->value, how);
+        channel_used(ch, s->link);
+    } else if (s->in_shard) {
         credit_settling(s, how);
         link_settle(s->link, s->endpoint.id, item->value, how);
         channel_used(ch, s->link);

@@ -259,10 +259,21 @@ static enum status queue_purged(struct channel *ch, struct amqp_error *err)
     return reply_with_count(ch, QUEUE_PURGE_OK, ch->answer.first, ch->method.queue_purge.no_wait);
 }
 
+enum status channel_refuse_stream(const struct queue_info *queue, const char *what,
+                                  struct amqp_error *err)
+{
+    if (!queue->settings.is_stream)
+        return ST_OK;
+    return amqp_refuse(
+        err, AMQP_NOT_IMPLEMENTED, "%s not supported by stream queue '%.*s' in vhost '%.*s'", what,
+        BYTES_FORMAT(queue->destination.name), BYTES_FORMAT(queue->destination.vhost->name));
+}
+
 enum status on_queue_purge(struct channel *ch, struct amqp_error *err)
 {
     struct queue_info *queue;
-    if (channel_find_queue(ch, RIGHT_READ, &ch->method.queue_purge.queue, &queue, err) != ST_OK)
+    if (channel_find_queue(ch, RIGHT_READ, &ch->method.queue_purge.queue, &queue, err) ||
+        channel_refuse_stream(queue, "queue.purge", err))
         return ST_REFUSED;
     return channel_ask_queue(ch, queue, (struct op){.type = OP_PURGE}, queue_purged);
 }

@@ -1,5 +1,6 @@
 #include "broker/catalog/arguments.h"
 
+#include "broker/catalog/stream_arguments.h"
 #include "broker/spelling.h"
 
 #include <inttypes.h>
@@ -9,10 +10,6 @@ enum {
     DEFAULT_DEDUP_SIZE = 100 * 1000,
     MAX_DEDUP_SIZE = 10 * 1000 * 1000,
 };
-
-#define refuse_argument(err, owner, name, format, ...)                                             \
-    amqp_refuse(err, AMQP_PRECONDITION_FAILED, "invalid arg '%s' for " OWNER_FORMAT ": " format,   \
-                name, OWNER(owner), __VA_ARGS__)
 
 /* Those that change what a queue does, and so must be the same when it is declared again. */
 static const char *const QUEUE_ARGUMENTS[] = {
@@ -37,13 +34,20 @@ static const char *const QUEUE_ARGUMENTS[] = {
 
 /* These choose among RabbitMQ's implementations. Our one kind of queue does for all of them. */
 static const char *const SATISFIED_ARGUMENTS[] = {
-    "x-queue-type",           "x-queue-mode",        "x-queue-version",
-    "x-dead-letter-strategy", "x-cache-persistence", "x-ha-policy",
+    "x-queue-type",
+    "x-queue-mode",
+    "x-queue-version",
+    "x-dead-letter-strategy",
+    "x-cache-persistence",
+    "x-ha-policy",
+    "x-stream-max-segment-size-bytes",
+    "x-stream-filter-size-bytes",
 };
 
 /* These count only when a queue is made. */
 static const char *const PLACEMENT_ARGUMENTS[] = {
-    "x-queue-leader-locator", "x-queue-master-locator", "x-quorum-initial-group-size"};
+    "x-queue-leader-locator", "x-queue-master-locator", "x-quorum-initial-group-size",
+    "x-initial-cluster-size"};
 
 enum status argument_integer(struct argument_owner owner, struct bytes arguments, const char *name,
                              int64_t min, int64_t max, int64_t *out, struct amqp_error *err)
@@ -68,9 +72,8 @@ enum status argument_integer(struct argument_owner owner, struct bytes arguments
                            value, min, max);
 }
 
-static enum status argument_string(struct argument_owner owner, struct bytes arguments,
-                                   const char *name, struct bytes *out, bool *present,
-                                   struct amqp_error *err)
+enum status argument_string(struct argument_owner owner, struct bytes arguments, const char *name,
+                            struct bytes *out, bool *present, struct amqp_error *err)
 {
     struct field field;
     *present = table_find(arguments, name, &field);
@@ -84,8 +87,8 @@ static enum status argument_string(struct argument_owner owner, struct bytes arg
     return ST_OK;
 }
 
-static enum status argument_bool(struct argument_owner owner, struct bytes arguments,
-                                 const char *name, protobuf_c_boolean *out, struct amqp_error *err)
+enum status argument_bool(struct argument_owner owner, struct bytes arguments, const char *name,
+                          protobuf_c_boolean *out, struct amqp_error *err)
 {
     struct field field;
     bool value = false;
@@ -178,7 +181,7 @@ static enum status parse_numbers(struct argument_owner owner, struct bytes argum
 enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct queue_info *out,
                                   struct amqp_error *err)
 {
-    enum { CLASSIC, QUORUM };
+    enum { CLASSIC, QUORUM, STREAM };
     struct argument_owner owner = {"queue", bytes_of_pb(definition->name),
                                    vhost_named(definition->vhost)};
     struct bytes arguments = bytes_of_pb(definition->arguments);
@@ -189,7 +192,7 @@ enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct 
     bool dead_letters, has_key;
     struct bytes exchange = {0}, key = {0};
     if (parse_numbers(owner, arguments, s, err) ||
-        argument_choice(owner, arguments, "x-queue-type", NULL, "classic, quorum", &type, err) ||
+        argument_choice(owner, arguments, "x-queue-type", NULL, QUEUE_TYPES, &type, err) ||
         argument_choice(owner, arguments, "x-overflow", "invalid_overflow", OVERFLOWS, &overflow,
                         err) ||
         argument_choice(owner, arguments, "x-delayed-retry-type", "invalid_delayed_retry_type",
@@ -200,6 +203,8 @@ enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct 
         argument_string(owner, arguments, "x-dead-letter-exchange", &exchange, &dead_letters,
                         err) ||
         argument_string(owner, arguments, "x-dead-letter-routing-key", &key, &has_key, err))
+        return ST_REFUSED;
+    if (type == STREAM && stream_arguments_parse(owner, arguments, s, err) != ST_OK)
         return ST_REFUSED;
     if (has_key && !dead_letters)
         return refuse_argument(err, owner, "x-dead-letter-routing-key", "%s",
@@ -240,6 +245,8 @@ enum status queue_wishes_parse(struct argument_owner owner, struct bytes argumen
                         LOCATORS, &locator, err) ||
         argument_choice(owner, arguments, "x-queue-leader-locator", "invalid_queue_locator_arg",
                         LOCATORS, &locator, err) ||
+        argument_integer(owner, arguments, "x-initial-cluster-size", 1, INT32_MAX, &replicas,
+                         err) ||
         argument_integer(owner, arguments, "x-quorum-initial-group-size", 1, INT32_MAX, &replicas,
                          err))
         return ST_REFUSED;
@@ -257,7 +264,7 @@ static bool is_among(struct bytes name, const char *const *names, size_t count)
 
 bool queue_argument_is_unknown(struct bytes name)
 {
-    return bytes_has_prefix(name, BYTES_LITERAL("x-")) &&
+    return bytes_has_prefix(name, BYTES_LITERAL("x-")) && !bytes_is(name, "x-max-age") &&
            !is_among(name, QUEUE_ARGUMENTS, ARRAY_LEN(QUEUE_ARGUMENTS)) &&
            !is_among(name, PLACEMENT_ARGUMENTS, ARRAY_LEN(PLACEMENT_ARGUMENTS)) &&
            !is_among(name, SATISFIED_ARGUMENTS, ARRAY_LEN(SATISFIED_ARGUMENTS));

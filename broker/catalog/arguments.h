@@ -7,6 +7,7 @@ enum { DEFAULT_CONSUMER_TIMEOUT_MS = 30 * 60 * 1000 };
 /* Far beyond any use, and small enough to add to a clock. */
 #define MAX_DURATION_MS (INT64_C(1) << 48)
 
+#define QUEUE_TYPES "classic, quorum, stream"
 #define OVERFLOWS "drop-head, reject-publish, reject-publish-dlx"
 #define RETRY_TYPES "disabled, failed, returned, all"
 #define LOCATORS "client-local, balanced, random, least-leaders, min-masters"
@@ -23,9 +24,18 @@ struct argument_owner {
 #define OWNER_FORMAT "%s '%.*s' in vhost '%.*s'"
 #define OWNER(owner) (owner).kind, BYTES_FORMAT((owner).name), BYTES_FORMAT((owner).vhost)
 
+#define refuse_argument(err, owner, name, format, ...)                                             \
+    amqp_refuse(err, AMQP_PRECONDITION_FAILED, "invalid arg '%s' for " OWNER_FORMAT ": " format,   \
+                name, OWNER(owner), __VA_ARGS__)
+
 /* Reads an integer argument, and leaves `out` alone if there is none. Refuses with 406. */
 enum status argument_integer(struct argument_owner owner, struct bytes arguments, const char *name,
                              int64_t min, int64_t max, int64_t *out, struct amqp_error *err);
+enum status argument_string(struct argument_owner owner, struct bytes arguments, const char *name,
+                            struct bytes *out, bool *present, struct amqp_error *err);
+/* One that is absent is false. */
+enum status argument_bool(struct argument_owner owner, struct bytes arguments, const char *name,
+                          protobuf_c_boolean *out, struct amqp_error *err);
 /* Refuses with 406 unless both tables agree on the argument. */
 enum status argument_compare(struct argument_owner owner, const char *name, struct bytes received,
                              struct bytes current, struct amqp_error *err);

@@ -1,9 +1,10 @@
 /* What a command would do to the catalog as it stands, with RabbitMQ's answers. */
-#include "broker/catalog/arguments.h"
 #include "broker/catalog/catalog_internal.h"
 #include "broker/catalog/hash_ring.h"
 #include "broker/catalog/imports.h"
+#include "broker/catalog/policy.h"
 #include "broker/catalog/policy_keys.h"
+#include "broker/catalog/stream_arguments.h"
 
 #include <inttypes.h>
 
@@ -105,15 +106,29 @@ enum status check_queue_limit(const struct catalog *catalog, const struct vhost 
                        BYTES_FORMAT(name), BYTES_FORMAT(vhost->name), limit);
 }
 
-static enum status check_queue(const struct catalog *catalog, const struct vhost *vhost,
-                               const Pb__QueueDefinition *new, struct amqp_error *err)
+/* Classic and quorum queues are the same thing, so only a stream differs in type. */
+static enum status compare_streams(struct argument_owner owner, struct bytes received,
+                                   struct bytes current, struct amqp_error *err)
+{
+    if (argument_compare(owner, "x-queue-type", received, current, err) ||
+        argument_compare(owner, "x-max-age", received, current, err))
+        return ST_REFUSED;
+    return ST_OK;
+}
+
+static enum status check_typed_queue(const struct catalog *catalog, const struct vhost *vhost,
+                                     const Pb__QueueDefinition *new, struct amqp_error *err)
 {
     struct argument_owner owner = {"queue", bytes_of_pb(new->name), vhost->name};
     const struct queue_info *queue = catalog_queue(vhost, owner.name);
     const Pb__QueueDefinition *old = queue ? queue_definition(queue) : NULL;
     if (old && old->owner_connection != new->owner_connection)
         return refuse_locked(vhost, owner.name, err);
-    if (queue_arguments_parse(new, &(struct queue_info){0}, err) != ST_OK)
+    struct queue_info parsed = {0};
+    if (queue_arguments_parse(new, &parsed, err) ||
+        (parsed.settings.is_stream && stream_check(owner, new, err)) ||
+        (old && (parsed.settings.is_stream || queue->settings.is_stream) &&
+         compare_streams(owner, bytes_of_pb(new->arguments), bytes_of_pb(old->arguments), err)))
         return ST_REFUSED;
     if (!old)
         return check_queue_limit(catalog, vhost, HASH_CNT(by_name, vhost->queues), owner.name, err);
@@ -124,6 +139,22 @@ static enum status check_queue(const struct catalog *catalog, const struct vhost
                    queue_arguments_compare(owner, bytes_of_pb(new->arguments),
                                            bytes_of_pb(old->arguments), err);
     return differs ? ST_REFUSED : ST_OK;
+}
+
+static enum status check_queue(const struct catalog *catalog, const struct vhost *vhost,
+                               const Pb__QueueDefinition *new, struct amqp_error *err)
+{
+    /* A queue that is already there does not become a stream with the vhost's default. */
+    const struct queue_info *queue = catalog_queue(vhost, bytes_of_pb(new->name));
+    if (queue && !queue->settings.is_stream)
+        return check_typed_queue(catalog, vhost, new, err);
+    struct writer arguments = {0};
+    queue_write_typed_arguments(&arguments, vhost, new);
+    Pb__QueueDefinition typed = *new;
+    typed.arguments = pb_of_bytes(writer_bytes(&arguments));
+    enum status status = check_typed_queue(catalog, vhost, &typed, err);
+    writer_free(&arguments);
+    return status;
 }
 
 static bool names_default_exchange(const Pb__BindingDefinition *binding)

@@ -92,7 +92,8 @@ static bool policy_wins(const struct policy_key *key, const struct field *field,
     struct field argument;
     if (key->precedence == NO_EFFECT)
         return false;
-    if (key->precedence == POLICY_WINS || !table_find(arguments, key->argument, &argument))
+    if (key->precedence == POLICY_WINS || queue_targets(arguments) == TARGET_STREAM ||
+        !table_find(arguments, key->argument, &argument))
         return true;
     if (key->precedence == POLICY_WINS_IF_QUORUM)
         return queue_targets(arguments) == TARGET_QUORUM;
@@ -163,11 +164,9 @@ void queue_write_typed_arguments(struct writer *w, const struct vhost *vhost,
     struct bytes type = bytes_of_pb(vhost_definition(vhost)->default_queue_type);
     write_bytes(w, arguments);
     if (type.len > 0 && !table_find(arguments, "x-queue-type", &(struct field){0}))
-        table_write_string(w, "x-queue-type",
-                           bytes_is(type, "quorum") && definition->durable &&
-                                   !definition->auto_delete
-                               ? type
-                               : BYTES_LITERAL("classic"));
+        table_write_string(
+            w, "x-queue-type",
+            definition->durable && !definition->auto_delete ? type : BYTES_LITERAL("classic"));
 }
 
 enum status queue_wishes_for(const struct vhost *vhost, const Pb__QueueDefinition *definition,

@@ -1,5 +1,7 @@
 #include "broker/catalog/policy_keys.h"
 
+#include "broker/catalog/stream_arguments.h"
+
 #include <inttypes.h>
 
 enum {
@@ -30,6 +32,8 @@ static const struct policy_key KEYS[] = {
     {ALSO_ARGUMENT("queue-master-locator"), POLICY_WINS, ONLY_CLASSIC, true, .choices = LOCATORS},
     {"target-group-size", "x-quorum-initial-group-size", ARGUMENT_WINS, ONLY_QUORUM, true, .min = 1,
      .max = INT32_MAX},
+    {ALSO_ARGUMENT("max-age"), POLICY_WINS, .not_for = ONLY_STREAM},
+    {ALSO_ARGUMENT("initial-cluster-size"), POLICY_WINS, ONLY_STREAM, .min = 1, .max = INT32_MAX},
     {.name = "alternate-exchange"},
 
     /* Every queue is replicated, pages its messages out, and dead-letters at least once. */
@@ -39,10 +43,8 @@ static const struct policy_key KEYS[] = {
     {"queue-mode", .not_for = ONLY_CLASSIC, .choices = "default, lazy"},
     {"queue-version", .for_operators = true, .min = 1, .max = 2},
 
-    {"max-age", .not_for = ONLY_STREAM},
     {"stream-max-segment-size-bytes", .not_for = ONLY_STREAM, COUNT},
     {"stream-filter-size-bytes", .min = 16, .max = 255},
-    {"initial-cluster-size", .not_for = ONLY_STREAM, .min = 1, .max = INT32_MAX},
 };
 
 /* Those of RabbitMQ 3's mirrored queues, whose values do not matter. */
@@ -95,6 +97,8 @@ static enum status check_value(const struct policy_key *key, const struct field 
     bool is_text = field_string(field, &text) && text.len <= UINT8_MAX;
     if (key->choices && (!is_text || find_choice(key->choices, text) < 0))
         return refuse_value(err, field, "one of %s", key->choices);
+    if (bytes_is(field->name, "max-age") && (!is_text || !age_parse(text, &(uint64_t){0})))
+        return refuse_value(err, field, "%s", AGE_FORM);
     if (!is_text && key != &MIRRORING)
         return refuse_value(err, field, "a string of at most %d bytes", UINT8_MAX);
     return ST_OK;

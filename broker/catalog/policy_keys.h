@@ -11,7 +11,8 @@ enum policy_target {
     TARGET_EXCHANGE = 16,
 };
 
-/* Which counts when a queue has a key from its policy and also the argument. */
+/* Which counts when a queue has a key from its policy and also the argument. For a stream it is
+ * always the policy. */
 enum precedence {
     NO_EFFECT, /* On a queue. */
     LOWER_WINS,

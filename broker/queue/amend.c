@@ -57,6 +57,10 @@ void queue_amend(struct queue *q, const Pb__QueueSettings *new)
         timer_set(&q->shard->timers, &q->timer, 0);
         queue_mark_used(q);
     }
+    if (s->max_age_ms != new->max_age_ms) {
+        s->max_age_ms = new->max_age_ms;
+        timer_set(&q->shard->timers, &q->timer, 0);
+    }
     s->message_ttl_ms = new->message_ttl_ms;
     s->max_length = new->max_length;
     s->max_bytes = new->max_bytes;
@@ -88,7 +92,7 @@ bool shard_needs_amending(struct shard *shard, const Pb__QueueSettings *new)
            s->max_length != new->max_length || s->max_bytes != new->max_bytes ||
            s->overflow != new->overflow || s->delivery_limit != new->delivery_limit ||
            s->retry != new->retry || s->retry_min_ms != new->retry_min_ms ||
-           s->retry_max_ms != new->retry_max_ms;
+           s->retry_max_ms != new->retry_max_ms || s->max_age_ms != new->max_age_ms;
 }
 
 void amendments_run(struct shard *shard)

@@ -1,5 +1,5 @@
 /* Consumers: whose turn it is, and what each one holds. */
-#include "broker/queue/queue.h"
+#include "broker/queue/stream.h"
 
 /* More than a consumer needs that acks as it goes. */
 enum { MAX_IDLE_CAPACITY = 32 * 1024 };
@@ -32,6 +32,9 @@ void consumer_free(struct consumer *c)
     TAILQ_REMOVE(&q->consumers, c, queue_entry);
     HASH_DEL(q->shard->consumers, c);
     ledger_free(&c->held);
+    if (c->reader)
+        protobuf_free(c->reader->request);
+    free(c->reader);
     free(c);
 }
 
@@ -39,7 +42,7 @@ static void update_turn(struct consumer *c)
 {
     struct queue *q = c->queue;
     uint64_t limit = c->credit + (q->subscriber_count == 1 ? c->advance : 0);
-    if (c->subscribed && c->next_number < limit && !c->yields &&
+    if (c->subscribed && c->next_number < limit && !c->yields && !c->reader &&
         (!q->settings.single_active_consumer || q->first_subscriber == c))
         heap_update(&q->takers, &c->turn);
     else
@@ -162,6 +165,8 @@ static bool unsubscribe(struct consumer *c)
     }
     if (q->first_subscriber)
         update_turn(q->first_subscriber);
+    if (c->reader)
+        stream_hand_over(c);
     queue_mark_used(q);
     return q->subscriber_count == 0 && q->settings.auto_delete;
 }

@@ -1,7 +1,7 @@
 /* Handing deliveries to links, and reading their bodies back from the store. Nothing here is
  * replicated: any replica can do it, for any node, from any delivery on. */
 #include "broker/logger.h"
-#include "broker/queue/queue.h"
+#include "broker/queue/stream.h"
 
 #include <inttypes.h>
 
@@ -91,6 +91,7 @@ void shard_retry_reads(struct shard *shard)
     for (size_t i = arrlenu(shard->reads); i-- > 0;)
         if (shard->reads[i].missed)
             arrdelswap(shard->reads, i);
+    page_cache_tick(&shard->replayed);
 }
 
 static void request_page(struct shard *shard, struct page_request request, bool read_ahead)
@@ -125,20 +126,30 @@ bool feed_message(struct shard *shard, struct place p, bool read_ahead, struct b
     return true;
 }
 
+enum sink_result feed_deliver(struct consumer *c, struct sink *sink,
+                              const struct delivery *delivery)
+{
+    enum sink_result result = sink->deliver(sink, delivery);
+    if (result == SINK_PAUSED)
+        pause_consumer(c);
+    if (result == SINK_TAKEN)
+        c->fed = delivery->number + 1;
+    return result;
+}
+
 /* Returns false once the sink is full. */
 static bool feed_consumer(struct shard *shard, struct consumer *c, struct sink *sink)
 {
+    if (c->reader)
+        return stream_feed(c, sink);
     LEDGER_FOREACH (item, &c->held, c->fed) {
         struct place p = lane_find(item->owner, item->value);
-        struct delivery delivery = {c->id, item->key, place_slot(p)->returns, {0}};
+        struct delivery delivery = {c->id, item->key, .returns = place_slot(p)->returns};
         if (!feed_message(shard, p, true, &delivery.message))
             return true;
-        enum sink_result result = sink->deliver(sink, &delivery);
-        if (result == SINK_PAUSED)
-            pause_consumer(c);
+        enum sink_result result = feed_deliver(c, sink, &delivery);
         if (result != SINK_TAKEN)
             return result != SINK_FULL;
-        c->fed = item->key + 1;
     }
     feed_unmark(c);
     return true;

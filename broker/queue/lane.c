@@ -169,8 +169,8 @@ void place_set_state(struct place p, enum slot_state state)
         return;
     }
     end_message(p);
-    if (p.block->counts[SLOT_GONE] == p.block->len) {
-        struct lane *lane = p.block->lane;
+    struct lane *lane = p.block->lane;
+    if (p.block->counts[SLOT_GONE] == (lane->is_gapless ? BLOCK_SLOTS : p.block->len)) {
         size_t at = block_position(lane, p.block->number);
         arrdel(lane->blocks, at);
         retire(p.block);

@@ -24,8 +24,8 @@ enum { MAX_RETURNS = (1 << 24) - 1 };
 
 struct slot {
     uint64_t expires_ms; /* 0: never. */
-    uint64_t due_ms;     /* While SLOT_WAITING. */
-    uint32_t size;       /* Of the body. */
+    uint64_t due_ms;     /* While SLOT_WAITING. In a stream, when it arrived. */
+    uint32_t size;       /* Of the body. In a stream, of the whole message. */
     unsigned returns : 24, state : 4, reason : 4;
 };
 
@@ -82,6 +82,7 @@ struct lane {
     struct heap *timers;
     struct block **blocks; /* Those with a message left, in order. */
     uint64_t tail;
+    bool is_gapless; /* It skips no offsets, so its last block stays until that is full. */
     uint64_t counts[SLOT_STATES];
     uint64_t cursors[SLOT_STATES]; /* No message below this offset is in that state. */
     struct block *recent;

@@ -1,5 +1,5 @@
 /* A queue's messages: taking them in, handing them out, and its limits. */
-#include "broker/queue/queue.h"
+#include "broker/queue/stream.h"
 
 ProtobufCBinaryData settings_copy_text(ProtobufCBinaryData text)
 {
@@ -52,6 +52,9 @@ void queue_free(struct queue *q)
     HASH_DEL(shard->queues, q);
     shard->recent = NULL;
     dedup_free(&q->dedup);
+    ARRAY_FOREACH (position, q->positions)
+        bytes_free(position->name);
+    arrfree(q->positions);
     arrfree(q->takers.nodes);
     free(q->settings.name.data);
     free(q->settings.dead_letter_exchange.data);
@@ -89,9 +92,11 @@ void queue_reap(struct queue *q)
 struct lane *queue_lane(struct queue *q, uint32_t priority)
 {
     struct shard *shard = q->shard;
-    if (!q->lanes[priority])
+    if (!q->lanes[priority]) {
         q->lanes[priority] = lane_new(lane_id(q->settings.id, (uint8_t)priority), &shard->paging,
                                       &q->totals, queue_lane_timers(q));
+        q->lanes[priority]->is_gapless = q->settings.is_stream;
+    }
     return q->lanes[priority];
 }
 
@@ -177,6 +182,8 @@ static bool admit_parked(struct queue *q)
 uint64_t queue_advance_within(struct queue *q, uint64_t steps)
 {
     queue_touch(q);
+    if (q->settings.is_stream)
+        return stream_trim(q, steps);
     for (;; steps--) {
         struct place p;
         while (heap_first(&q->takers) && queue_peek(q, &p))
@@ -246,6 +253,15 @@ static enum slot_state restored_state(const struct queue *q, const struct publis
     return admission(q, publish) == SLOT_READY ? SLOT_READY : SLOT_PARKED;
 }
 
+static void append(struct queue *q, uint32_t priority, struct slot slot,
+                   const struct publish *publish, struct buffer *buffer)
+{
+    if (q->settings.is_stream)
+        stream_append(q, publish, buffer);
+    else
+        lane_append(queue_lane(q, priority), slot, (struct span){buffer, publish->message});
+}
+
 static void restore(struct queue *q, const struct publish *publish, struct buffer *buffer)
 {
     const struct publish_traits *traits = &publish->traits;
@@ -261,7 +277,7 @@ static void restore(struct queue *q, const struct publish *publish, struct buffe
     uint32_t priority = q->settings.delays
                             ? lane_for_delay(q, MAX(slot.expires_ms, now_ms) - now_ms)
                             : MIN(traits->priority, q->settings.max_priority);
-    lane_append(queue_lane(q, priority), slot, (struct span){buffer, publish->message});
+    append(q, priority, slot, publish, buffer);
     if ((traits->flags & PUBLISH_DEDUP) && q->settings.dedup_size > 0 && !is_duplicate(q, traits))
         dedup_add(&q->dedup, traits->dedup_digest, now_ms, (uint64_t)q->settings.dedup_size);
     if (state == SLOT_DYING)
@@ -291,7 +307,7 @@ bool queue_publish(struct queue *q, const struct publish *publish, struct buffer
                         .size = publish->body_size,
                         .state = state,
                         .reason = state == SLOT_DYING ? DEATH_MAXLEN : 0};
-    lane_append(queue_lane(q, priority), slot, (struct span){buffer, publish->message});
+    append(q, priority, slot, publish, buffer);
     if (state == SLOT_DYING) {
         note_dying(q);
         return false;

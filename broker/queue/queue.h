@@ -3,6 +3,7 @@
 #include "broker/ledger.h"
 #include "broker/queue/dedup.h"
 #include "broker/queue/lane.h"
+#include "broker/queue/page_cache.h"
 #include "broker/queue/shard.h"
 
 enum shard_record { RECORD_SHARD = 1, RECORD_QUEUE = 2, RECORD_DEDUP = 3 };
@@ -26,6 +27,7 @@ struct consumer {
     struct ledger held;     /* By delivery number: the lane, the offset, and when. */
     struct heap_node turn;  /* In the queue's `takers` while it has credit. */
     struct timer timer;
+    struct stream_reader *reader; /* Set in a stream, where it has no credit and holds nothing. */
     TAILQ_ENTRY(consumer) queue_entry;
     UT_hash_handle hh;
 
@@ -33,6 +35,12 @@ struct consumer {
     uint64_t fed;
     bool paused, in_feed;
     TAILQ_ENTRY(consumer) feed_entry;
+};
+
+/* Where a stream's named reader goes on. */
+struct stream_position {
+    struct bytes name;
+    uint64_t offset;
 };
 
 struct queue {
@@ -49,7 +57,10 @@ struct queue {
     struct heap takers; /* By priority, then by who has waited longest. */
     uint64_t next_turn;
 
-    struct timer timer; /* x-expires. */
+    struct stream_position *positions;
+    bool has_idle_readers; /* Not replicated: some have been fed all that there is. */
+
+    struct timer timer; /* x-expires, or a stream's x-max-age. */
     struct heap_node dying, adjusting;
     bool deleted; /* It remains only until its dead letters have left. */
     bool dirty, saved;
@@ -89,6 +100,7 @@ struct shard {
     uint64_t *deleted;
     TAILQ_HEAD(, consumer) feeds[MAX_NODES + 1]; /* Consumers with deliveries to hand over. */
     struct page_request *reads;
+    struct page_cache replayed;
 };
 
 static inline uint64_t shard_now_ms(const struct shard *shard)
@@ -179,6 +191,9 @@ void feed_unmark(struct consumer *c);
 void feed_deliveries(struct machine *m, uint32_t node, uint64_t next_event, struct sink *sink);
 void feed_want(struct machine *m, uint64_t consumer, uint64_t from);
 void feed_pause(struct machine *m, uint64_t consumer);
+/* Hands over one delivery, and counts it or pauses the consumer. */
+enum sink_result feed_deliver(struct consumer *c, struct sink *sink,
+                              const struct delivery *delivery);
 /* False if the message is not in memory; it is then on its way. */
 bool feed_message(struct shard *shard, struct place p, bool read_ahead, struct bytes *out);
 

@@ -50,12 +50,13 @@ static bool scan_block(struct scan *scan, const struct block *block, struct buff
             message = (struct bytes){body.buffer->data + body.at, body.len};
         if (!message.ptr)
             return false;
-        message.len -= slot->size - MIN(slot->size, scan->body_bytes);
+        uint32_t body_size = (uint32_t)message_load(message).body.len;
+        message.len -= body_size - MIN(body_size, scan->body_bytes);
         sighting_write(&scan->output,
                        &(struct sighting){.state = state_of(slot),
                                           .death = slot->reason,
                                           .returns = slot->returns,
-                                          .body_size = slot->size,
+                                          .body_size = body_size,
                                           .expires_ms = slot->expires_ms,
                                           .due_ms = slot->state == SLOT_WAITING ? slot->due_ms : 0,
                                           .message = message});

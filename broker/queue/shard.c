@@ -1,5 +1,5 @@
 /* Applying a shard's log: the operations of links, and the commands of its leader. */
-#include "broker/queue/queue.h"
+#include "broker/queue/stream.h"
 
 /* Bounds the work that timers add to one entry. What is left makes the leader append another. */
 enum { TIMER_BUDGET = 16384 };
@@ -34,19 +34,40 @@ static struct consumer *add_consumer(struct queue *q, uint32_t node, const struc
     c->announced_by = session_next_event(&q->shard->machine.sessions[node]);
     c->timeout_ms = op->third ? op->third : (uint64_t)MAX(q->settings.consumer_timeout_ms, 0);
     c->has_queue_timeout = op->third == 0;
+    c->exclusive = op->flags & CONSUME_EXCLUSIVE;
     return c;
+}
+
+static void apply_read(struct queue *q, uint32_t node, const struct op *op)
+{
+    Pb__StreamRequest *request = protobuf_unpack(&pb__stream_request__descriptor, op->targets);
+    uint64_t start = stream_seek(q, request);
+    uint32_t position =
+        request->name.len > 0 ? stream_position(q, bytes_of_pb(request->name), start) : 0;
+    if (request->name.len > 0 && !position) {
+        answer(q->shard, node, op, PB__EVENT_KIND__REFUSED, REFUSAL_TOO_MANY_NAMES, 0);
+        protobuf_free(request);
+        return;
+    }
+    struct consumer *c = add_consumer(q, node, op);
+    stream_add_reader(c, request, position, position ? q->positions[position - 1].offset : start,
+                      stream_position_is_taken(q, position));
+    consumer_subscribe(c, 0, q->next_turn++);
+    answer(q->shard, node, op, PB__EVENT_KIND__DONE, position, 0);
 }
 
 static void apply_consume(struct queue *q, uint32_t node, const struct op *op)
 {
-    bool exclusive = op->flags & CONSUME_EXCLUSIVE;
-    if (q->first_subscriber && (exclusive || q->first_subscriber->exclusive)) {
+    const struct consumer *first = q->first_subscriber;
+    if (first && ((op->flags & CONSUME_EXCLUSIVE) || first->exclusive)) {
         answer(q->shard, node, op, PB__EVENT_KIND__REFUSED, REFUSAL_EXCLUSIVE, 0);
         return;
     }
+    if (op->type == OP_READ) {
+        apply_read(q, node, op);
+        return;
+    }
     struct consumer *c = add_consumer(q, node, op);
-    const struct consumer *first = q->first_subscriber;
-    c->exclusive = exclusive;
     c->yields = first && first->advance > 0 && first->next_number > first->credit;
     if (c->yields)
         timer_set(&q->shard->timers, &c->timer, shard_now_ms(q->shard) + YIELD_MS);
@@ -88,7 +109,10 @@ static void apply_queue_op(struct shard *shard, uint32_t node, const struct op *
         return;
     }
     queue_touch(q);
-    if (op->type == OP_CONSUME) {
+    if (op->type != OP_COUNT && op->type != OP_DELETE &&
+        (op->type == OP_READ) != q->settings.is_stream) {
+        answer(shard, node, op, PB__EVENT_KIND__REFUSED, REFUSAL_WRONG_TYPE, 0);
+    } else if (op->type == OP_CONSUME || op->type == OP_READ) {
         apply_consume(q, node, op);
     } else if (op->type == OP_GET) {
         apply_get(q, node, op);
@@ -129,6 +153,10 @@ static void apply_op(struct shard *shard, uint32_t node, const struct op *op)
     if (op_names_a_queue(op)) {
         timers_run(shard);
         apply_queue_op(shard, node, op);
+    } else if (op->type == OP_POSITION) {
+        struct queue *q = queue_find_live(shard, op->first);
+        if (q)
+            stream_store_position(q, op->second, op->third);
     } else if (op->type == OP_ROUTE_LETTER) {
         letters_route(shard, op->first, op->targets);
     } else if (op->type == OP_LETTERS_DONE) {
@@ -235,6 +263,7 @@ static const struct machine_ops SHARD_OPS = {
     .feed = feed_deliveries,
     .want = feed_want,
     .pause = feed_pause,
+    .read = stream_feed_window,
     .evict = evict,
 };
 
@@ -255,6 +284,7 @@ void shard_free(struct shard *shard)
     shard_clear(shard);
     machine_free_sessions(&shard->machine);
     arrfree(shard->reads);
+    page_cache_free(&shard->replayed);
     free(shard);
 }
 

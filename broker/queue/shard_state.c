@@ -1,5 +1,5 @@
 /* A shard's records: saving them in a checkpoint, and loading them again. */
-#include "broker/queue/queue.h"
+#include "broker/queue/stream.h"
 
 enum { WORDS_PER_HELD = 4 };
 
@@ -64,6 +64,12 @@ static Pb__Consumer *consumer_record(const struct consumer *c)
     record->turn = c->subscribed ? c->turn.key[1] : 0;
     record->announced_by = c->announced_by;
     record->purged_before = c->purged_before;
+    if (c->reader) {
+        record->request = protobuf_clone(&c->reader->request->base);
+        record->position = c->reader->position;
+        record->start = c->reader->start;
+        record->stands_by = c->reader->stands_by;
+    }
     record->held = must_calloc(c->held.count * WORDS_PER_HELD, sizeof(uint64_t));
     LEDGER_FOREACH (item, &c->held, 0) {
         record->held[record->n_held++] = item->key;
@@ -91,6 +97,9 @@ static void load_consumer(struct queue *q, const Pb__Consumer *record)
         const uint64_t *held = &record->held[i];
         ledger_append(&c->held, (struct ledger_item){held[0], q->lanes[held[1]], held[2], held[3]});
     }
+    if (record->request)
+        stream_add_reader(c, protobuf_clone(&record->request->base), record->position,
+                          record->start, record->stands_by);
     if (record->subscribed)
         consumer_subscribe(c, record->priority, record->turn);
     feed_mark(c);
@@ -106,6 +115,12 @@ static void save_queue(struct queue *q, struct checkpoint *cp)
     struct consumer *c;
     TAILQ_FOREACH (c, &q->consumers, queue_entry)
         arrput(consumers, consumer_record(c));
+    ProtobufCBinaryData *names = NULL;
+    uint64_t *offsets = NULL;
+    ARRAY_FOREACH (position, q->positions) {
+        arrput(names, pb_of_bytes(position->name));
+        arrput(offsets, position->offset);
+    }
 
     Pb__Queue record = PB__QUEUE__INIT;
     record.settings = &q->settings;
@@ -117,6 +132,8 @@ static void save_queue(struct queue *q, struct checkpoint *cp)
     record.dedup_first = q->dedup.first;
     PB_SET_ARRAY(record, lanes, lanes);
     PB_SET_ARRAY(record, consumers, consumers);
+    PB_SET_ARRAY(record, position_names, names);
+    PB_SET_ARRAY(record, position_offsets, offsets);
     struct keyspace space = q->shard->machine.space;
     checkpoint_put(cp, space, (struct record_key){RECORD_QUEUE, q->settings.id, 0}, &record.base);
     dedup_save(&q->dedup, cp, space, (struct record_key){RECORD_DEDUP, q->settings.id, 0});
@@ -127,6 +144,8 @@ static void save_queue(struct queue *q, struct checkpoint *cp)
         protobuf_free(*consumer);
     arrfree(lanes);
     arrfree(consumers);
+    arrfree(names);
+    arrfree(offsets);
 }
 
 static void load_queue(void *context, struct record_key key, struct bytes value)
@@ -144,6 +163,10 @@ static void load_queue(void *context, struct record_key key, struct bytes value)
     timer_set(&shard->timers, &q->timer, record->expires_at_ms);
     for (size_t i = 0; i < record->n_lanes; i++)
         load_lane(q, record->lanes[i]);
+    for (size_t i = 0; i < record->n_position_names; i++)
+        arrput(q->positions,
+               ((struct stream_position){bytes_copy(bytes_of_pb(record->position_names[i])),
+                                         record->position_offsets[i]}));
     for (size_t i = 0; i < record->n_consumers; i++)
         load_consumer(q, record->consumers[i]);
     if (q->totals.counts[SLOT_DYING] > 0)

@@ -63,6 +63,17 @@ static void fire_consumer(struct shard *shard, struct consumer *c)
     q->settings.auto_delete = auto_delete;
 }
 
+/* Returns how many messages it has dropped one by one. */
+static uint32_t fire_queue(struct shard *shard, struct queue *q)
+{
+    if (!q->settings.is_stream) {
+        queue_delete(q);
+        return 0;
+    }
+    timer_set(&shard->timers, &q->timer, 0);
+    return shard->timer_budget - (uint32_t)queue_advance_within(q, shard->timer_budget);
+}
+
 static struct timer *next_timer(const struct shard *shard)
 {
     struct heap_node *first = heap_first(&shard->timers);
@@ -95,7 +106,7 @@ void timers_run(struct shard *shard)
         } else if (timer->kind == TIMER_CONSUMER) {
             fire_consumer(shard, CONTAINER_OF(timer, struct consumer, timer));
         } else {
-            queue_delete(CONTAINER_OF(timer, struct queue, timer));
+            cost += fire_queue(shard, CONTAINER_OF(timer, struct queue, timer));
         }
         shard->timer_budget -= MIN(cost, shard->timer_budget);
     }

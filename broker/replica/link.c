@@ -53,7 +53,7 @@ struct link {
     uint64_t feeder_incarnation;
     bool must_subscribe;
     uint64_t subscribe_serial;
-    uint64_t *wanted, *paused;
+    uint64_t *wanted, *paused, *windows;
     struct subscriber subscriber; /* When that is this node. */
     struct feed_target target;
 };
@@ -214,6 +214,7 @@ void link_free(struct link *link)
     arrfree(link->receipts);
     arrfree(link->wanted);
     arrfree(link->paused);
+    arrfree(link->windows);
     free(link);
 }
 
@@ -246,6 +247,18 @@ void link_settle(struct link *link, uint64_t consumer, uint64_t number, enum set
         return;
     }
     *last = (struct op){OP_SETTLE, how, consumer, .first = number, .second = number};
+    op_write(batch, last);
+    link->last_settle_end = batch->len;
+}
+
+void link_store_position(struct link *link, uint64_t queue, uint64_t position, uint64_t offset)
+{
+    struct writer *batch = open_batch(link);
+    struct op *last = &link->last_settle;
+    if (batch->len == link->last_settle_end && last->type == OP_POSITION && last->first == queue &&
+        last->second == position && last->third <= offset)
+        batch->len -= OP_SIZE;
+    *last = (struct op){OP_POSITION, .first = queue, .second = position, .third = offset};
     op_write(batch, last);
     link->last_settle_end = batch->len;
 }
@@ -308,6 +321,14 @@ void link_want(struct link *link, uint64_t consumer, uint64_t from)
 {
     arrput(link->wanted, consumer);
     arrput(link->wanted, from);
+}
+
+void link_read(struct link *link, const struct stream_window *window)
+{
+    arrput(link->windows, window->consumer);
+    arrput(link->windows, window->number);
+    arrput(link->windows, window->offset);
+    arrput(link->windows, window->credit);
 }
 
 static void send_batch(struct link *link, struct span batch)
@@ -402,7 +423,8 @@ static void choose_feeder(struct link *link)
 static void update_subscription(struct link *link)
 {
     choose_feeder(link);
-    if (!link->must_subscribe && !arrlenu(link->wanted) && !arrlenu(link->paused))
+    if (!link->must_subscribe && !arrlenu(link->wanted) && !arrlenu(link->paused) &&
+        !arrlenu(link->windows))
         return;
     Pb__Subscribe request = PB__SUBSCRIBE__INIT;
 
@@ -413,10 +435,12 @@ static void update_subscription(struct link *link)
             e->ops->refeed(e, link);
     PB_SET_ARRAY(request, wanted, link->wanted);
     PB_SET_ARRAY(request, paused, link->paused);
+    PB_SET_ARRAY(request, windows, link->windows);
     send_subscribe(link, &request);
     link->must_subscribe = false;
     ARRAY_CLEAR(link->wanted);
     ARRAY_CLEAR(link->paused);
+    ARRAY_CLEAR(link->windows);
 }
 
 void link_poll(struct link *link)
@@ -442,7 +466,7 @@ void link_flush(struct link *link)
     }
     if (link->next_event - link->acknowledged_event > MAX_UNACKNOWLEDGED_EVENTS)
         open_batch(link);
-    if (arrlenu(link->wanted) > 0 || link->must_subscribe)
+    if (arrlenu(link->wanted) > 0 || arrlenu(link->windows) > 0 || link->must_subscribe)
         context_stay_awake(ctx);
     if (link->open.len == 0)
         return;

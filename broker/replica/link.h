@@ -21,6 +21,8 @@ uint32_t link_group(const struct link *link);
 void link_send(struct link *link, const struct op *op);
 void link_send_command(struct link *link, const ProtobufCMessage *command);
 void link_settle(struct link *link, uint64_t consumer, uint64_t number, enum settlement how);
+/* Sends OP_POSITION, in place of the last operation if that was for the same position. */
+void link_store_position(struct link *link, uint64_t queue, uint64_t position, uint64_t offset);
 void link_publish(struct link *link, const struct publish_traits *traits,
                   const struct message *message, const uint64_t *queues, size_t queue_count,
                   struct receipt receipt);
@@ -38,6 +40,8 @@ bool link_is_fed_locally(const struct link *link);
 
 /* Has a consumer's deliveries fed again, from number `from`. */
 void link_want(struct link *link, uint64_t consumer, uint64_t from);
+/* Tells the replica that feeds a stream's reader what it may send. */
+void link_read(struct link *link, const struct stream_window *window);
 
 /* What the cluster tells it. */
 /* The group's replica on this node, or NULL. */

@@ -58,6 +58,7 @@ struct machine_ops {
     void (*feed)(struct machine *m, uint32_t node, uint64_t next_event, struct sink *sink);
     void (*want)(struct machine *m, uint64_t consumer, uint64_t from);
     void (*pause)(struct machine *m, uint64_t consumer);
+    void (*read)(struct machine *m, const struct stream_window *window);
     /* Drops from memory what is stored. No checkpoint may be under way. */
     void (*evict)(struct machine *m);
 };

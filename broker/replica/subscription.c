@@ -17,6 +17,10 @@ void subscriber_update(struct subscriber *s, struct machine *m, const Pb__Subscr
         m->ops->pause(m, request->paused[i]);
     for (size_t i = 0; i + 1 < request->n_wanted; i += 2)
         m->ops->want(m, request->wanted[i], request->wanted[i + 1]);
+    for (size_t i = 0; i + 3 < request->n_windows; i += 4) {
+        const uint64_t *words = &request->windows[i];
+        m->ops->read(m, &(struct stream_window){words[0], words[1], words[2], words[3]});
+    }
 }
 
 static void feed_deliveries(const struct subscriber *s, struct machine *m, struct sink *sink)
