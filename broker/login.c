@@ -14,8 +14,10 @@
 enum { ROUND_HASHES = 4, MAX_WAITING = 10 * 1000, MAX_WAITING_PER_SOURCE = 32 };
 
 static const struct login_refusal WRONG = {.reason = "The user name or the password is wrong"},
-                                  REMOTE = {.reason = "The user guest may log in from loopback only"},
-                                  BUSY = {"Too many passwords are waiting to be checked; try again", true};
+                                  REMOTE = {.reason =
+                                                "The user guest may log in from loopback only"},
+                                  BUSY = {"Too many passwords are waiting to be checked; try again",
+                                          true};
 
 /* Stands for a password, in the memory of this process only. */
 struct proof {
@@ -72,7 +74,8 @@ static struct proof proof_of(const struct logins *logins, const struct credentia
     struct writer text = {0};
     write_long_string(&text, c->user);
     write_bytes(&text, c->password);
-    INVARIANT(HMAC(EVP_sha256(), logins->key, sizeof logins->key, text.data, text.len, proof.bytes, NULL));
+    INVARIANT(HMAC(EVP_sha256(), logins->key, sizeof logins->key, text.data, text.len, proof.bytes,
+                   NULL));
     writer_free(&text);
     return proof;
 }
@@ -203,7 +206,8 @@ static struct source *source_for(struct logins *logins, const struct credentials
 }
 
 /* NULL if there is no room. */
-static struct guess *guess_for(struct logins *logins, const struct credentials *c, struct proof proof)
+static struct guess *guess_for(struct logins *logins, const struct credentials *c,
+                               struct proof proof)
 {
     struct guess *g;
     HASH_FIND(hh, logins->undecided, &proof, sizeof proof, g);
@@ -213,8 +217,13 @@ static struct guess *guess_for(struct logins *logins, const struct credentials *
     if (source->count >= MAX_WAITING_PER_SOURCE)
         return NULL;
     g = NEW(struct guess);
-    *g = (struct guess){{.run = check_guess, .done = guess_checked}, logins, proof, bytes_copy(c->user),
-                        bytes_copy(c->password), .outcome = ST_AGAIN, .holders = 1};
+    *g = (struct guess){{.run = check_guess, .done = guess_checked},
+                        logins,
+                        proof,
+                        bytes_copy(c->user),
+                        bytes_copy(c->password),
+                        .outcome = ST_AGAIN,
+                        .holders = 1};
     TAILQ_INSERT_TAIL(&source->guesses, g, entry);
     source->count++;
     HASH_ADD(hh, logins->undecided, proof, sizeof proof, g);
@@ -222,11 +231,13 @@ static struct guess *guess_for(struct logins *logins, const struct credentials *
     return g;
 }
 
-static bool is_right_at_once(const struct logins *logins, const struct credentials *c, struct proof proof)
+static bool is_right_at_once(const struct logins *logins, const struct credentials *c,
+                             struct proof proof)
 {
     const struct user *user = find_user(logins, c->user);
     if (!user)
-        return seeding_stands_in(logins->seeding, c->user) && seeding_has_password(logins->seeding, c->password);
+        return seeding_stands_in(logins->seeding, c->user) &&
+               seeding_has_password(logins->seeding, c->password);
     const Pb__PasswordHash *hash = user_definition(user)->password;
     return password_is_slow(hash) ? CRYPTO_memcmp(user->proof, proof.bytes, sizeof proof) == 0
                                   : password_matches(hash, c->password);

@@ -1,7 +1,8 @@
 """The routes of vhosts, users, permissions and limits."""
 import pytest
 
-from harness.clients import unique
+from harness.clients import declare_queue, get, publish, unique
+from harness.cluster import wait_until
 from harness.tenants import ALL, Tenant, rabbit_hash
 
 EVERYTHING = {"configure": ALL, "write": ALL, "read": ALL}
@@ -27,9 +28,23 @@ def test_a_vhost_is_made_changed_protected_and_deleted(cluster):
                 "protected_from_deletion": True}
     assert cluster[1].api("GET", path).items() >= {
         "name": name, "metadata": metadata, **metadata}.items()
-    assert node.api("GET", path + "/permissions") == [{"user": "guest", "vhost": name, **EVERYTHING}]
+    assert node.api("GET", path + "/permissions") == [
+        {"user": "guest", "vhost": name, **EVERYTHING}]
     assert statuses(node, ("DELETE", path + "/deletion/protection"), ("DELETE", path),
                     ("DELETE", path)) == [204, 204, 404]
+
+
+def test_a_vhost_counts_the_messages_of_every_node(cluster, connect, tenant):
+    for node in cluster:
+        channel = connect(node, **tenant.options)
+        publish(channel, queue := declare_queue(channel), 3)
+    get(channel, queue)
+
+    def figures():
+        [vhost] = tenant.request("GET", "/api/vhosts").body
+        return (vhost["messages"], vhost["messages_ready"], vhost["messages_unacknowledged"],
+                vhost["message_stats"]["publish"])
+    wait_until("all are counted", lambda: figures() == (9, 8, 1, 9))
 
 
 def test_users_are_made_listed_and_deleted(cluster, tenant):
@@ -38,12 +53,13 @@ def test_users_are_made_listed_and_deleted(cluster, tenant):
     assert statuses(node, *[("PUT", f"/api/users/{name}", body) for name in names + names[:1]]) == [
         201, 201, 201, 204]
     assert node.api("GET", f"/api/users/{names[0]}") == {
-        "name": names[0], "hashing_algorithm": "rabbit_password_hashing_sha256", "limits": {}, **body}
+        "name": names[0], "hashing_algorithm": "rabbit_password_hashing_sha256", "limits": {},
+        **body}
     assert node.request("GET", "/api/whoami", login=f"{names[0]}:p").body == {
         "name": names[0], "tags": body["tags"], "is_internal_user": True}
     idle = {user["name"] for user in node.api("GET", "/api/users/without-permissions")}
     assert idle >= set(names) and tenant.name not in idle
-    assert statuses(node, ("DELETE", f"/api/users/{names[0]}"), ("DELETE", f"/api/users/{names[0]}"),
+    assert statuses(node, *[("DELETE", f"/api/users/{names[0]}")] * 2,
                     ("POST", "/api/users/bulk-delete", {"users": names + names})) == [204, 404, 204]
     left = {user["name"] for user in cluster[1].api("GET", "/api/users")}
     assert tenant.name in left and left.isdisjoint(names)
@@ -55,9 +71,10 @@ def test_users_are_made_listed_and_deleted(cluster, tenant):
 def test_a_permission_is_set_listed_and_cleared(cluster, tenant, kind, body):
     node, user = cluster[0], Tenant(cluster[0]).name
     path, want = f"/api/{kind}/{tenant.vhost}/{user}", {"user": user, "vhost": tenant.vhost, **body}
-    assert statuses(node, ("GET", path), ("PUT", path, body), ("PUT", path, body)) == [404, 201, 204]
+    assert statuses(node, ("GET", path), *[("PUT", path, body)] * 2) == [404, 201, 204]
     assert node.api("GET", path) == (want if kind == "permissions" else [want])
-    for place, field in [("", None), (f"/users/{user}", "user"), (f"/vhosts/{tenant.vhost}", "vhost")]:
+    for place, field in [("", None), (f"/users/{user}", "user"),
+                         (f"/vhosts/{tenant.vhost}", "vhost")]:
         listed = cluster[1].api("GET", f"/api{place}/{kind}")
         assert want in listed and all(item.get(field) == want.get(field) for item in listed)
     assert statuses(node, ("DELETE", path), ("DELETE", path)) == [204, 404]

@@ -97,8 +97,8 @@ def test_a_flood_of_wrong_logins_keeps_nobody_out(new_cluster):
 def test_the_settings_make_an_administrator_once(new_cluster, connect):
     node = new_cluster(1, user="root", password="first").start()[0]
     connect(node, **login_as("root", "first")).queue_declare("q")
-    assert [user["name"] for user in node.request("GET", "/api/users", login="root:first").body] == [
-        "root"]
+    users = node.request("GET", "/api/users", login="root:first").body
+    assert [user["name"] for user in users] == ["root"]
 
     node.request("PUT", "/api/users/root", {"password": "by hand", "tags": "administrator"},
                  "root:first")

@@ -43,9 +43,9 @@ OPERATIONS = {
 every_operation = pytest.mark.parametrize("name", OPERATIONS)
 
 # These name no queue or exchange, and so take no right.
-UNGUARDED = {"basic.qos", "basic.cancel", "basic.ack", "basic.nack", "basic.reject", "basic.recover",
-             "basic.recoverasync", "confirm.select", "tx.select", "tx.commit", "tx.rollback",
-             "channel.open", "channel.flow", "channel.close", "access.request"}
+UNGUARDED = {"basic.qos", "basic.cancel", "basic.ack", "basic.nack", "basic.reject",
+             "basic.recover", "basic.recoverasync", "confirm.select", "tx.select", "tx.commit",
+             "tx.rollback", "channel.open", "channel.flow", "channel.close", "access.request"}
 SENT_BY_BROKERS = {"basic.deliver", "basic.return", "basic.getempty"}
 REQUESTS = {method.NAME.lower(): method for method in spec.methods.values()
             if not method.NAME.startswith("Connection") and not method.NAME.endswith("Ok")

@@ -15,8 +15,9 @@ static json_t *describe(struct request *r, const struct list_item *item, size_t 
     (void)index;
     const struct vhost *vhost = catalog_vhost(catalog_of(r), item->vhost);
     const struct user *user = catalog_user(catalog_of(r), item->name);
-    return vhost ? json_of_owner("vhost", vhost->name, json_of_vhost_limits(catalog_of(r), vhost))
-           : user ? json_of_owner("user", user->name, json_of_user_limits(catalog_of(r), user)) : NULL;
+    return vhost  ? json_of_owner("vhost", vhost->name, json_of_vhost_limits(catalog_of(r), vhost))
+           : user ? json_of_owner("user", user->name, json_of_user_limits(catalog_of(r), user))
+                  : NULL;
 }
 
 static bool collect_vhosts(struct request *r)
@@ -42,13 +43,15 @@ static bool collect_users(struct request *r)
 
 static void get_vhost_limits(struct request *r)
 {
-    static const struct list_source SOURCE = {collect_vhosts, .describe = describe, .is_nameless = true};
+    static const struct list_source SOURCE = {collect_vhosts, .describe = describe,
+                                              .is_nameless = true};
     reply_list(r, &SOURCE);
 }
 
 static void get_user_limits(struct request *r)
 {
-    static const struct list_source SOURCE = {collect_users, .describe = describe, .is_nameless = true};
+    static const struct list_source SOURCE = {collect_users, .describe = describe,
+                                              .is_nameless = true};
     struct bytes name = r->parameters[0];
     if (name.ptr && !sees_user(r, name))
         reply_error(r, HTTP_UNAUTHORIZED, "Not monitor user");
@@ -67,7 +70,9 @@ static void put_limit(struct request *r)
 {
     json_object_del(r->body, "user");
     if (r->vhost.ptr || catalog_user(catalog_of(r), r->parameters[0]))
-        tenant_read(r, PB__DEFINITION__KIND_LIMIT, (const char *[]){r->vhost.ptr ? "vhost" : "user", "name", NULL}, put_read_limit);
+        tenant_read(r, PB__DEFINITION__KIND_LIMIT,
+                    (const char *[]){r->vhost.ptr ? "vhost" : "user", "name", NULL},
+                    put_read_limit);
     else
         reply_error(r, HTTP_BADREQUEST, "no user '%.*s'", BYTES_FORMAT(r->parameters[0]));
 }
@@ -75,7 +80,9 @@ static void put_limit(struct request *r)
 static void delete_limit(struct request *r)
 {
     struct bytes user = r->vhost.ptr ? (struct bytes){0} : r->parameters[0];
-    const struct rule *rule = catalog_rule(catalog_of(r), (struct rule_key){PB__DEFINITION__KIND_LIMIT, user, r->vhost, r->parameters[1]});
+    const struct rule *rule =
+        catalog_rule(catalog_of(r), (struct rule_key){PB__DEFINITION__KIND_LIMIT, user, r->vhost,
+                                                      r->parameters[1]});
     if (rule)
         tenant_delete(r, &rule->entity);
     else
@@ -83,10 +90,13 @@ static void delete_limit(struct request *r)
 }
 
 const struct route LIMIT_ROUTES[] = {
-    {EVHTTP_REQ_GET, "/api/vhost-limits", get_vhost_limits, .access = ACCESS_MANAGEMENT, .monitors_see_all = true},
-    {EVHTTP_REQ_GET, "/api/vhost-limits/{vhost}", get_vhost_limits, .access = ACCESS_MANAGEMENT, .monitors_see_all = true},
+    {EVHTTP_REQ_GET, "/api/vhost-limits", get_vhost_limits, .access = ACCESS_MANAGEMENT,
+     .monitors_see_all = true},
+    {EVHTTP_REQ_GET, "/api/vhost-limits/{vhost}", get_vhost_limits, .access = ACCESS_MANAGEMENT,
+     .monitors_see_all = true},
     {EVHTTP_REQ_PUT, "/api/vhost-limits/{vhost}/*", put_limit, .access = ACCESS_ADMINISTRATOR},
-    {EVHTTP_REQ_DELETE, "/api/vhost-limits/{vhost}/*", delete_limit, .access = ACCESS_ADMINISTRATOR},
+    {EVHTTP_REQ_DELETE, "/api/vhost-limits/{vhost}/*", delete_limit,
+     .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_GET, "/api/user-limits", get_user_limits, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_GET, "/api/user-limits/*", get_user_limits, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_PUT, "/api/user-limits/*/*", put_limit, .access = ACCESS_ADMINISTRATOR},

@@ -3,7 +3,8 @@
 
 static Pb__Definition__KindCase kind_of(const struct request *r)
 {
-    return strstr(r->route->path, "topic-permissions") ? PB__DEFINITION__KIND_TOPIC_PERMISSION : PB__DEFINITION__KIND_PERMISSION;
+    return strstr(r->route->path, "topic-permissions") ? PB__DEFINITION__KIND_TOPIC_PERMISSION
+                                                       : PB__DEFINITION__KIND_PERMISSION;
 }
 
 /* Its ptr is NULL if the path names none. */
@@ -19,7 +20,9 @@ static Pb__Definition **find_all(const struct request *r)
     const struct user *user = catalog_user(catalog_of(r), name);
     Pb__Definition__KindCase kind = kind_of(r);
     Pb__Definition **found = NULL;
-    const struct rule *rule = user ? TAILQ_FIRST(&user->rules) : name.ptr ? NULL : catalog_rules(catalog_of(r));
+    const struct rule *rule = user       ? TAILQ_FIRST(&user->rules)
+                              : name.ptr ? NULL
+                                         : catalog_rules(catalog_of(r));
     for (; rule; rule = user ? TAILQ_NEXT(rule, user_entry) : rule->hh.next) {
         Pb__Definition *d = rule->entity.definition;
         if (d->kind_case == kind && (!r->vhost.ptr || bytes_equal(rule->vhost->name, r->vhost)) &&
@@ -50,7 +53,9 @@ static bool collect(struct request *r)
 static json_t *describe(struct request *r, const struct list_item *item, size_t index)
 {
     (void)index;
-    const struct rule *rule = catalog_rule(catalog_of(r), (struct rule_key){kind_of(r), bytes_slice(item->name, 0, item->id), item->vhost, bytes_from(item->name, item->id + 1)});
+    const struct rule *rule = catalog_rule(
+        catalog_of(r), (struct rule_key){kind_of(r), bytes_slice(item->name, 0, item->id),
+                                         item->vhost, bytes_from(item->name, item->id + 1)});
     return rule ? json_of_tenant(rule->entity.definition) : NULL;
 }
 
@@ -82,9 +87,11 @@ static void get_some(struct request *r)
 static void put(struct request *r)
 {
     if (!catalog_vhost(catalog_of(r), r->parameters[0]))
-        reply_error(r, HTTP_BADREQUEST, "vhost_or_user_not_found: no vhost '%.*s'", BYTES_FORMAT(r->parameters[0]));
+        reply_error(r, HTTP_BADREQUEST, "vhost_or_user_not_found: no vhost '%.*s'",
+                    BYTES_FORMAT(r->parameters[0]));
     else if (!catalog_user(catalog_of(r), r->parameters[1]))
-        reply_error(r, HTTP_BADREQUEST, "vhost_or_user_not_found: no user '%.*s'", BYTES_FORMAT(r->parameters[1]));
+        reply_error(r, HTTP_BADREQUEST, "vhost_or_user_not_found: no user '%.*s'",
+                    BYTES_FORMAT(r->parameters[1]));
     else
         tenant_read(r, kind_of(r), (const char *[]){"vhost", "user", NULL}, tenant_put);
 }
@@ -98,7 +105,10 @@ static void delete_some(struct request *r)
         reply_not_found(r);
 }
 
-#define ROUTE(method, path, handler) {EVHTTP_REQ_##method, path, handler, .access = ACCESS_ADMINISTRATOR}
+#define ROUTE(method, path, handler)                                                               \
+    {                                                                                              \
+        EVHTTP_REQ_##method, path, handler, .access = ACCESS_ADMINISTRATOR                         \
+    }
 
 const struct route PERMISSION_ROUTES[] = {
     ROUTE(GET, "/api/permissions", get_all),

@@ -4,10 +4,11 @@
 
 enum { REPEAT_MS = 1000, MAX_QUESTIONS = 4096 };
 
-extern const struct topic CLIENTS_TOPIC, CLOSE_TOPIC, METERS_TOPIC, NODE_TOPIC, TOTALS_TOPIC;
+extern const struct topic CLIENTS_TOPIC, CLOSE_TOPIC, METERS_TOPIC, NODE_TOPIC, TOTALS_TOPIC,
+    VHOSTS_TOPIC;
 
-static const struct topic *const TOPICS[] = {&CLIENTS_TOPIC, &CLOSE_TOPIC, &METERS_TOPIC,
-                                             &NODE_TOPIC, &TOTALS_TOPIC};
+static const struct topic *const TOPICS[] = {&CLIENTS_TOPIC, &CLOSE_TOPIC,  &METERS_TOPIC,
+                                             &NODE_TOPIC,    &TOTALS_TOPIC, &VHOSTS_TOPIC};
 
 /* One node's part in a survey. */
 struct inquiry {

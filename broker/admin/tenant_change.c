@@ -33,7 +33,8 @@ static void parsed(struct request *r)
     request_proceed(r, then);
 }
 
-void tenant_read(struct request *r, Pb__Definition__KindCase kind, const char *const *fields, handler_fn *then)
+void tenant_read(struct request *r, Pb__Definition__KindCase kind, const char *const *fields,
+                 handler_fn *then)
 {
     for (size_t i = 0; fields[i]; i++) {
         json_t *text = json_stringn((const char *)r->parameters[i].ptr, r->parameters[i].len);
@@ -50,7 +51,8 @@ void tenant_read(struct request *r, Pb__Definition__KindCase kind, const char *c
 
 void tenant_put(struct request *r)
 {
-    request_submit(r, COMMAND(DECLARE, declare, r->state), tenant_find(catalog_of(r), r->state) ? reply_no_content : reply_created);
+    request_submit(r, COMMAND(DECLARE, declare, r->state),
+                   tenant_find(catalog_of(r), r->state) ? reply_no_content : reply_created);
 }
 
 void tenant_delete(struct request *r, const struct entity *entity)
@@ -65,7 +67,8 @@ void tenant_delete_all(struct request *r, Pb__Definition **definitions)
 {
     /* A link keeps its order, so the answer to the last covers them all. */
     for (size_t i = 0; i + 1 < arrlenu(definitions); i++)
-        link_send_command(cluster_link(r->cluster, CATALOG_GROUP), &COMMAND(REMOVE, remove, definitions[i])->base);
+        link_send_command(cluster_link(r->cluster, CATALOG_GROUP),
+                          &COMMAND(REMOVE, remove, definitions[i])->base);
     if (definitions)
         request_submit(r, COMMAND(REMOVE, remove, arrlast(definitions)), reply_no_content);
     else

@@ -10,7 +10,8 @@ static inline struct catalog *catalog_of(const struct request *r)
 
 /* Reads the body into r->state, as a Pb__Definition, and proceeds to `then`; or answers. `fields`
  * ends with NULL, and names the parameters of the path, which override those of the body. */
-void tenant_read(struct request *r, Pb__Definition__KindCase kind, const char *const *fields, handler_fn *then);
+void tenant_read(struct request *r, Pb__Definition__KindCase kind, const char *const *fields,
+                 handler_fn *then);
 /* Declares what has been read, and answers with 201 if it is new and else 204. */
 handler_fn tenant_put;
 /* Answers with 204, or with 404 for NULL. */

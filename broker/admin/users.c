@@ -44,7 +44,8 @@ static void get_users(struct request *r)
 
 static void get_users_without_permissions(struct request *r)
 {
-    static const struct list_source SOURCE = {collect_without_permissions, .describe = describe_user};
+    static const struct list_source SOURCE = {collect_without_permissions,
+                                              .describe = describe_user};
     reply_list(r, &SOURCE);
 }
 
@@ -77,7 +78,8 @@ static void delete_users(struct request *r)
     Pb__Definition **doomed = NULL;
     bool is_sound = json_is_array(names);
     for (size_t i = 0; i < json_array_size(names); i++) {
-        const struct user *user = catalog_user(catalog_of(r), bytes_of_json(json_array_get(names, i)));
+        const struct user *user =
+            catalog_user(catalog_of(r), bytes_of_json(json_array_get(names, i)));
         is_sound &= json_is_string(json_array_get(names, i));
         if (user)
             arrput(doomed, user->entity.definition);
@@ -94,15 +96,20 @@ static void get_whoami(struct request *r)
 {
     const struct user *user = catalog_user(catalog_of(r), r->user);
     /* Only an administrator from the settings can be here and not in the catalog. */
-    json_t *whole = user ? json_of_tenant(user->entity.definition) : json_pack("{s:[s]}", "tags", "administrator");
-    reply_json(r, HTTP_OK, json_pack("{s:o, s:O, s:b}", "name", json_of_bytes(r->user), "tags", json_object_get(whole, "tags"), "is_internal_user", true));
+    json_t *whole = user ? json_of_tenant(user->entity.definition)
+                         : json_pack("{s:[s]}", "tags", "administrator");
+    reply_json(r, HTTP_OK,
+               json_pack("{s:o, s:O, s:b}", "name", json_of_bytes(r->user), "tags",
+                         json_object_get(whole, "tags"), "is_internal_user", true));
     json_decref(whole);
 }
 
 const struct route USER_ROUTES[] = {
-    {EVHTTP_REQ_GET, "/api/whoami", get_whoami, .access = ACCESS_MANAGEMENT, .needs = NEEDS_MEMBERSHIP},
+    {EVHTTP_REQ_GET, "/api/whoami", get_whoami, .access = ACCESS_MANAGEMENT,
+     .needs = NEEDS_MEMBERSHIP},
     {EVHTTP_REQ_GET, "/api/users", get_users, .access = ACCESS_ADMINISTRATOR},
-    {EVHTTP_REQ_GET, "/api/users/without-permissions", get_users_without_permissions, .access = ACCESS_ADMINISTRATOR},
+    {EVHTTP_REQ_GET, "/api/users/without-permissions", get_users_without_permissions,
+     .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_POST, "/api/users/bulk-delete", delete_users, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_GET, "/api/users/*", get_user, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_PUT, "/api/users/*", put_user, .access = ACCESS_ADMINISTRATOR},

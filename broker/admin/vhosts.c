@@ -1,5 +1,6 @@
 /* The routes of vhosts. */
 #include "broker/admin/tenant_change.h"
+#include "broker/admin/vhost_figures.h"
 #include "broker/catalog/bindings.h"
 
 static json_t *describe_vhost(struct request *r, const struct list_item *item, size_t index)
@@ -10,6 +11,7 @@ static json_t *describe_vhost(struct request *r, const struct list_item *item, s
         return NULL;
     json_t *object = json_of_tenant(vhost->entity.definition);
     json_object_set_new(object, "tracing", json_false());
+    vhost_figures_show(r, vhost->name, object);
     return object;
 }
 
@@ -22,14 +24,14 @@ static bool collect_vhosts(struct request *r)
 
 static const struct list_source VHOSTS = {collect_vhosts, .describe = describe_vhost};
 
-static void get_vhosts(struct request *r)
+static void list_vhosts(struct request *r)
 {
-    reply_list(r, &VHOSTS);
+    (r->vhost.ptr ? reply_item : reply_list)(r, &VHOSTS);
 }
 
-static void get_vhost(struct request *r)
+static void get_vhosts(struct request *r)
 {
-    reply_item(r, &VHOSTS);
+    vhost_figures_fetch(r, list_vhosts);
 }
 
 /* As in RabbitMQ, whoever makes a vhost may use it. */
@@ -125,7 +127,7 @@ static void set_protection(struct request *r)
 const struct route VHOST_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/vhosts", get_vhosts, .access = ACCESS_MANAGEMENT,
      .monitors_see_all = true},
-    {EVHTTP_REQ_GET, "/api/vhosts/{vhost}", get_vhost, .access = ACCESS_ADMINISTRATOR},
+    {EVHTTP_REQ_GET, "/api/vhosts/{vhost}", get_vhosts, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_PUT, "/api/vhosts/*", put_vhost, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_DELETE, "/api/vhosts/{vhost}", delete_vhost, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_POST, "/api/vhosts/{vhost}/deletion/protection", set_protection,

@@ -99,7 +99,8 @@ enum status rights_open(const struct catalog *catalog, struct user *user, struct
     if (!permission)
         return amqp_refuse(err, AMQP_NOT_ALLOWED, "access to vhost '%.*s' refused for user '%.*s'",
                            BYTES_FORMAT(vhost->name), BYTES_FORMAT(user->name));
-    *out = (struct rights){catalog, user, vhost, permission, permission->edition, catalog_access_epoch(catalog)};
+    *out = (struct rights){
+        catalog, user, vhost, permission, permission->edition, catalog_access_epoch(catalog)};
     return ST_OK;
 }
 
@@ -196,9 +197,11 @@ enum status rights_definition(const struct rights *r, const Pb__Definition *d,
 }
 
 /* Also yields the topic permission that applies, or NULL. */
-static enum status require_writable(const struct rights *r, const struct exchange *exchange, struct rule **topic, struct amqp_error *err)
+static enum status require_writable(const struct rights *r, const struct exchange *exchange,
+                                    struct rule **topic, struct amqp_error *err)
 {
-    struct verdicts *v = r->permission->verdicts ? r->permission->verdicts : verdicts_of(r->permission);
+    struct verdicts *v =
+        r->permission->verdicts ? r->permission->verdicts : verdicts_of(r->permission);
     if (!v->writable)
         v->writable = must_calloc(REMEMBERED_EXCHANGES, sizeof *v->writable);
     struct writable *known = &v->writable[exchange->serial % REMEMBERED_EXCHANGES];
@@ -211,7 +214,8 @@ static enum status require_writable(const struct rights *r, const struct exchang
     return ST_OK;
 }
 
-static enum status require_writable_key(struct rule *topic, struct bytes key, struct amqp_error *err)
+static enum status require_writable_key(struct rule *topic, struct bytes key,
+                                        struct amqp_error *err)
 {
     struct writer *last = &verdicts_of(topic)->last_key;
     if (last->data && bytes_equal(key, writer_bytes(last)))
@@ -223,7 +227,8 @@ static enum status require_writable_key(struct rule *topic, struct bytes key, st
     return ST_OK;
 }
 
-static enum status require_user_id(const struct rights *r, struct bytes user_id, struct amqp_error *err)
+static enum status require_user_id(const struct rights *r, struct bytes user_id,
+                                   struct amqp_error *err)
 {
     if (bytes_equal(user_id, r->user->name) || (r->user->tags & TAG_IMPERSONATOR))
         return ST_OK;
@@ -232,8 +237,9 @@ static enum status require_user_id(const struct rights *r, struct bytes user_id,
                        BYTES_FORMAT(user_id), BYTES_FORMAT(r->user->name));
 }
 
-enum status rights_publish(const struct rights *r, const struct message *message, const struct properties *properties,
-                           const struct bytes *keys, struct exchange **out, struct amqp_error *err)
+enum status rights_publish(const struct rights *r, const struct message *message,
+                           const struct properties *properties, const struct bytes *keys,
+                           struct exchange **out, struct amqp_error *err)
 {
     struct rule *topic;
     if (catalog_require_exchange(r->vhost, message->exchange, out, err) != ST_OK) {
@@ -250,5 +256,6 @@ enum status rights_publish(const struct rights *r, const struct message *message
     for (size_t i = 0; topic && i < arrlenu(keys); i++)
         if (require_writable_key(topic, keys[i], err) != ST_OK)
             return ST_REFUSED;
-    return properties->flags & PROPERTY_USER_ID ? require_user_id(r, properties->user_id, err) : ST_OK;
+    return properties->flags & PROPERTY_USER_ID ? require_user_id(r, properties->user_id, err)
+                                                : ST_OK;
 }

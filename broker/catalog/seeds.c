@@ -29,13 +29,13 @@ bool seeds_have_name(const struct catalog *catalog, struct bytes user)
 /* A node that joins later, or whose settings are taken away, must not bring guest with it. */
 static bool may_offer_guest(const struct catalog *catalog, uint64_t node)
 {
-    return catalog->seeds ? find_seed(catalog, node, (struct bytes){0}) != NULL
-                          : !catalog->users;
+    return catalog->seeds ? find_seed(catalog, node, (struct bytes){0}) != NULL : !catalog->users;
 }
 
 bool catalog_would_make_user(const struct catalog *catalog, uint64_t node, struct bytes user)
 {
-    return catalog->roster->version > 0 && !catalog_user(catalog, user) && !seeds_have_name(catalog, user) &&
+    return catalog->roster->version > 0 && !catalog_user(catalog, user) &&
+           !seeds_have_name(catalog, user) &&
            (!bytes_is(user, GUEST) || may_offer_guest(catalog, node));
 }
 
@@ -80,7 +80,8 @@ static void make_administrator(struct catalog *catalog, const Pb__Seed *seed)
     user.tags = &tag;
     user.n_tags = 1;
     declare_copy(catalog, DEFINITION(USER, user, &user));
-    Pb__PermissionDefinition all = permission_for_all(bytes_of_pb(seed->user), BYTES_LITERAL(DEFAULT_VHOST));
+    Pb__PermissionDefinition all =
+        permission_for_all(bytes_of_pb(seed->user), BYTES_LITERAL(DEFAULT_VHOST));
     if (catalog_vhost(catalog, BYTES_LITERAL(DEFAULT_VHOST)))
         declare_copy(catalog, DEFINITION(PERMISSION, permission, &all));
 }
@@ -91,7 +92,8 @@ void seeds_take(struct catalog *catalog, const Pb__Seed *seed)
     const struct user *user = catalog_user(catalog, name);
     const Pb__Seed *last = catalog_seed(catalog, seed->node, name);
     /* An offer that is sent twice has the same salt both times. */
-    bool has_changed = last && !bytes_equal(bytes_of_pb(last->password->salt), bytes_of_pb(seed->password->salt));
+    bool has_changed =
+        last && !bytes_equal(bytes_of_pb(last->password->salt), bytes_of_pb(seed->password->salt));
     if (catalog_would_make_user(catalog, seed->node, name)) {
         make_administrator(catalog, seed);
     } else if (user && has_changed && !seed->has_default_password) {
