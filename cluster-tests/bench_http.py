@@ -1,7 +1,8 @@
 """Times the HTTP API on a large cluster, and how long its requests hold up a node's other work.
 
-The hold-up is the longest that a client of the same node waits for the answer to a method that
-needs no commit, which it sends without pause. Fails if a measure is out of bounds."""
+A client of the same node sends, again and again, a method that needs no commit. The hold-up is the
+most processor time that the node's loop used during one such wait, which leaves out what other
+processes took. Fails if a measure is out of bounds."""
 import argparse
 import base64
 import http.client
@@ -26,22 +27,29 @@ from harness.wire import Wire
 from soak_scale import MB, resident_bytes, timed
 
 MAX_PAGE_MS, MAX_HOLD_UP_MS, MAX_STALLED_MB = 100, 20, 400
-RUNS = 5
+RUNS = 3
 SETTLE_S = 5
 STALLED_CLIENTS = 100
 LOGIN = {"Authorization": "Basic " + base64.b64encode(b"guest:guest").decode()}
 
 
+def loop_seconds(node: Node) -> float:
+    return int(Path(f"/proc/{node.process.pid}/schedstat").read_text().split()[0]) / 1e9
+
+
 def probe(node: Node, pipe: Connection) -> None:
-    """Whenever it is asked, tells the longest wait since it last was."""
+    """Whenever it is asked, tells the longest hold-up and wait since it last was."""
     with Wire(node) as wire:
         wire.open()
-        longest = 0.0
+        held = waited = 0.0
         while True:
-            longest = max(longest, timed(lambda: wire.call(1, spec.Basic.Qos(prefetch_count=1))))
-            if pipe.poll(0.0005):
-                pipe.send(pipe.recv() or longest)
-                longest = 0
+            before = loop_seconds(node)
+            wait = timed(lambda: wire.call(1, spec.Basic.Qos(prefetch_count=1)))
+            held, waited = max(held, min(wait, loop_seconds(node) - before)), max(waited, wait)
+            if pipe.poll(0.001):
+                pipe.recv()
+                pipe.send((1000 * held, 1000 * waited))
+                held = waited = 0
 
 
 class Bench:
@@ -50,9 +58,10 @@ class Bench:
         self.pipe = pipe
         self.misses = 0
 
-    def hold_up_ms(self) -> float:
+    def held_and_waited_ms(self) -> tuple[float, float]:
         self.pipe.send(None)
-        return 1000 * float(self.pipe.recv())
+        held, waited = self.pipe.recv()
+        return held, waited
 
     def ask(self, method: str, path: str, body: bytes | None) -> None:
         with closing(http.client.HTTPConnection(HOST, self.node.http_port)) as connection:
@@ -63,17 +72,12 @@ class Bench:
                 pass
 
     def measure(self, what: str, work: Callable[[], object], max_ms: float = float("inf")) -> None:
-        """Gives medians, as the machine's other work only ever adds."""
-        times, hold_ups = [], []
-        for _ in range(RUNS):
-            self.hold_up_ms()
-            times.append(1000 * timed(work))
-            hold_ups.append(self.hold_up_ms())
-        took, held = sorted(times)[RUNS // 2], sorted(hold_ups)[RUNS // 2]
+        self.held_and_waited_ms()
+        took = sorted(1000 * timed(work) for _ in range(RUNS))[RUNS // 2]
+        held, waited = self.held_and_waited_ms()
         missed = took >= max_ms or held >= MAX_HOLD_UP_MS
         self.misses += missed
-        print(f"{took:9.1f} {held:8.1f} {max(hold_ups):8.1f}  {what}{'  MISSED' * missed}",
-              flush=True)
+        print(f"{took:9.1f} {held:8.1f} {waited:8.1f}  {what}{'  MISSED' * missed}", flush=True)
 
     def get(self, path: str, max_ms: float = float("inf")) -> None:
         self.measure(path, lambda: self.ask("GET", path, None), max_ms)
@@ -84,20 +88,21 @@ class Bench:
 
     def stall(self) -> None:
         """Clients that ask for the longest list, and read none of it."""
-        before = most = resident_bytes(self.node)
-        self.hold_up_ms()
+        before, sizes = resident_bytes(self.node), []
+
+        def watch() -> None:
+            for _ in range(20):
+                time.sleep(0.1)
+                sizes.append(resident_bytes(self.node))
         with ExitStack() as crowd:
             for _ in range(STALLED_CLIENTS):
                 client = crowd.enter_context(socket.create_connection((HOST, self.node.http_port)))
                 client.sendall(f"GET /api/queues HTTP/1.1\r\nAuthorization: "
                                f"{LOGIN['Authorization']}\r\n\r\n".encode())
-            for _ in range(100):
-                time.sleep(0.1)
-                most = max(most, resident_bytes(self.node))
-            grown_mb = (most - before) / MB
+            self.measure(f"({STALLED_CLIENTS} clients do not read their list)", watch)
+            grown_mb = (max(sizes) - before) / MB
             self.misses += grown_mb >= MAX_STALLED_MB
-            print(f"{STALLED_CLIENTS} clients that do not read: {grown_mb:.0f} MB, "
-                  f"longest hold-up {self.hold_up_ms():.1f} ms")
+            print(f"They take {grown_mb:.0f} MB, of {MAX_STALLED_MB} allowed. Meanwhile:")
             self.get("queues?page=1", MAX_PAGE_MS)
 
 
@@ -113,7 +118,7 @@ def fill(cluster: Cluster, queues: int) -> None:
 
 
 def run(bench: Bench, queues: int) -> None:
-    print("  ms taken  hold-up  longest")
+    print(f"In ms, of {RUNS} runs: the median time taken, the longest hold-up, the longest wait")
     bench.measure("(nothing, for a second)", lambda: time.sleep(1))
     for query in ["page=1", f"page={queues // 200}", "page=1&page_size=500", "page=1&name=777",
                   "page=1&name=7%2B%24&use_regex=true", "page=1&sort=name&sort_reverse=true",

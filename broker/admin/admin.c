@@ -22,6 +22,7 @@ struct admin {
     struct worker *worker;
     uint64_t share_ends_us;
     size_t reserved;
+    uint64_t crowded_until_ms;
     struct preload *preload;
     TAILQ_HEAD(requests, request) waiting;
 };
@@ -78,11 +79,26 @@ bool request_has_time(struct request *r)
 bool admin_reserve(struct admin *admin, size_t *held, size_t bytes)
 {
     size_t others = admin->reserved - *held;
-    if (bytes > *held && others > 0 && others + bytes > MAX_RESERVED_BYTES)
+    if (bytes > *held && others > 0 && others + bytes > MAX_RESERVED_BYTES) {
+        admin->crowded_until_ms = admin->ctx->now_ms + HEARTBEAT_MS;
         return false;
+    }
     admin->reserved = others + bytes;
     *held = bytes;
     return true;
+}
+
+bool request_reserve(struct request *r, size_t *held, size_t bytes)
+{
+    if (admin_reserve(r->admin, held, bytes))
+        return true;
+    reply_if_overdue(r, "other large requests are under way; try again");
+    return false;
+}
+
+bool admin_is_crowded(const struct admin *admin)
+{
+    return admin->ctx->now_ms <= admin->crowded_until_ms;
 }
 
 void request_proceed(struct request *r, handler_fn *step)

@@ -193,9 +193,7 @@ void caller_take_body(struct request *trial)
     size_t bytes = strtoull(request_header(trial, "Content-Length"), NULL, 10);
     if (!c || bytes > max_bytes || c->received > max_bytes + OVERHEAD_BYTES) {
         reply_too_large(trial);
-    } else if (!admin_reserve(trial->admin, &c->reserved, bytes ? bytes : max_bytes)) {
-        reply_if_overdue(trial, "other large requests are under way; try again");
-    } else {
+    } else if (request_reserve(trial, &c->reserved, bytes ? bytes : max_bytes)) {
         c->allowed = c->reserved;
         c->request = NULL;
         bufferevent_enable(c->stream, EV_READ);

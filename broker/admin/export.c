@@ -1,8 +1,8 @@
 /* GET /api/definitions. The answer is written over many turns, one walk of the catalog for each of
  * its lists, and holds what existed at its start and still does. */
+#include "broker/admin/list.h"
 #include "broker/admin/parameters.h"
 #include "broker/admin/policy_json.h"
-#include "broker/admin/request.h"
 #include "broker/admin/tenant_json.h"
 #include "broker/catalog/walk.h"
 #include "broker/version.h"
@@ -245,8 +245,29 @@ static void export(struct request *r)
     request_proceed(r, advance);
 }
 
+static void add_parameter(json_t *all, const struct catalog *catalog, const Pb__Definition *d)
+{
+    json_t *item = describe_parameter(catalog, d);
+    json_object_set_new(item, "vhost", json_of_bytes(vhost_of(d)));
+    json_array_append_new(all, item);
+}
+
+/* The export's list of that name, which RabbitMQ also serves by itself. */
+static void list_parameters(struct request *r)
+{
+    const struct catalog *catalog = cluster_catalog(r->cluster);
+    json_t *all = json_array();
+    for (const struct vhost *vhost = catalog_vhosts(catalog); vhost; vhost = vhost->hh.next)
+        add_parameter(all, catalog, vhost->entity.definition);
+    for (const struct rule *rule = catalog_rules(catalog); rule; rule = rule->hh.next)
+        if (rule->entity.definition->kind_case == PB__DEFINITION__KIND_OPERATOR_POLICY)
+            add_parameter(all, catalog, rule->entity.definition);
+    reply_array(r, all);
+}
+
 const struct route EXPORT_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/definitions", export, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_GET, "/api/definitions/{vhost}", export, .access = ACCESS_ADMINISTRATOR},
+    {EVHTTP_REQ_GET, "/api/parameters", list_parameters, .access = ACCESS_POLICYMAKER},
     {0},
 };

@@ -7,7 +7,16 @@
 
 #include <math.h>
 
-enum { DEFAULT_PAGE_ITEMS = 100, MAX_PAGE_ITEMS = 500, ITEMS_PER_LOOK_AT_CLOCK = 256 };
+enum {
+    DEFAULT_PAGE_ITEMS = 100,
+    MAX_PAGE_ITEMS = 500,
+    ITEMS_PER_LOOK_AT_CLOCK = 256,
+    SLICE_ITEMS = 100,
+    QUICK_SLICE_ITEMS = 4096,
+    /* A longer list reserves its room in one piece. Bit by bit, all might wait for each other. */
+    SHORT_LIST_BYTES = 256 * KIB,
+    LONG_LIST_BYTES = 32 * MIB,
+};
 
 /* A part of the listing's `texts`. */
 struct text {
@@ -26,7 +35,7 @@ struct listing {
     const struct list_source *source;
     const char *filter, *sort, *columns;
     struct pattern *pattern; /* In place of the filter. */
-    bool is_single, is_reversed, sorts_by_name, is_measuring;
+    bool is_single, is_reversed, sorts_by_name, is_measuring, is_quick;
     long page, page_size; /* With page 0, the answer is a bare array. */
 
     struct writer texts;
@@ -163,13 +172,14 @@ static int compare(const void *first, const void *second, void *context)
     return l->is_reversed ? -order : order;
 }
 
-/* Describes item `next` of the order, whose slice ends by `end`. False if that has to wait. */
-static bool describe_next(struct request *r, struct listing *l, size_t end, json_t **out)
+/* Brings item `next` of the order into a slice that ends by `end`. False if that has to wait. */
+static bool fetch_next(struct request *r, struct listing *l, size_t end)
 {
     if (l->next < l->slice_from || l->next >= l->slice_from + arrlenu(l->slice)) {
         ARRAY_CLEAR(l->slice);
         l->slice_from = l->next;
-        for (size_t i = l->next; i < MIN(end, l->next + LIST_SLICE_ITEMS); i++) {
+        for (size_t i = l->next;
+             i < MIN(end, l->next + (l->is_quick ? QUICK_SLICE_ITEMS : SLICE_ITEMS)); i++) {
             const struct entry *e = &l->entries[l->sorter.order[i]];
             arrput(l->slice, ((struct list_item){kept(&l->texts, e->vhost),
                                                  kept(&l->texts, e->name), e->id}));
@@ -177,7 +187,12 @@ static bool describe_next(struct request *r, struct listing *l, size_t end, json
         if (l->source->fetch)
             l->source->fetch(r, l->slice, arrlenu(l->slice));
     }
-    if (l->source->fetch && !l->source->has_fetched(r))
+    return !l->source->fetch || l->source->has_fetched(r);
+}
+
+static bool describe_next(struct request *r, struct listing *l, size_t end, json_t **out)
+{
+    if (!fetch_next(r, l, end))
         return false;
     size_t index = l->next++ - l->slice_from;
     *out = l->source->describe(r, &l->slice[index], index);
@@ -234,6 +249,26 @@ static void sort(struct request *r)
     request_proceed(r, write_items);
 }
 
+static void begin_sorting(struct request *r)
+{
+    struct listing *l = r->listing;
+    l->is_measuring = l->is_quick = false;
+    sorter_begin(&l->sorter, arrlenu(l->entries));
+    request_proceed(r, sort);
+}
+
+static void measure_quickly(struct request *r)
+{
+    struct listing *l = r->listing;
+    while (l->next < arrlenu(l->entries)) {
+        if (!request_has_time(r) || !fetch_next(r, l, arrlenu(l->entries)))
+            return;
+        for (size_t i = 0; i < arrlenu(l->slice); i++)
+            l->entries[l->next++].number = l->source->quick_value(r, i);
+    }
+    begin_sorting(r);
+}
+
 static void measure(struct request *r)
 {
     struct listing *l = r->listing;
@@ -250,9 +285,7 @@ static void measure(struct request *r)
         e->text = keep(&l->measured, bytes_of_json(value));
         json_decref(item);
     }
-    l->is_measuring = false;
-    sorter_begin(&l->sorter, arrlenu(l->entries));
-    request_proceed(r, sort);
+    begin_sorting(r);
 }
 
 static void refuse(struct request *r, const char *error, json_t *reason)
@@ -264,10 +297,8 @@ static void collect(struct request *r)
 {
     struct listing *l = r->listing;
     size_t bytes = l->texts.capacity + arrcap(l->entries) * sizeof *l->entries;
-    if (!admin_reserve(r->admin, &r->reserved, bytes)) {
-        reply_if_overdue(r, "other large requests are under way; try again");
+    if (bytes > SHORT_LIST_BYTES && !request_reserve(r, &r->reserved, LONG_LIST_BYTES))
         return;
-    }
     if (!l->source->collect(r) || !r->http)
         return;
     size_t count = arrlenu(l->entries);
@@ -280,7 +311,7 @@ static void collect(struct request *r)
     size_t from = l->page ? (size_t)((l->page - 1) * l->page_size) : 0;
     l->sorter.wanted =
         (struct sorter_range){from, l->page ? MIN(from + l->page_size, count) : count};
-    request_proceed(r, l->is_single ? write_single : measure);
+    request_proceed(r, l->is_single ? write_single : l->is_quick ? measure_quickly : measure);
 }
 
 /* False if the query has it, and it is no number from 1 to `max`. */
@@ -319,6 +350,7 @@ void reply_list(struct request *r, const struct list_source *source)
     l->sort = request_query(r, "sort");
     l->sorts_by_name = l->sort && strcmp(l->sort, "name") == 0 && !source->is_nameless;
     l->is_measuring = l->sort && !l->sorts_by_name;
+    l->is_quick = l->is_measuring && columns_include(source->quick_fields, l->sort);
     l->is_reversed = request_query_is_true(r, "sort_reverse");
     struct amqp_error err;
     if (!read_number(r, "page", INT32_MAX, &l->page) ||

@@ -4,8 +4,6 @@
 #pragma once
 #include "broker/admin/request.h"
 
-enum { LIST_SLICE_ITEMS = 512 };
-
 /* By default a list is in the order of these. */
 struct list_item {
     struct bytes vhost, name; /* Either may be empty. */
@@ -24,6 +22,9 @@ struct list_source {
     bool (*has_fetched)(struct request *r);
     /* NULL if it has gone. `index` is its place in the slice. */
     json_t *(*describe)(struct request *r, const struct list_item *item, size_t index);
+    /* If set, a faster way to the value of one of `quick_fields`, to sort by. */
+    double (*quick_value)(struct request *r, size_t index);
+    const char *quick_fields; /* With commas between them. */
     /* The names serve only for ordering, and are not the field `name`. */
     bool is_nameless;
 };

@@ -3,7 +3,7 @@
 #include "broker/admin/message_json.h"
 #include "broker/admin/topology.h"
 
-enum { MAX_GET_MESSAGES = 10 * 1000 };
+enum { MAX_GET_MESSAGES = 10 * 1000, COPIES_OF_A_MESSAGE = 4 };
 
 struct publishing {
     struct writer storage;
@@ -118,6 +118,9 @@ static handler_fn go_on_getting;
 static void await_message(struct request *r)
 {
     struct getting *g = r->state;
+    size_t bytes = COPIES_OF_A_MESSAGE * agent_waiting_bytes(r->agent);
+    if (bytes > MAX(r->reserved, MIB) && !request_reserve(r, &r->reserved, bytes))
+        return;
     if (!acting_await(r, &g->reply))
         return;
     if (g->reply.id != BASIC_GET_OK) {

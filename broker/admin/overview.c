@@ -9,7 +9,7 @@
 
 #include <openssl/crypto.h>
 
-enum { QUEUES_PER_ANSWER = 4096 };
+enum { QUEUES_PER_ANSWER = 2048 };
 enum total {
     TOTAL_READY,
     TOTAL_WAITING,

@@ -9,6 +9,7 @@
 
 struct queue_listing {
     uint64_t next_id;
+    const struct count_field *sorted_by;
     /* Of the slice. */
     struct tallies *tallies;
     struct stats *stats;
@@ -103,14 +104,37 @@ static json_t *type_of(const Pb__QueueDefinition *definition)
 /* Sorting describes every queue, so what is not wanted is not made. */
 #define SHOW(field, value) (list_wants(r, field) ? json_object_set_new(object, field, value) : 0)
 
-static void show_counts(const struct request *r, json_t *object, const uint64_t *counts)
+#define COUNT_FIELDS "messages,messages_ready,messages_unacknowledged,message_bytes_ready,consumers"
+
+static uint64_t message_count(const uint64_t *counts)
 {
-    SHOW("messages", json_integer((json_int_t)(counts[TALLY_READY] + counts[TALLY_WAITING] +
-                                               counts[TALLY_UNACKED])));
-    SHOW("messages_ready", json_integer((json_int_t)counts[TALLY_READY]));
-    SHOW("messages_unacknowledged", json_integer((json_int_t)counts[TALLY_UNACKED]));
-    SHOW("message_bytes_ready", json_integer((json_int_t)counts[TALLY_READY_BYTES]));
-    SHOW("consumers", json_integer((json_int_t)counts[TALLY_CONSUMERS]));
+    return counts[TALLY_READY] + counts[TALLY_WAITING] + counts[TALLY_UNACKED];
+}
+
+static const struct count_field {
+    const char *name;
+    size_t index;
+} COUNTS[] = {
+    {"messages", TALLY_COUNTS},
+    {"messages_ready", TALLY_READY},
+    {"messages_unacknowledged", TALLY_UNACKED},
+    {"message_bytes_ready", TALLY_READY_BYTES},
+    {"consumers", TALLY_CONSUMERS},
+};
+
+static uint64_t count_in(const struct tally *tally, const struct count_field *field)
+{
+    return field->index == TALLY_COUNTS ? message_count(tally->counts)
+                                        : tally->counts[field->index];
+}
+
+static double quick_count(struct request *r, size_t index)
+{
+    struct queue_listing *l = r->state;
+    for (const struct count_field *field = COUNTS; !l->sorted_by; field++)
+        l->sorted_by = list_wants(r, field->name) ? field : NULL;
+    const struct tally *tally = tallies_get(l->tallies, index);
+    return tally->is_known ? (double)count_in(tally, l->sorted_by) : -1;
 }
 
 static json_t *describe(struct request *r, const struct list_item *item, size_t index)
@@ -136,8 +160,8 @@ static json_t *describe(struct request *r, const struct list_item *item, size_t 
     if (list_wants(r, "policy") || list_wants(r, "operator_policy") ||
         list_wants(r, "effective_policy_definition"))
         policy_add_queue_fields(object, q);
-    if (tally->is_known)
-        show_counts(r, object, tally->counts);
+    for (size_t i = 0; tally->is_known && i < ARRAY_LEN(COUNTS); i++)
+        SHOW(COUNTS[i].name, json_integer((json_int_t)count_in(tally, &COUNTS[i])));
     if (l->has_stats && stats_are_used(&l->stats[index]))
         SHOW("message_stats", json_of_message_stats(&l->stats[index], QUEUE_COUNTS));
     return object;
@@ -145,7 +169,8 @@ static json_t *describe(struct request *r, const struct list_item *item, size_t 
 
 static void get_queues(struct request *r)
 {
-    static const struct list_source QUEUES = {collect, fetch, has_fetched, .describe = describe};
+    static const struct list_source QUEUES = {collect,  fetch,       has_fetched,
+                                              describe, quick_count, .quick_fields = COUNT_FIELDS};
     request_keep(r, NEW(struct queue_listing), free_listing);
     reply_list(r, &QUEUES);
 }

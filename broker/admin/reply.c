@@ -6,7 +6,7 @@
 #include <event2/bufferevent.h>
 #include <stdarg.h>
 
-enum { CHUNK_BYTES = 64 * KIB, MAX_UNSENT_BYTES = 256 * KIB };
+enum { CHUNK_BYTES = 64 * KIB, MAX_UNSENT_BYTES = 256 * KIB, STALL_MS = 2000 };
 
 static const struct outcome {
     int status;
@@ -101,7 +101,13 @@ bool reply_has_room(struct request *r)
     if (evbuffer_get_length(output_of(r)) >= CHUNK_BYTES)
         send_chunk(r);
     struct evbuffer *unsent = bufferevent_get_output(evhttp_connection_get_bufferevent(connection));
-    return evbuffer_get_length(unsent) < MAX_UNSENT_BYTES && request_has_time(r);
+    if (evbuffer_get_length(unsent) < MAX_UNSENT_BYTES) {
+        r->read_ms = r->ctx->now_ms;
+        return request_has_time(r);
+    }
+    if (r->reserved && r->ctx->now_ms > r->read_ms + STALL_MS && admin_is_crowded(r->admin))
+        cut_short(r);
+    return false;
 }
 
 void reply_written(struct request *r, int status)

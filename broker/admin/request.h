@@ -88,6 +88,7 @@ struct request {
     struct survey *survey;
     struct agent *agent;
     bool is_streaming;
+    uint64_t read_ms;         /* When the client last kept up with the answer. */
     size_t reserved;          /* See admin_reserve. */
     struct caller *trial_for; /* See callers.h. */
     bool is_trial;
@@ -116,6 +117,10 @@ void request_work(struct request *r, size_t bytes, handler_fn *work, handler_fn 
 /* Changes someone's part, `held`, of the memory that large requests share. False if others have
  * too much of it. A request's own is r->reserved, and is given back at its end. */
 bool admin_reserve(struct admin *admin, size_t *held, size_t bytes);
+/* That, for a request which is to wait otherwise, and is answered if it waits too long. */
+bool request_reserve(struct request *r, size_t *held, size_t bytes);
+/* Someone is waiting for that memory. */
+bool admin_is_crowded(const struct admin *admin);
 struct surveyor *admin_surveyor(const struct admin *admin);
 
 /* body.c */

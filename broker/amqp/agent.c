@@ -144,6 +144,11 @@ static void take_reply(struct agent *a)
     connection_sent(a->connection, len - output.rest.len);
 }
 
+size_t agent_waiting_bytes(const struct agent *a)
+{
+    return connection_unsent(a->connection);
+}
+
 enum status agent_next(struct agent *a, struct agent_reply *out, struct amqp_error *err)
 {
     send_some_body(a);

@@ -36,5 +36,7 @@ void agent_call(struct agent *a, const struct agent_call *call);
 void agent_publish(struct agent *a, const struct message *message);
 /* Acks, or nacks, all that it has got. channel.close-ok follows once that has committed. */
 void agent_finish(struct agent *a, enum method_id how, bool requeue);
+/* Of the replies that wait to be taken. Until then they count as any connection's output. */
+size_t agent_waiting_bytes(const struct agent *a);
 /* The next method from the broker, or the reason why it closed the channel. */
 enum status agent_next(struct agent *a, struct agent_reply *out, struct amqp_error *err);

@@ -85,6 +85,7 @@ def test_a_tenant_is_set_up_exported_and_imported(admin, cluster, connect, tmp_p
     admin("delete", "user", "name=clerk")
     admin("import", tmp_path / "all.json")
     assert rows(admin, "-V", "shop", "list", "queues", "name", "policy") == [["carts", "short"]]
+    assert rows(admin, "list", "parameters", "vhost", "component") == [["shop", "vhost-limits"]]
     connect(cluster[0], virtual_host="shop", credentials=pika.PlainCredentials("clerk", "secret"))
 
 
