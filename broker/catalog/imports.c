@@ -3,7 +3,7 @@
 #include "broker/catalog/catalog_internal.h"
 
 /* A checkpoint takes about as long for this much of a part as for one definition. */
-enum { BYTES_LIKE_A_RECORD = 256 };
+enum { BYTES_LIKE_A_RECORD = 128 };
 
 struct import {
     uint64_t id;
