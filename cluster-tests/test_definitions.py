@@ -167,7 +167,8 @@ def test_files_as_people_save_them(cluster, vhost, save):
 
 def test_a_form_upload(cluster, vhost):
     form = "".join(
-        f'--edge\r\nContent-Disposition: form-data; name="{name}"; filename="file"\r\n\r\n{text}\r\n'
+        f'--edge\r\nContent-Disposition: form-data; name="{name}"; filename="file"\r\n'
+        f"\r\n{text}\r\n"
         for name, text in (("note", "{"), ("file", json.dumps(shop(vhost))))) + "--edge--\r\n"
     answer = cluster[0].request("POST", ALL, form.encode(),
                                 content_type="multipart/form-data; boundary=edge")

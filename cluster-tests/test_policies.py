@@ -190,12 +190,17 @@ def test_an_alternate_exchange_comes_and_goes(cluster, channel, remote):
     assert get_all(channel, lost) == [b"caught"]
 
 
-def test_a_policy_places_new_queues(cluster, channel):
-    prefix = unique("spread")
-    set_policy(cluster[0], prefix + ".*", prefix, target_group_size=1)
-    channel.queue_declare(prefix, durable=True)
-    assert len(cluster[0].api("GET", f"/api/queues/%2F/{prefix}")["members"]) == 1
-    channel.queue_delete(prefix)
+def test_a_policy_places_new_queues(new_cluster, connect):
+    cluster = new_cluster().start()
+    cluster.wait_settled()
+    channel = connect(cluster[0])
+    set_policy(cluster[0], ".", "spread", queue_leader_locator="balanced")
+    set_policy(cluster[0], "alone", target_group_size=1)
+    for name in "a", "b", "c", "alone":
+        channel.queue_declare(name, durable=True)
+    assert len(cluster[0].api("GET", "/api/queues/%2F/alone")["members"]) == 1
+    wait_until("each node leads one", lambda: 3 == len(
+        {cluster[0].api("GET", f"/api/queues/%2F/{name}")["node"] for name in "abc"}))
 
 
 def test_a_pattern_that_backtracks_without_end_matches_nothing(cluster, channel):
