@@ -37,10 +37,11 @@ source_of = $(shell sed -n '1s/^\# \([^:]*\):.*/\1/p' cluster-tests/simulator/$(
 
 run-mutants: $(MUTANTS:%=run-%)
 
+# A seed in which the mutant merely crashes shows nothing about the checks.
 $(MUTANTS:%=run-%): run-%: $(BUILD)/%
-	@$< --seed 1 --seeds 1000 --jobs 1 >$<.log 2>&1; \
-	if grep -q VIOLATION $<.log; then echo "caught: $*"; grep -A1 VIOLATION $<.log; \
-	else cat $<.log; echo "NOT CAUGHT: $*"; exit 1; fi
+	@for seed in $$(seq 500); do $< --seed $$seed >$<.log 2>&1; \
+	if grep -q VIOLATION $<.log; then echo "caught: $*"; grep -A1 VIOLATION $<.log; exit; fi; \
+	done; echo "NOT CAUGHT: $*"; exit 1
 
 $(MUTANTS:%=$(BUILD)/%): %: %.o $(SIMULATOR_PARTS)
 	$(LINK_SIMULATOR)
