@@ -151,7 +151,7 @@ REPLACE(replica_send_raft, void, struct replica *r, const struct raft_message *m
         CHECK(!earlier || earlier == message->from, "group %u has two leaders in term %" PRIu64,
               r->group, message->term);
     }
-    if (r->ctx->relays[message->to])
+    if (r->ctx->relays[seat_node(message->to)])
         tally(TALLY_RELAYED);
     REAL(replica_send_raft)(r, message);
 }

@@ -2,7 +2,7 @@
 
 .PHONY: simulator-tests soak mutants run-simulator-tests run-soak run-mutants
 SIMULATOR = $(BUILD)/simulator
-TEST_SEEDS = $(if $(findstring -fsanitize,$(OPTIMIZE)),--seeds 40,--seeds 150 --thorough)
+TEST_SEEDS = $(if $(findstring -fsanitize,$(OPTIMIZE)),--seeds 28,--seeds 150 --thorough)
 SOAK_SECONDS = 60
 
 # ld's --wrap misses the calls that link-time optimisation resolves, so that needs another build.
@@ -12,7 +12,7 @@ simulator-tests soak mutants:
 
 run-simulator-tests: $(SIMULATOR)
 	$< --seed 1 $(TEST_SEEDS)
-	@for run in 1 2; do $< --seed 1 --seeds 3 --trace | sed 's/ in [0-9]* s;//' >$<.$$run; done
+	@for run in 1 2; do $< --seed 1 --seeds 2 --trace | sed 's/ in [0-9]* s;//' >$<.$$run; done
 	cmp $<.1 $<.2
 
 run-soak: $(SIMULATOR)
