@@ -11,6 +11,7 @@ FILES_INSTALLED = \
     $(BUILD)/tercetd.1:$(PREFIX)/share/man/man1/tercetd.1 \
     $(BUILD)/tercetctl.1:$(PREFIX)/share/man/man1/tercetctl.1 \
     deploy/tercetctl.bash:$(PREFIX)/share/bash-completion/completions/tercetctl \
+    deploy/prometheus/alerts.yml:$(PREFIX)/share/doc/tercet/alerts.yml \
     $(foreach page,$(wildcard docs/*.md),$(page):$(PREFIX)/share/doc/tercet/$(notdir $(page)))
 TEMPLATES_INSTALLED = \
     deploy/systemd/tercet.service:$(UNITDIR)/tercet.service \
