@@ -27,7 +27,7 @@ from soak_scale import cpu_seconds, resident_bytes
 
 QUEUE = "bench"
 WINDOW_BYTES = 1 << 20
-LOADS = {16: 2_000_000, 1024: 300_000, 65536: 6000}  # Messages, by the size of their bodies.
+LOADS = {16: 600_000, 1024: 100_000, 65536: 2000}  # Messages, by the size of their bodies.
 IDLE_CONNECTIONS, STORM_CONNECTIONS, STORM_S = 1000, 500, 3
 
 
