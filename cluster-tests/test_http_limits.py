@@ -2,14 +2,17 @@
 import base64
 import http.client
 import json
+import re
 import resource
 import socket
 from contextlib import ExitStack, closing
 
 import pytest
 
-from harness.cluster import HOST
+from harness.clients import ready_count, send
+from harness.cluster import HOST, wait_until
 
+MIB = 2**20
 GUEST = "Basic " + base64.b64encode(b"guest:guest").decode()
 STRANGER = "Basic " + base64.b64encode(b"guest:wrong").decode()
 
@@ -68,3 +71,42 @@ def test_idle_callers_use_up_neither_the_descriptors_nor_the_api(new_cluster, co
         assert node.request("GET", "/api/members").status == 200
         connect(node).queue_declare("served")
     assert "Too many open files" not in node.log()
+
+
+def get_request(queue, count, version):
+    body = json.dumps({"count": count, "ackmode": "ack_requeue_false", "encoding": "auto"})
+    return (f"POST /api/queues/%2F/{queue}/get HTTP/{version}\r\nAuthorization: {GUEST}\r\n"
+            f"Connection: keep-alive\r\nContent-Length: {len(body)}\r\n\r\n{body}")
+
+
+def exchange(node, request):
+    """Sends bytes, and returns all that comes until the node hangs up."""
+    with socket.create_connection((HOST, node.http_port), timeout=60) as client:
+        client.sendall(request.encode())
+        return client.makefile("rb").read()
+
+
+def test_requests_in_a_row_are_answered_in_turn(cluster):
+    head = f"/api/version HTTP/1.1\r\nAuthorization: {GUEST}\r\n"
+    answers = exchange(cluster[0], f"HEAD {head}\r\nPUT {head}Content-Length: 0\r\n\r\n"
+                                   f"GET {head}Connection: close\r\n\r\n")
+    assert re.findall(rb"HTTP/1.1 (\d+)", answers) == [b"200", b"405", b"200"]
+    assert answers.count(b'"4.') == 1
+
+
+def test_a_long_answer_reaches_a_client_that_knows_no_chunks(cluster, channel, queue):
+    send(channel, queue, b"x" * MIB)
+    answer = exchange(cluster[0], get_request(queue, 1, "1.0"))
+    assert json.loads(answer.partition(b"\r\n\r\n")[2])[0]["payload"] == "x" * MIB
+
+
+def test_a_client_that_does_not_read_loses_no_message(cluster, channel, queue):
+    count = 40
+    for _ in range(count):
+        send(channel, queue, bytes(MIB))
+    with socket.create_connection((HOST, cluster[1].http_port)) as client:
+        client.sendall(get_request(queue, count, "1.1").encode())
+        assert client.recv(12) == b"HTTP/1.1 200"
+        assert 0 < ready_count(channel, queue) < count
+    wait_until("they are all back", lambda: ready_count(channel, queue) == count)
+    channel.queue_delete(queue)
