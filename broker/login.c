@@ -211,8 +211,13 @@ static struct guess *guess_for(struct logins *logins, const struct credentials *
 {
     struct guess *g;
     HASH_FIND(hh, logins->undecided, &proof, sizeof proof, g);
-    if (g || HASH_COUNT(logins->undecided) >= MAX_WAITING)
+    if (g)
         return g;
+    /* Half the room is kept for the first guess at a name, as only those all go in one round. */
+    struct claimant *waiting;
+    HASH_FIND(hh, logins->claimants, c->user.ptr, c->user.len, waiting);
+    if (HASH_COUNT(logins->undecided) >= (waiting ? MAX_WAITING / 2 : MAX_WAITING))
+        return NULL;
     struct source *source = source_for(logins, c);
     if (source->count >= MAX_WAITING_PER_SOURCE)
         return NULL;

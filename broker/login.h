@@ -35,4 +35,4 @@ enum status login_check(struct logins *logins, struct login **login, const struc
 /* Takes NULL too. */
 void login_free(struct login *login);
 /* The tags of a user who has logged in; none if the user has been deleted since. */
-unsigned login_tags(const struct logins *logins, struct bytes user);
+unsigned login_tags(const struct logins *logins, struct bytes name);
