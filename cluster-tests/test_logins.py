@@ -2,10 +2,12 @@
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from pika import spec
 
+from faults.network import Network
 from harness.clients import unique
 from harness.cluster import wait_until
 from harness.tenants import login_as, rabbit_hash
@@ -119,6 +121,19 @@ def test_the_settings_make_an_administrator_once(new_cluster, connect):
 
     restart(node, user="rescue")
     assert node.request("GET", "/api/users", login="rescue:third").status == 200
+
+
+def test_guest_logs_in_from_loopback_only(machines, new_cluster, monkeypatch):
+    with closing(Network()) as network, (host := network.add_host()).entered():
+        node = new_cluster(1)[0]
+        node.settings |= {"amqp_listen": f"0.0.0.0:{node.port}",
+                          "http_listen": f"0.0.0.0:{node.http_port}"}
+        node.start()
+        user = put_user(node, password_hash=rabbit_hash("p"))
+        assert logs_in(node, "guest", "guest")
+        for module in ("cluster", "wire"):
+            monkeypatch.setattr(f"harness.{module}.HOST", host.address)
+        assert logs_in(node, user, "p") and not logs_in(node, "guest", "guest")
 
 
 def test_guest_stays_deleted(new_cluster):
