@@ -122,7 +122,7 @@ static enum outcome fetch_page(struct ctl *ctl, uint64_t count, json_t **page)
         json_t *body = json_pack("{sI ss ss}", "count", (json_int_t)count, "ackmode",
                                  "ack_requeue_false", "encoding", "auto");
         struct request request = {EVHTTP_REQ_POST, "/api/queues/{vhost}/{}/get", body,
-                                  .is_once = true};
+                                  .is_once = true, .is_slow = true};
         outcome = ctl_request(ctl, request, ctl->operands, &taken);
         *page = json_pack("{so ss?}", "messages", taken, "next",
                           json_array_size(taken) ? "more" : NULL);
