@@ -266,8 +266,8 @@ def test_the_single_active_consumer_is_told_from_those_that_wait(node, channel, 
     queue = queue_with(channel, single_active_consumer=True)
     first, second = Inbox(remote, queue), Inbox(channel, queue)
     consumers = node.api("GET", f"/api/queues/%2F/{queue}")["consumer_details"]
-    assert {each["consumer_tag"]: pick(each, "active", "activity_status") for each in consumers} == {
-        first.tag: (True, "single_active"), second.tag: (False, "waiting")}
+    assert {pick(each, "consumer_tag", "active", "activity_status") for each in consumers} == {
+        (first.tag, True, "single_active"), (second.tag, False, "waiting")}
 
 
 def test_more_channels_than_one_answer_holds(node, vhost, cluster, connect):
@@ -312,7 +312,8 @@ def test_a_long_list_is_paged_filtered_and_sorted(node, vhost, cluster, connect)
 def test_a_policy_shows_on_its_queue(node, vhost, cluster, connect):
     channel = connect(cluster[0], virtual_host=vhost)
     queue = bound_queue(channel, declare_exchange(channel, "fanout"))
-    node.api("PUT", f"/api/policies/{vhost}/short", {"pattern": "", "definition": {"max-length": 3}})
+    node.api("PUT", f"/api/policies/{vhost}/short",
+             {"pattern": "", "definition": {"max-length": 3}})
     assert pick(node.api("GET", f"/api/queues/{vhost}")[0], "name", "policy",
                 "effective_policy_definition") == (queue, "short", {"max-length": 3})
 

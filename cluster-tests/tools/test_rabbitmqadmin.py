@@ -75,7 +75,8 @@ def test_a_message_goes_through_what_it_declares(admin):
 def test_a_tenant_is_set_up_exported_and_imported(admin, cluster, connect, tmp_path):
     admin("declare", "vhost", "name=shop")
     admin("declare", "user", "name=clerk", "password=secret", "tags=management")
-    admin("declare", "permission", "vhost=shop", "user=clerk", "configure=.*", "write=.*", "read=.*")
+    admin("declare", "permission", "vhost=shop", "user=clerk",
+          "configure=.*", "write=.*", "read=.*")
     admin("-V", "shop", "declare", "policy", "name=short", "pattern=.*",
           'definition={"max-length": 5}')
     admin("-V", "shop", "declare", "vhost_limit", "vhost=shop", "name=max-queues", "value=10")
