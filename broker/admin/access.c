@@ -13,15 +13,6 @@ static const struct {
     [ACCESS_MANAGEMENT] = {TAG_MANAGEMENT, "Not management user"},
 };
 
-static struct bytes source_of(const struct request *r)
-{
-    struct evhttp_connection *connection = evhttp_request_get_connection(r->http);
-    char *address = NULL;
-    if (connection)
-        evhttp_connection_get_peer(connection, &address, &(ev_uint16_t){0});
-    return bytes_of_string(address ? address : "");
-}
-
 static enum status check_basic(struct request *r, const char *encoded,
                                struct login_refusal *refusal)
 {
@@ -30,8 +21,8 @@ static enum status check_basic(struct request *r, const char *encoded,
     EVP_DecodeBlock((unsigned char *)decoded, (const unsigned char *)encoded, (int)strlen(encoded));
     char *password = decoded, *user = strsep(&password, ":");
     struct credentials credentials = {bytes_of_string(user),
-                                      bytes_of_string(password ? password : ""), source_of(r),
-                                      .loopback = r->loopback};
+                                      bytes_of_string(password ? password : ""),
+                                      bytes_of_string(r->source), .loopback = r->loopback};
     enum status status = login_check(r->ctx->logins, &r->login, &credentials, refusal);
     if (status == ST_OK)
         r->user = bytes_copy(credentials.user);

@@ -217,7 +217,7 @@ static void find_route(struct request *r)
         request_proceed(r, admit);
 }
 
-struct request *admin_take(struct admin *admin, struct evhttp_request *http, bool loopback)
+struct request *admin_take(struct admin *admin, struct evhttp_request *http)
 {
     struct request *r = NEW(struct request);
     *r = (struct request){admin->ctx,
@@ -227,7 +227,7 @@ struct request *admin_take(struct admin *admin, struct evhttp_request *http, boo
                           admin,
                           http,
                           .handler = find_route,
-                          .loopback = loopback,
+
                           .deadline_ms = admin->ctx->now_ms + PATIENCE_MS};
     TAILQ_INIT(&r->query);
     TAILQ_INSERT_HEAD(&admin->waiting, r, entry);

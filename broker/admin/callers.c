@@ -51,10 +51,14 @@ struct callers {
     uint64_t enabled_ms, warned_ms;
 };
 
-static bool is_loopback(const struct caller *c)
+static void begin_request(struct caller *c, struct evhttp_request *http)
 {
+    struct request *r = c->request = admin_take(c->entrance->all->admin, http);
     const struct sockaddr *peer = evhttp_connection_get_addr(c->connection);
-    return peer && address_is_loopback(peer);
+    char *host = NULL;
+    evhttp_connection_get_peer(c->connection, &host, &(ev_uint16_t){0});
+    snprintf(r->source, sizeof r->source, "%s", host ? host : "");
+    r->loopback = peer && address_is_loopback(peer);
 }
 
 static void note_input(struct caller *c, size_t added)
@@ -160,7 +164,7 @@ static void begin_trial(struct caller *c)
             evhttp_add_header(evhttp_request_get_input_headers(http), name,
                               line + strspn(line, " \t"));
     }
-    c->request = admin_take(c->entrance->all->admin, http, is_loopback(c));
+    begin_request(c, http);
     c->request->trial_for = c;
     admin_try(c->request,
               strcmp(method, "PUT") == 0    ? EVHTTP_REQ_PUT
@@ -247,7 +251,7 @@ static void on_request(struct evhttp_request *http, void *context)
     c->head.len = c->received = 0;
     note_input(c, evbuffer_get_length(bufferevent_get_input(c->stream)));
     loop_read_clocks(all->loop);
-    c->request = admin_take(all->admin, http, is_loopback(c));
+    begin_request(c, http);
     c->request->reserved = c->reserved;
     c->reserved = 0;
 }

@@ -23,6 +23,6 @@ void caller_turn_down(struct request *trial, int status);
 void callers_end_request(struct callers *all, const struct request *r);
 
 /* admin.c */
-struct request *admin_take(struct admin *admin, struct evhttp_request *http, bool loopback);
+struct request *admin_take(struct admin *admin, struct evhttp_request *http);
 /* Makes a trial of a request whose `http` has only headers. */
 void admin_try(struct request *r, enum evhttp_cmd_type method, const char *target);

@@ -76,6 +76,7 @@ struct request {
     json_t *body;      /* Of a PUT or POST: an object. */
     struct bytes user; /* Owned. */
     struct login *login;
+    char source[64]; /* The client's host. */
     bool loopback;
     uint64_t deadline_ms;
 
