@@ -61,8 +61,13 @@ struct tallies *tallies_ask(struct request *r, uint64_t *ids)
     *t = (struct tallies){.ctx = r->ctx, .cluster = r->cluster, .ids = ids};
     t->results = must_calloc(arrlenu(ids), sizeof *t->results);
     endpoint_add(r->ctx, &t->endpoint, &TALLIES_OPS);
+    const struct catalog *catalog = cluster_catalog(r->cluster);
+    const struct queue_info *q = NULL;
     for (size_t i = 0; i < arrlenu(ids); i++) {
-        const struct queue_info *q = catalog_queue_by_id(cluster_catalog(r->cluster), ids[i]);
+        /* Sorting asks for all in their order, and a step is much cheaper than a look-up. */
+        q = catalog_next_queue(catalog, q);
+        if (!q || q->settings.id != ids[i])
+            q = catalog_queue_by_id(catalog, ids[i]);
         if (!q)
             continue;
         while (arrlenu(t->awaited) <= q->shard)
