@@ -125,7 +125,7 @@ static json_t *describe_connection(const struct connection *c)
         "{s:o, s:s, s:s, s:s, s:o, s:i, s:o, s:i, s:o, s:b, s:s?, s:s?, s:i, s:i, s:i, s:i, s:I, "
         "s:I, s:O*, s:o}",
         "vhost", json_of_bytes(c->vhost_name), "state", state_of(c), "type", "network", "protocol",
-        "AMQP 0-9-1", "host", host_of(c->local), "port", port_of(c->local), "peer_host",
+        dialect_name(c->dialect), "host", host_of(c->local), "port", port_of(c->local), "peer_host",
         host_of(c->peer), "peer_port", port_of(c->peer), "auth_mechanism",
         json_of_bytes(c->mechanism), "ssl", c->tls_protocol != NULL, "ssl_protocol",
         c->tls_protocol, "ssl_cipher", c->tls_cipher, "channels", c->open_channels, "channel_max",

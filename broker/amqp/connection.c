@@ -110,15 +110,25 @@ void connection_fail(struct connection *c, const struct amqp_error *err, uint32_
         return;
     if (err->code != AMQP_REDIRECT)
         log_warn("closing the connection from %s: %s", c->peer, err->text);
-    if (c->state != AWAITING_HEADER)
+    if (c->state != AWAITING_HEADER) {
+        size_t start = connection_writer(c)->len;
         method_write_close(connection_writer(c), 0, err, method);
+        dialect_renumber_close(c->dialect, connection_writer(c), start);
+    }
     connection_set_closed(c, c->state == AWAITING_HEADER ? CONNECTION_CLOSED : AWAITING_CLOSE_OK);
+}
+
+static void write_close_ok(struct connection *c)
+{
+    size_t start = connection_writer(c)->len;
+    method_write_empty(connection_writer(c), 0, CONNECTION_CLOSE_OK);
+    dialect_renumber_close(c->dialect, connection_writer(c), start);
 }
 
 static enum status finish_close(struct channel *control, struct amqp_error *err)
 {
     (void)err;
-    method_write_empty(channel_writer(control), 0, CONNECTION_CLOSE_OK);
+    write_close_ok(control->connection);
     connection_set_closed(control->connection, CONNECTION_CLOSED);
     /* Some clients report an error if they see the socket's end before they have shut it. */
     control->connection->client_hangs_up = true;
@@ -203,7 +213,7 @@ static enum status finish_open(struct channel *ch, struct amqp_error *err)
 {
     enum status status = channel_claim(ch, err);
     if (status == ST_OK)
-        store_be32(method_extend(channel_writer(ch), ch->number, CHANNEL_OPEN_OK, 4), 0);
+        dialect_write_channel_open_ok(ch->connection->dialect, channel_writer(ch), ch->number);
     return status;
 }
 
@@ -244,7 +254,7 @@ static void await_close_ok(struct connection *c, const struct frame *frame)
 {
     uint32_t id = frame->type == FRAME_METHOD ? method_peek_id(frame->payload) : 0;
     if (id == CONNECTION_CLOSE)
-        method_write_empty(connection_writer(c), 0, CONNECTION_CLOSE_OK);
+        write_close_ok(c);
     if (id == CONNECTION_CLOSE || id == CONNECTION_CLOSE_OK)
         connection_set_closed(c, CONNECTION_CLOSED);
 }
@@ -271,9 +281,7 @@ static inline void take_frame(struct connection *c, const struct frame *frame)
 
 static void take_protocol_header(struct connection *c, struct bytes header)
 {
-    /* The second is how py-amqp and others spell 0-9. */
-    if (bytes_equal(header, PROTOCOL_HEADER) ||
-        bytes_equal(header, BYTES_LITERAL("AMQP\x01\x01\x00\x09"))) {
+    if (dialect_of_header(header, &c->dialect)) {
         handshake_begin(c);
         return;
     }
@@ -307,6 +315,8 @@ static struct bytes take_frames(struct connection *c, struct bytes input)
             break;
         }
         input = bytes_from(input, frame.payload.len + FRAME_OVERHEAD);
+        if (c->dialect == DIALECT_0_8 && frame.type == FRAME_METHOD)
+            frame.payload = dialect_upgrade_method(frame.payload, &c->server->translated);
         take_frame(c, &frame);
     }
     return (struct bytes){0};

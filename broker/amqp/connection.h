@@ -5,7 +5,7 @@
 #include "broker/cluster/dispatch.h"
 #include "broker/cluster/quota.h"
 #include "broker/queue/heap.h"
-#include "proto/method.h"
+#include "proto/dialect.h"
 
 enum {
     CHANNEL_MAX = 2047,
@@ -41,7 +41,7 @@ struct server {
 
     /* Scratch space, for one message at a time. */
     struct dispatch dispatch;
-    struct writer headers, properties, addressed;
+    struct writer headers, properties, addressed, translated;
 };
 
 enum connection_state {
@@ -76,6 +76,7 @@ struct connection {
     uint64_t opened_ms; /* Since 1970; 0 before connection.open-ok. */
     struct meter *octets;
 
+    enum dialect dialect;
     uint32_t frame_max;
     uint16_t channel_max, heartbeat_s;
     bool hears_cancel, hears_blocked;

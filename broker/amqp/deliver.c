@@ -2,10 +2,11 @@
 #include "broker/amqp/counting.h"
 #include "proto/table.h"
 
-static struct bytes rewrite_headers(struct server *server, const struct message *message,
+static struct bytes rewrite_headers(const struct connection *c, const struct message *message,
                                     const char *header, uint64_t value)
 {
     struct properties properties = properties_load(message->properties);
+    struct server *server = c->server;
     struct writer *headers = &server->headers;
     struct field field;
     headers->len = 0;
@@ -14,15 +15,23 @@ static struct bytes rewrite_headers(struct server *server, const struct message 
             table_write_field(headers, &field);
     if (header)
         table_write_int64(headers, header, (int64_t)value);
+    if (headers->len == 0 && !message->has_copies)
+        return message->properties;
+    if (c->dialect != DIALECT_0_9_1) {
+        server->translated.len = 0;
+        dialect_narrow_table(&server->translated, writer_bytes(headers));
+        headers = &server->translated;
+    }
     return properties_with_headers(&server->properties, properties, writer_bytes(headers));
 }
 
 void deliver_content(struct channel *ch, const struct message *message, const char *header,
                      uint64_t value)
 {
-    struct bytes properties = message->has_copies || header
-                                  ? rewrite_headers(channel_server(ch), message, header, value)
-                                  : message->properties;
+    struct bytes properties =
+        message->has_copies || header || ch->connection->dialect != DIALECT_0_9_1
+            ? rewrite_headers(ch->connection, message, header, value)
+            : message->properties;
     frame_write_content(channel_writer(ch), ch->number, ch->connection->frame_max, properties,
                         message->body);
     connection_count_output(ch->connection);

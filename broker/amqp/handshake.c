@@ -25,13 +25,9 @@ static void write_members(struct writer *w, const struct cluster *cluster)
     arrfree(addresses);
 }
 
-void handshake_begin(struct connection *c)
+static void write_server_properties(struct writer *w, const struct connection *c)
 {
-    struct writer *w = connection_writer(c);
-    size_t method = method_begin(w, 0, CONNECTION_START);
-    write_u8(w, 0);
-    write_u8(w, 9);
-    size_t properties = table_begin(w), capabilities = table_begin_table(w, "capabilities");
+    size_t capabilities = table_begin_table(w, "capabilities");
     for (size_t i = 0; i < ARRAY_LEN(CAPABILITIES); i++)
         table_write_bool(w, CAPABILITIES[i], true);
     table_end(w, capabilities);
@@ -46,7 +42,21 @@ void handshake_begin(struct connection *c)
     table_write_string(w, "platform", BYTES_LITERAL("C"));
     table_write_string(w, "product", BYTES_LITERAL("Tercet"));
     table_write_string(w, "version", BYTES_LITERAL(TERCET_VERSION));
-    table_end(w, properties);
+}
+
+void handshake_begin(struct connection *c)
+{
+    struct writer *w = connection_writer(c), *properties = &c->server->translated;
+    properties->len = 0;
+    write_server_properties(properties, c);
+    size_t method = method_begin(w, 0, CONNECTION_START);
+    write_u16(w, dialect_version(c->dialect));
+    size_t table = table_begin(w);
+    if (c->dialect == DIALECT_0_9_1)
+        write_bytes(w, writer_bytes(properties));
+    else
+        dialect_narrow_table(w, writer_bytes(properties));
+    table_end(w, table);
     write_long_string(
         w, bytes_of_string(c->certified_user.len ? "PLAIN AMQPLAIN EXTERNAL" : "PLAIN AMQPLAIN"));
     write_long_string(w, BYTES_LITERAL("en_US"));
@@ -144,6 +154,11 @@ static enum status on_start_ok(struct connection *c, const struct method_start_o
     c->wanted_queue = bytes_copy(string_in(m->client_properties, "x-queue"));
     /* Celery counts on it from every broker that is not called RabbitMQ. */
     c->qos_is_channel_wide = bytes_is(string_in(m->client_properties, "product"), "py-amqp");
+    /* Some clients of 0-9-1 start with the header of 0-9, which had no capabilities. */
+    if (c->dialect == DIALECT_0_9 &&
+        (c->qos_is_channel_wide ||
+         table_find(m->client_properties, "capabilities", &(struct field){0})))
+        c->dialect = DIALECT_0_9_1;
 
     uint8_t *to = method_extend(connection_writer(c), 0, CONNECTION_TUNE, 8);
     store_be16(store_be32(store_be16(to, CHANNEL_MAX), FRAME_MAX), HEARTBEAT_S);
@@ -170,6 +185,24 @@ static enum status on_tune_ok(struct connection *c, const struct method_tune_ok 
     return ST_OK;
 }
 
+/* The members' addresses, as many as fit in a short string. 0-9-1 has dropped them. */
+static struct bytes known_hosts(const struct connection *c)
+{
+    struct writer *w = &c->server->translated;
+    const char **addresses =
+        c->dialect == DIALECT_0_9_1 ? NULL : cluster_addresses(c->server->cluster);
+    w->len = 0;
+    ARRAY_FOREACH (address, addresses) {
+        if (w->len + 1 + strlen(*address) > UINT8_MAX)
+            break;
+        if (w->len > 0)
+            write_u8(w, ',');
+        write_bytes(w, bytes_of_string(*address));
+    }
+    arrfree(addresses);
+    return writer_bytes(w);
+}
+
 static enum status on_open(struct connection *c, const struct method_open *m,
                            struct amqp_error *err)
 {
@@ -185,8 +218,13 @@ static enum status on_open(struct connection *c, const struct method_open *m,
         return ST_REFUSED;
     const struct queue_info *queue = catalog_queue(vhost, c->wanted_queue);
     const char *leader = queue ? cluster_redirection(c->server->cluster, queue->shard) : NULL;
-    if (leader)
+    if (leader && c->dialect == DIALECT_0_9_1)
         return amqp_refuse(err, AMQP_REDIRECT, "%s", leader);
+    if (leader && !m->insist && strlen(leader) <= UINT8_MAX) {
+        dialect_write_redirect(c->dialect, connection_writer(c), bytes_of_string(leader),
+                               known_hosts(c));
+        return ST_OK; /* It is for the client to close. */
+    }
     enum status status = connection_claim(c, err);
     if (status != ST_OK)
         return status;
@@ -194,7 +232,9 @@ static enum status on_open(struct connection *c, const struct method_open *m,
     /* It may have been made before the node had an id. */
     endpoint_remove(connection_context(c), &c->control->endpoint);
     endpoint_add(connection_context(c), &c->control->endpoint, &CHANNEL_OPS);
-    store_be8(method_extend(connection_writer(c), 0, CONNECTION_OPEN_OK, 1), 0);
+    struct bytes hosts = known_hosts(c);
+    store_short_string(method_extend(connection_writer(c), 0, CONNECTION_OPEN_OK, 1 + hosts.len),
+                       hosts);
     c->state = CONNECTION_RUNNING;
     c->opened_ms = connection_context(c)->wall_ms;
     server_count(c->server, COUNT_CONNECTION_CREATED, 1);

@@ -27,6 +27,7 @@ void server_free(struct server *s)
     writer_free(&s->headers);
     writer_free(&s->properties);
     writer_free(&s->addressed);
+    writer_free(&s->translated);
     free(s);
 }
 
