@@ -22,7 +22,8 @@ def stream(channel):
 
 @pytest.mark.parametrize("start, first", [
     ({}, 5), ({"offset": "next"}, 5), ({"offset": "first"}, 0), ({"offset": "last"}, 4),
-    ({"offset": 2}, 2), ({"offset": 1 << 40}, 5), ({"offset": "1h"}, 0), ({"offset": "1Y"}, 0),
+    ({"offset": 2}, 2), ({"offset": -1}, 0),
+    ({"offset": 1 << 40}, 5), ({"offset": "1h"}, 0), ({"offset": "1Y"}, 0),
     ({"offset": datetime(2000, 1, 1)}, 0), ({"offset": datetime(2200, 1, 1)}, 5)])
 def test_a_reader_starts_where_it_asks_and_follows_the_end(channel, remote, stream, start, first):
     reader = Reader(remote, stream, **start)
@@ -176,7 +177,7 @@ def test_a_stream_and_a_queue_are_not_equivalent(cluster, connect, channel, stre
 @pytest.mark.parametrize("arguments, words", [
     ({"prefetch": 0}, "consumer prefetch count is not set"),
     *(({name: value}, f"invalid arg 'x-stream-{name}'") for name, value in [
-        ("offset", "soon"), ("offset", -1), ("offset", True), ("filter", 3), ("filter", []),
+        ("offset", "soon"), ("offset", True), ("filter", 3), ("filter", []),
         ("filter", ["a"] * 257), ("consumer", "")])])
 def test_a_bad_request_to_read_is_refused(channel, stream, arguments, words):
     with refused(channel, 406, words):

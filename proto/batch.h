@@ -42,6 +42,9 @@ enum op_type {
     OP_LETTERS_DONE = 13, /* The dead letters before `first` have arrived. */
     OP_READ = 14,         /* Consumes stream `first`, as the StreamRequest in `targets` says. */
     OP_POSITION = 15,     /* Position `second` of stream `first` moves up to offset `third`. */
+    /* The reader named by `targets` has the last `second` messages of stream `first` to go. With no
+     * name, the stream starts at offset `second`, unless it has had a message. */
+    OP_RESTORE_POSITION = 16,
 };
 
 enum settlement {
@@ -76,7 +79,8 @@ enum { OP_SIZE = 38 }; /* Without targets. */
 static inline bool op_names_a_queue(const struct op *op)
 {
     return op->type == OP_CONSUME || op->type == OP_GET || op->type == OP_COUNT ||
-           op->type == OP_PURGE || op->type == OP_DELETE || op->type == OP_READ;
+           op->type == OP_PURGE || op->type == OP_DELETE || op->type == OP_READ ||
+           op->type == OP_RESTORE_POSITION;
 }
 
 void op_store(uint8_t *to, const struct op *op);

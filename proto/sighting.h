@@ -9,6 +9,9 @@ enum sighting_state {
     SIGHTED_UNACKED = 1,
     SIGHTED_WAITING = 2, /* For a retry, or for room in a full queue. */
     SIGHTED_DEAD = 3,    /* A dead letter on its way out. */
+    /* These are not messages. They come before and after those of a stream, in a backup. */
+    SIGHTED_START = 4,    /* `number` is the offset of the first. */
+    SIGHTED_POSITION = 5, /* The reader named by the routing key has the last `number` to go. */
     SIGHTING_STATES
 };
 
@@ -18,7 +21,8 @@ struct sighting {
     uint32_t returns;    /* How often a client has had it and given it back. */
     uint32_t body_size;  /* Before any truncation. */
     uint64_t expires_ms; /* Since 1970, or 0 for never. Of a delayed message: the delay's end. */
-    uint64_t due_ms;     /* Of its retry, or 0. */
+    uint64_t due_ms;     /* Of its retry, or 0. In a stream, when it arrived. */
+    uint64_t number;
     struct bytes message;
 };
 
@@ -35,6 +39,8 @@ static inline void sighting_write(struct writer *w, const struct sighting *s)
         write_u64(w, s->expires_ms);
         write_u64(w, s->due_ms);
     }
+    if (s->state >= SIGHTED_START)
+        write_u64(w, s->number);
     write_u32(w, s->body_size);
     write_long_string(w, s->message);
 }
@@ -49,6 +55,7 @@ static inline struct sighting sighting_read(struct reader *r)
         s.expires_ms = read_u64(r);
         s.due_ms = read_u64(r);
     }
+    s.number = s.state >= SIGHTED_START ? read_u64(r) : 0;
     s.body_size = read_u32(r);
     s.message = read_long_string(r);
     r->failed |= s.state >= SIGHTING_STATES;

@@ -43,6 +43,8 @@ static bool next_op_is_sound(struct reader *r)
     struct op op = op_read(r);
     if (!r->failed && op.type == OP_READ)
         return stream_request_is_sound(op.targets);
+    if (op.type == OP_RESTORE_POSITION)
+        return !r->failed && op.targets.len <= UINT8_MAX;
     return !r->failed && op.type >= OP_SETTLE && op.type <= OP_POSITION &&
            op.targets.len % 8 == 0 && (op.type != OP_SETTLE || op.flags <= SETTLE_RETURNED);
 }

@@ -109,7 +109,7 @@ static bool read_on(struct request *r, struct backup *b)
                         BYTES_FORMAT(holder_of(q)->name), BYTES_FORMAT(holder_of(q)->vhost->name));
         return false;
     }
-    if (got.count > 0)
+    if (got.sightings.bytes.len > 0)
         append_parcel(r, q, &got);
     b->what.from = got.next;
     b->is_reading = !got.has_ended && !(b->heads_only && got.count > 0);
@@ -170,12 +170,13 @@ static void get_backup(struct request *r)
     const char *from = request_query(r, "from");
     bool heads_only = request_query_is_true(r, "heads");
     struct backup *b = request_keep(r, NEW(struct backup), free_backup);
-    *b = (struct backup){
-        .browser = browser_new(r->cluster),
-        .what = {.count = heads_only ? 1 : UINT32_MAX, .body_bytes = heads_only ? 0 : UINT32_MAX},
-        .policy_version = catalog_policy_version(cluster_catalog(r->cluster)),
-        .heads_only = heads_only,
-        .answer_by_ms = r->ctx->now_ms + ANSWER_MS};
+    *b = (struct backup){.browser = browser_new(r->cluster),
+                         .what = {.count = heads_only ? 1 : UINT32_MAX,
+                                  .body_bytes = heads_only ? 0 : UINT32_MAX,
+                                  .has_positions = !heads_only},
+                         .policy_version = catalog_policy_version(cluster_catalog(r->cluster)),
+                         .heads_only = heads_only,
+                         .answer_by_ms = r->ctx->now_ms + ANSWER_MS};
     if (from && !resume(b, from))
         reply_error(r, HTTP_BADREQUEST, "'from' must be taken from an earlier answer");
     else

@@ -67,14 +67,14 @@ static void free_look(void *state)
 
 static json_t *json_of_sighting(const struct sighting *sighting, struct payload_format format)
 {
-    static const char *const STATES[] = {[SIGHTED_READY] = "ready",
-                                         [SIGHTED_UNACKED] = "unacked",
-                                         [SIGHTED_WAITING] = "waiting",
-                                         [SIGHTED_DEAD] = "dead"};
+    static const char *const STATES[SIGHTING_STATES] = {[SIGHTED_READY] = "ready",
+                                                        [SIGHTED_UNACKED] = "unacked",
+                                                        [SIGHTED_WAITING] = "waiting",
+                                                        [SIGHTED_DEAD] = "dead"};
     struct message message = message_load(sighting->message);
     json_t *object = json_of_message(&message, format);
     json_object_update_new(
-        object, json_pack("{s:I, s:b, s:s}", "payload_bytes", (json_int_t)sighting->body_size,
+        object, json_pack("{s:I, s:b, s:s?}", "payload_bytes", (json_int_t)sighting->body_size,
                           "redelivered", sighting->returns > 0, "state", STATES[sighting->state]));
     return object;
 }

@@ -110,6 +110,13 @@ static void send_message(struct restoring *s)
     struct sighting sighting = sighting_read(&s->sightings);
     struct amqp_error err;
     d->message = message_load(sighting.message);
+    if (sighting.state >= SIGHTED_START) {
+        link_send(s->link,
+                  &(struct op){OP_RESTORE_POSITION, .first = s->queue, .second = sighting.number,
+                               .targets = d->message.routing_key});
+        link_await(s->link, (struct receipt){s->endpoint.id, s->sent++});
+        return;
+    }
     INVARIANT(dispatch_read(d, d->message.has_copies, &err) == ST_OK);
     d->traits.flags |= PUBLISH_RESTORED;
     /* Its consumer may have acted on one that was unacked, so it comes back as redelivered. */

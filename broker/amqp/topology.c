@@ -264,9 +264,10 @@ enum status channel_refuse_stream(const struct queue_info *queue, const char *wh
 {
     if (!queue->settings.is_stream)
         return ST_OK;
-    return amqp_refuse(
-        err, AMQP_NOT_IMPLEMENTED, "%s not supported by stream queue '%.*s' in vhost '%.*s'", what,
-        BYTES_FORMAT(queue->destination.name), BYTES_FORMAT(queue->destination.vhost->name));
+    return amqp_refuse(err, AMQP_NOT_IMPLEMENTED,
+                       "%s not supported by stream queues, such as '%.*s' in vhost '%.*s'", what,
+                       BYTES_FORMAT(queue->destination.name),
+                       BYTES_FORMAT(queue->destination.vhost->name));
 }
 
 enum status on_queue_purge(struct channel *ch, struct amqp_error *err)

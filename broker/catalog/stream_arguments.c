@@ -78,9 +78,9 @@ static bool parse_start(const struct field *field, Pb__StreamRequest *out)
     if (field_timestamp(field, &out->value)) {
         out->start = PB__STREAM_REQUEST__START__TIME;
         out->value = MIN(out->value, MAX_DURATION_MS) * 1000;
-    } else if (field_integer(field, &number) && number >= 0) {
+    } else if (field_integer(field, &number)) {
         out->start = PB__STREAM_REQUEST__START__OFFSET;
-        out->value = (uint64_t)number;
+        out->value = (uint64_t)MAX(number, 0);
     } else if (!field_string(field, &text)) {
         return false;
     } else if (bytes_is(text, "first")) {

@@ -71,7 +71,8 @@ static void inquire(struct cluster *c, uint32_t from, const struct group *g,
                                 .scan = {.queue = question->queue,
                                          .at = *question->bookmark,
                                          .wanted = question->count,
-                                         .body_bytes = question->body_bytes}};
+                                         .body_bytes = question->body_bytes,
+                                         .has_positions = question->has_positions}};
     /* Neither may outlive the envelope that they came in. */
     inquiry->question.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&pb__browse__descriptor);
     inquiry->scan.at.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&pb__bookmark__descriptor);
@@ -133,6 +134,7 @@ static void ask(struct browser *b, const struct group *g, const struct browsing 
     question.bookmark = (Pb__Bookmark *)&what->from;
     question.count = b->wanted = what->count;
     question.body_bytes = what->body_bytes;
+    question.has_positions = what->has_positions;
     question.min_index = b->min_indexes[b->shard = g->id];
     bool is_local = can_answer(g, question.min_index);
     if (!is_local && !group_is_led(c, g))

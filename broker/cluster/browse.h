@@ -14,6 +14,7 @@ struct browsing {
     Pb__Bookmark from;   /* PB__BOOKMARK__INIT is the head. */
     uint32_t count;      /* At most so many messages, */
     uint32_t body_bytes; /* each cut to this. */
+    bool has_positions;  /* Adds SIGHTED_START and SIGHTED_POSITION for a stream. */
 };
 
 struct browsed {

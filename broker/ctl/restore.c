@@ -27,10 +27,16 @@ static struct bytes key_of(struct restore *s, struct parcel parcel)
     return writer_bytes(&s->key);
 }
 
-static json_int_t count_in(struct restore *s, const json_t *counts, struct parcel parcel)
+/* It can be there and 0: a stream with no messages still has its offsets. */
+static const json_t *entry_in(struct restore *s, const json_t *counts, struct parcel parcel)
 {
     struct bytes key = key_of(s, parcel);
-    return json_integer_value(json_object_getn(counts, (const char *)key.ptr, key.len));
+    return json_object_getn(counts, (const char *)key.ptr, key.len);
+}
+
+static json_int_t count_in(struct restore *s, const json_t *counts, struct parcel parcel)
+{
+    return json_integer_value(entry_in(s, counts, parcel));
 }
 
 static void set_count(struct restore *s, json_t *counts, struct parcel parcel, json_int_t count)
@@ -53,9 +59,10 @@ static void match_definitions(struct restore *s, const char *list, bool is_delay
                                 .name = bytes_of_json(json_object_get(definition, "name"))};
         bool can_hold = parcel.vhost.len <= UINT8_MAX && parcel.name.len <= UINT8_MAX &&
                         (!is_delayed || field_is(definition, "type", "x-delayed-message"));
-        json_int_t count = can_hold ? count_in(s, s->found, parcel) : 0;
-        if (count)
-            set_count(s, s->filled, parcel, count);
+        if (!can_hold || !entry_in(s, s->found, parcel))
+            continue;
+        json_int_t count = count_in(s, s->found, parcel);
+        set_count(s, s->filled, parcel, count);
         s->messages += (uint64_t)count;
     }
 }
@@ -99,7 +106,7 @@ static enum outcome load_frame(struct restore *s, struct writer *body)
     uint64_t count = 0;
     body->len = 0;
     PARCEL_FOREACH (parcel, writer_bytes(&s->frame)) {
-        if (!count_in(s, s->filled, parcel))
+        if (!entry_in(s, s->filled, parcel))
             continue;
         parcel_write_head(body, &parcel);
         write_bytes(body, parcel.sightings);
@@ -107,7 +114,7 @@ static enum outcome load_frame(struct restore *s, struct writer *body)
     }
     struct request request = {EVHTTP_REQ_POST,   "/api/restore",  .raw_body = writer_bytes(body),
                               .is_binary = true, .is_once = true, .is_slow = true};
-    enum outcome outcome = count ? ctl_request(s->ctl, request, NULL, NULL) : CTL_OK;
+    enum outcome outcome = body->len ? ctl_request(s->ctl, request, NULL, NULL) : CTL_OK;
     s->loaded += outcome == CTL_OK ? count : 0;
     show(s, "restored");
     return outcome;

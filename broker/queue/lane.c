@@ -99,6 +99,21 @@ static inline void leave_state(struct place p)
         lane->totals->ready_bytes -= slot->size;
 }
 
+void lane_start_at(struct lane *lane, uint64_t offset)
+{
+    uint16_t skipped = offset % BLOCK_SLOTS;
+    lane->tail = offset;
+    if (skipped == 0)
+        return;
+    struct block *block = block_new(lane, offset / BLOCK_SLOTS);
+    block_reserve(block, skipped);
+    memset(block->slots, 0, skipped * sizeof *block->slots);
+    memset(block->bodies, 0, skipped * sizeof *block->bodies);
+    block->len = block->counts[SLOT_GONE] = skipped;
+    block->dirty = true;
+    arrput(lane->blocks, block);
+}
+
 void lane_append(struct lane *lane, struct slot slot, struct span message)
 {
     if (lane->tail % BLOCK_SLOTS == 0)

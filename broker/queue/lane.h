@@ -129,6 +129,8 @@ struct lane *lane_new(uint64_t id, struct paging *paging, struct totals *totals,
                       struct heap *timers);
 void lane_free(struct lane *lane);
 
+/* For a lane that has never had a message. */
+void lane_start_at(struct lane *lane, uint64_t offset);
 /* Adds a message in the state that `slot` names. */
 void lane_append(struct lane *lane, struct slot slot, struct span message);
 /* The lowest message in a state. There must be one. */

@@ -1,6 +1,6 @@
 #include "broker/queue/scan.h"
 
-#include "broker/queue/queue.h"
+#include "broker/queue/stream.h"
 #include "proto/sighting.h"
 
 /* Bounds the slots that one call reads back, however few messages are left in them. */
@@ -52,14 +52,16 @@ static bool scan_block(struct scan *scan, const struct block *block, struct buff
             return false;
         uint32_t body_size = (uint32_t)message_load(message).body.len;
         message.len -= body_size - MIN(body_size, scan->body_bytes);
-        sighting_write(&scan->output,
-                       &(struct sighting){.state = state_of(slot),
-                                          .death = slot->reason,
-                                          .returns = slot->returns,
-                                          .body_size = body_size,
-                                          .expires_ms = slot->expires_ms,
-                                          .due_ms = slot->state == SLOT_WAITING ? slot->due_ms : 0,
-                                          .message = message});
+        sighting_write(&scan->output, &(struct sighting){.state = state_of(slot),
+                                                         .death = slot->reason,
+                                                         .returns = slot->returns,
+                                                         .body_size = body_size,
+                                                         .expires_ms = slot->expires_ms,
+                                                         .due_ms = slot->state == SLOT_WAITING ||
+                                                                           block->lane->is_gapless
+                                                                       ? slot->due_ms
+                                                                       : 0,
+                                                         .message = message});
         scan->wanted--;
     }
     scan->at.offset = start + BLOCK_SLOTS;
@@ -82,11 +84,38 @@ static struct block *next_block(const struct queue *q, Pb__Bookmark *at)
     return NULL;
 }
 
+static void sight_number(struct scan *scan, enum sighting_state state, struct bytes name,
+                         uint64_t number)
+{
+    struct message message = {.routing_key = name, .properties = BYTES_LITERAL("\0\0")};
+    struct writer stored = {0};
+    message_store(writer_extend(&stored, message_size(&message)), &message);
+    sighting_write(
+        &scan->output,
+        &(struct sighting){.state = state, .number = number, .message = writer_bytes(&stored)});
+    writer_free(&stored);
+}
+
+/* Counted from the end, they hold even if retention has overtaken the scan. */
+static void sight_positions(struct scan *scan, const struct queue *q, uint64_t end)
+{
+    ARRAY_FOREACH (position, q->positions)
+        sight_number(scan, SIGHTED_POSITION, position->name, end - MIN(position->offset, end));
+}
+
 bool shard_scan(struct shard *shard, struct scan *scan, struct buffer **pages)
 {
     const struct queue *q = queue_find_live(shard, scan->queue);
+    bool has_positions = scan->has_positions && q && q->settings.is_stream && q->lanes[0];
+    if (has_positions && scan->at.end == 0) {
+        scan->at.end = q->lanes[0]->tail;
+        sight_number(scan, SIGHTED_START, (struct bytes){0}, stream_head(q->lanes[0]));
+    }
     for (size_t blocks = 0;; blocks++) {
+        uint64_t end = scan->at.end;
         struct block *block = next_block(q, &scan->at);
+        if (!block && has_positions)
+            sight_positions(scan, q, end);
         scan->has_ended = !block;
         if (!block || is_full(scan) || blocks == MAX_BLOCKS)
             return true;

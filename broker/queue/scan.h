@@ -9,6 +9,7 @@ struct scan {
     Pb__Bookmark at;      /* Moves on. */
     uint32_t wanted;      /* Messages. Counts down. */
     uint32_t body_bytes;  /* Each body is cut to this. */
+    bool has_positions;   /* Adds where a stream starts, and where its named readers are. */
     struct writer output; /* Sightings. */
     bool has_ended;
 

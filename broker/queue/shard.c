@@ -150,13 +150,15 @@ static void apply_consumer_op(struct shard *shard, uint32_t node, const struct o
 
 static void apply_op(struct shard *shard, uint32_t node, const struct op *op)
 {
-    if (op_names_a_queue(op)) {
+    if (op->type == OP_POSITION || op->type == OP_RESTORE_POSITION) {
+        struct queue *q = queue_find_live(shard, op->first);
+        if (q && op->type == OP_POSITION)
+            stream_store_position(q, op->second, op->third);
+        else if (q && q->settings.is_stream)
+            stream_restore_position(q, op->targets, op->second);
+    } else if (op_names_a_queue(op)) {
         timers_run(shard);
         apply_queue_op(shard, node, op);
-    } else if (op->type == OP_POSITION) {
-        struct queue *q = queue_find_live(shard, op->first);
-        if (q)
-            stream_store_position(q, op->second, op->third);
     } else if (op->type == OP_ROUTE_LETTER) {
         letters_route(shard, op->first, op->targets);
     } else if (op->type == OP_LETTERS_DONE) {

@@ -14,10 +14,20 @@ static uint64_t arrival_ms(struct lane *lane, uint64_t offset)
     return place_slot(lane_find(lane, offset))->due_ms;
 }
 
+/* A restored message keeps its time, as far as that leaves the times in order. */
+static uint64_t arrival_of(struct queue *q, const struct publish_traits *traits)
+{
+    struct lane *lane = queue_lane(q, 0);
+    if (!(traits->flags & PUBLISH_RESTORED) || traits->past.due_ms == 0)
+        return shard_now_ms(q->shard);
+    uint64_t newest_ms = lane->counts[SLOT_READY] > 0 ? arrival_ms(lane, lane->tail - 1) : 0;
+    return MIN(MAX(traits->past.due_ms, newest_ms), shard_now_ms(q->shard));
+}
+
 void stream_append(struct queue *q, const struct publish *publish, struct buffer *buffer)
 {
     /* Its size is that of the whole message, so that retention also bounds empty bodies. */
-    struct slot slot = {.due_ms = shard_now_ms(q->shard),
+    struct slot slot = {.due_ms = arrival_of(q, &publish->traits),
                         .size = (uint32_t)publish->message.len,
                         .state = SLOT_READY};
     lane_append(queue_lane(q, 0), slot, (struct span){buffer, publish->message});
@@ -105,6 +115,16 @@ void stream_store_position(struct queue *q, uint64_t position, uint64_t offset)
     uint64_t *stored = &q->positions[position - 1].offset;
     *stored = MAX(*stored, MIN(offset, queue_lane(q, 0)->tail));
     queue_touch(q);
+}
+
+void stream_restore_position(struct queue *q, struct bytes name, uint64_t number)
+{
+    struct lane *lane = queue_lane(q, 0);
+    queue_touch(q);
+    if (name.len > 0)
+        stream_position(q, name, lane->tail - MIN(number, lane->counts[SLOT_READY]));
+    else if (lane->tail == 0 && number <= INT64_MAX / 2)
+        lane_start_at(lane, number);
 }
 
 void stream_add_reader(struct consumer *c, Pb__StreamRequest *request, uint32_t position,

@@ -26,6 +26,8 @@ uint64_t stream_trim(struct queue *q, uint64_t steps);
 /* Which position belongs to a name, from 1. A new one is at `start`. 0 if there is no room. */
 uint32_t stream_position(struct queue *q, struct bytes name, uint64_t start);
 void stream_store_position(struct queue *q, uint64_t position, uint64_t offset);
+/* See OP_RESTORE_POSITION. */
+void stream_restore_position(struct queue *q, struct bytes name, uint64_t number);
 /* The offset that a request asks for. */
 uint64_t stream_seek(struct queue *q, const Pb__StreamRequest *request);
 /* Takes over the request. */
