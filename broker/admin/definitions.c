@@ -79,7 +79,7 @@ static void pass_spaces(struct scanner *s)
 static bool take(struct scanner *s, char mark)
 {
     pass_spaces(s);
-    if (s->rest.len == 0 || s->rest.ptr[0] != mark)
+    if (s->rest.len == 0 || s->rest.ptr[0] != (uint8_t)mark)
         return false;
     pass(s, 1);
     pass_spaces(s);
