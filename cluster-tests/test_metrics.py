@@ -1,15 +1,24 @@
 """What Prometheus reads, and the alert rules."""
 import re
+from base64 import b64encode
+from contextlib import closing
+from http.client import HTTPConnection
 from urllib.error import HTTPError
 
 import pytest
 
+from faults.network import Namespace
 from harness.clients import Inbox, get, publish, ready_count, send
-from harness.cluster import ROOT, is_free, wait_until
+from harness.cluster import HOST, ROOT, is_free, wait_until
 from harness.metrics import fetch, promtool, scrape, total
 
 RULES = ROOT / "deploy/prometheus/alerts.yml"
 DETAILED = "/metrics/detailed?family=queue_coarse_metrics&family=queue_consumer_count"
+
+
+def reaches(value, nodes, name, *path, **labels):
+    """A leader that is unsure of itself for a moment leaves its queues out."""
+    wait_until(f"{name} is {value}", lambda: total(nodes, name, *path, **labels) == value)
 
 
 def test_sums_over_the_nodes_count_each_thing_once(new_cluster, connect):
@@ -40,12 +49,12 @@ def test_sums_over_the_nodes_count_each_thing_once(new_cluster, connect):
         "global_publishers": 1, "global_consumers": 1, "queues_declared_total": 4,
         "queues_created_total": 3, "queues_deleted_total": 1, "connections_opened_total": 3,
         "message_size_bytes_count": 6, "message_size_bytes_sum": 205}
-    wait_until("the last get is settled", lambda: total(cluster, "rabbitmq_queue_messages") == 8)
-    assert {name: total(cluster, f"rabbitmq_{name}") for name in wanted} == wanted
-    assert total(cluster, "rabbitmq_message_size_bytes_bucket", le="100") == 5
-    assert total(cluster, "rabbitmq_queue_messages_ready", "/metrics/per-object", queue="a") == 3
-    assert total(cluster, "rabbitmq_detailed_queue_consumers", DETAILED, queue="b") == 1
-    assert total(cluster, "tercet_groups_led") == total([cluster[0]], "tercet_groups")
+    for name, value in wanted.items():
+        reaches(value, cluster, f"rabbitmq_{name}")
+    reaches(5, cluster, "rabbitmq_message_size_bytes_bucket", le="100")
+    reaches(3, cluster, "rabbitmq_queue_messages_ready", "/metrics/per-object", queue="a")
+    reaches(1, cluster, "rabbitmq_detailed_queue_consumers", DETAILED, queue="b")
+    reaches(total([cluster[0]], "tercet_groups"), cluster, "tercet_groups_led")
     assert total(cluster, "tercet_commit_duration_seconds_count") >= 6
     assert total(cluster, "tercet_log_sync_duration_seconds_sum") > 0
 
@@ -65,24 +74,23 @@ def test_a_failover_a_lagging_replica_and_its_repair_show(new_cluster, connect):
     lost.kill()
     channel = connect(survivors[0])
     publish(channel, "jobs", 10)
-    wait_until("it is reported dead", lambda: total(
-        survivors, "tercet_member_status", member=lost.name, status="dead") == 2)
-    wait_until("a survivor counts the queue",
-               lambda: total(survivors, "rabbitmq_queue_messages_ready") == 10)
+    reaches(2, survivors, "tercet_member_status", member=lost.name, status="dead")
+    reaches(10, survivors, "rabbitmq_queue_messages_ready")
     assert total(survivors, "tercet_elections_won_total") > elections
-    assert total(survivors, "tercet_replica_lag_entries", member=lost.name) >= 10
+    wait_until("its lag shows", lambda: total(
+        survivors, "tercet_replica_lag_entries", member=lost.name) >= 10)
 
     lost.wipe()
     lost.start()
     cluster.wait_settled()
     assert total([lost], "tercet_snapshots_installed_total") > 0
-    wait_until("nothing lags", lambda: total(cluster, "tercet_replica_lag_bytes") == 0)
+    reaches(0, cluster, "tercet_replica_lag_bytes")
     assert ready_count(channel, "jobs") == 10
 
     for node in survivors:
         node.kill()
-    wait_until("it has no majority", lambda: total([lost], "tercet_node_serving") == 0 and total(
-        [lost], "tercet_groups_leaderless") == total([lost], "tercet_groups"))
+    reaches(0, [lost], "tercet_node_serving")
+    reaches(total([lost], "tercet_groups"), [lost], "tercet_groups_leaderless")
 
 
 def test_any_name_is_a_label_and_only_monitors_see_it(new_cluster, connect):
@@ -118,6 +126,24 @@ def test_any_name_is_a_label_and_only_monitors_see_it(new_cluster, connect):
         for login in ["", "worker:secret"]:
             with pytest.raises(HTTPError, match="401"):
                 fetch(node, path, login)
+
+
+def test_from_another_address_even_the_totals_take_a_monitor(machines, new_cluster):
+    def status(login):
+        with closing(HTTPConnection(HOST, node.http_port, source_address=(outside, 0))) as client:
+            client.request("GET", "/metrics", headers={
+                "Authorization": b"Basic " + b64encode(login)} if login else {})
+            return client.getresponse().status
+
+    outside = "192.0.2.1"
+    with closing(Namespace()) as namespace, namespace.entered():
+        namespace.run("ip link set lo up")
+        namespace.run(f"ip address add {outside} dev lo")
+        node = new_cluster(1).start()[0]
+        for tag in ["management", "monitoring"]:
+            node.api("PUT", f"/api/users/{tag}", {"password": "secret", "tags": tag})
+        logins = [None, b"guest:guest", b"management:secret", b"monitoring:secret"]
+        assert [status(login) for login in logins] == [401, 401, 401, 200]
 
 
 def test_a_node_that_has_yet_to_join_can_be_scraped(new_cluster):

@@ -1,5 +1,6 @@
 """Scrapes a node as Prometheus does."""
 import base64
+import math
 import re
 import subprocess
 import urllib.request
@@ -38,10 +39,10 @@ def scrape(node: Node, path: str = "/metrics") -> list[Sample]:
 
 
 def total(nodes: Iterable[Node], name: str, path: str = "/metrics", **labels: str) -> float:
+    """NaN, which equals nothing, if no node has the series."""
     values = [sample.value for node in nodes for sample in scrape(node, path)
               if sample.name == name and labels.items() <= sample.labels.items()]
-    assert values, f"no node has {name} with {labels}"
-    return sum(values)
+    return sum(values) if values else math.nan
 
 
 def promtool(*arguments: object, text: str = "") -> None:
