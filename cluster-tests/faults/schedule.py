@@ -21,7 +21,7 @@ OPERATIONS: list[Fault] = [
     *GROWING, operations.removal, operations.drain, operations.wipe, operations.corruption,
     operations.live_corruption]
 FAULTS = NETWORK + MACHINE + OPERATIONS
-SMALLEST, LARGEST = 3, 5
+BARRED_AT_SIZE: dict[int, list[Fault]] = {3: [operations.removal], 5: GROWING}
 NAMES = [fault.__name__ for fault in FAULTS]
 # Around an election, the closing of clients, and the requeueing of what they held.
 LONGEST_S = (0.3, 1.5, 1.5, 1.5 * LINK_TIMEOUT_S, 3 * LINK_TIMEOUT_S)
@@ -46,7 +46,7 @@ def draw(chance: random.Random, rig: Rig, names: list[str]) -> list[Blow]:
         return Blow(fault, chance.sample(rig.nodes, count),
                     chance.uniform(0, chance.choice(LONGEST_S)))
 
-    barred = {SMALLEST: [operations.removal], LARGEST: GROWING}.get(len(rig.nodes), [])
+    barred = BARRED_AT_SIZE.get(len(rig.nodes), [])
     allowed = [fault for fault in FAULTS if fault.__name__ in names and fault not in barred]
     first = blow(allowed)
     others = [fault for fault in allowed
