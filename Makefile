@@ -17,6 +17,7 @@
 # make test-tools    runs rabbitmqadmin and Ansible's RabbitMQ modules against a cluster
 # make bench-http    times the HTTP API with 100,000 queues
 # make bench-tercetctl  times its commands, with 100,000 queues and with 2 GB to back up
+# make bench-streams  times publishing to a stream and replaying it, beside another broker
 # make bench-features  times each queue feature (BENCH_ARGS=--help lists the options)
 #
 # All but plain make first install any Debian packages that they miss.
@@ -42,7 +43,7 @@ ALL_CFLAGS = $(LANGUAGE) -g -pthread -fstack-protector-strong $(OPTIMIZE) $(WARN
 LIBRARIES = -levent_extra -levent_openssl -levent_core -ljansson -lssl -lcrypto \
             -lrocksdb -lprotobuf-c -lpcre2-8 -lxxhash -lsystemd -linih -lstb -lm
 
-SOURCES := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.c'))
+SOURCES := $(sort $(shell find raft proto broker cluster-tests/simulator cluster-tests/load -name '*.c'))
 HEADERS := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.h'))
 SCHEMAS := $(wildcard proto/*.proto)
 SCRIPTS := .ci/run deploy/install-packages deploy/local-cluster deploy/tercetctl.bash \
@@ -132,6 +133,15 @@ bench-features bench-definitions bench-tercetctl:
 	@deploy/install-packages build test
 	@$(MAKE) all
 	$(PYTHON) cluster-tests/$(subst -,_,$@).py $(BENCH_ARGS)
+
+.PHONY: bench-streams
+bench-streams:
+	@deploy/install-packages build test
+	@$(MAKE) all $(BUILD)/stream-pump
+	$(PYTHON) cluster-tests/bench_streams.py $(BENCH_ARGS)
+
+$(BUILD)/stream-pump: $(BUILD)/cluster-tests/load/stream_pump.o $(BUILD)/libtercet.a
+	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
 cluster-tests: all
 	$(PYTHON) -m pytest cluster-tests --numprocesses=4 $(PYTEST_ARGS)

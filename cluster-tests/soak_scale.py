@@ -1,6 +1,7 @@
 """Takes three nodes to scale, one way at a time, and fails if a measure is out of bounds."""
 import argparse
 import os
+import random
 import resource
 import shutil
 import sys
@@ -8,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from datetime import datetime, timezone
 from pathlib import Path
 
 from pika import spec
@@ -134,6 +136,31 @@ class Soak:
         size = self.options.message_size
         self.fill_and_drain(int(self.options.gigabytes * GB) // size, size)
 
+    def stream(self) -> None:
+        size = self.options.message_size
+        count = int(self.options.gigabytes * GB) // size
+        stream = Backlog(self.cluster[0], size, "stream", {"x-queue-type": "stream"})
+        stream.fill(self.cluster[1], count // 4)
+        early_mb = self.peak_mb()
+        time.sleep(1.1)  # A timestamp counts whole seconds.
+        moment = datetime.now(timezone.utc)
+        stream.fill(self.cluster[1], count - count // 4)
+        self.check(f"peak memory, filled with {count:,} of {size:,} bytes", self.peak_mb(),
+                   self.options.limit_mb, "MB")
+        self.cluster[0].kill()
+        self.cluster.retire(self.cluster[0])
+        stream.replay(self.cluster[0], 0, 1)  # Waits for the new leader.
+        offsets = [count - 1, *random.sample(range(count), min(count, 20))]
+        self.check("slowest seek to an offset, after a failover", max(
+            timed(lambda: stream.replay(self.cluster[1], offset, 1)) for offset in offsets),
+            NOISE_S, "s")
+        self.check("seek to a time", timed(
+            lambda: stream.replay(self.cluster[1], count // 4, 1, moment)), NOISE_S, "s")
+        seconds = timed(lambda: stream.replay(self.cluster[1], 0, count))
+        self.check(f"peak memory, replayed at {count / seconds:,.0f} a second", self.peak_mb(),
+                   self.options.limit_mb, "MB")
+        self.check("growth since a quarter was in", self.peak_mb() - early_mb, 64, "MB")
+
     def unacked(self) -> None:
         """The messages pass in bursts too large for memory, so they go through the database."""
         size, total = self.options.message_size, int(self.options.gigabytes * GB)
@@ -204,7 +231,7 @@ class Soak:
 
 
 SCENARIOS = {run.__name__: run for run in (
-    Soak.connections, Soak.queues, Soak.messages, Soak.backlog, Soak.unacked)}
+    Soak.connections, Soak.queues, Soak.messages, Soak.backlog, Soak.stream, Soak.unacked)}
 
 
 def parse_options() -> argparse.Namespace:
@@ -215,7 +242,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--connections", type=int, default=10_000, help="to one node")
     parser.add_argument("--queues", type=int, default=100_000, help="declared on one node")
     parser.add_argument("--messages", type=int, default=20_000_000, help="tiny ones, in one queue")
-    parser.add_argument("--gigabytes", type=float, default=5, help="for backlog and unacked")
+    parser.add_argument("--gigabytes", type=float, default=5, help="for backlog, stream and unacked")
     parser.add_argument("--message-size", type=int, default=1024, help="in bytes")
     parser.add_argument("--limit-mb", type=int, default=256, help="resident, under a backlog")
     # Not the temporary folder, which may be held in memory.
@@ -243,7 +270,7 @@ def count_misses(scenario: str, folder: Path, options: argparse.Namespace) -> in
         try:
             cluster.close()
         finally:
-            for node in cluster:
+            for node in cluster.nodes + cluster.retired:
                 shutil.rmtree(node.data_dir, ignore_errors=True)
 
 

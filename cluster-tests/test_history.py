@@ -5,7 +5,8 @@ import pytest
 
 from faults.checker import check
 from faults.history import (Acked, Closed, Confirmed, Delivered, History, Message, Nacked, Opened,
-                            Outage, Published, Requeued, Returned, Subscribed, Synced)
+                            Outage, Published, Replayed, Requeued, Returned, Seeking, Subscribed,
+                            Synced)
 
 P, A, B = CLIENTS = range(3)  # A publisher and two consumers, on nodes n0, n1 and n2.
 ONE, TWO = Message(P, 1), Message(P, 2)
@@ -32,6 +33,12 @@ def takes(client, message, **how):
     return gets(client, message, **how) + [(Acked, client, message)]
 
 
+def reads(client, *messages, start=0, checksum=CHECKSUM):
+    return [(Seeking, client, "q", start)] + [
+        (Replayed, client, offset, message, checksum)
+        for offset, message in enumerate(messages, start)]
+
+
 def syncs(client):
     return [(Synced, client)]
 
@@ -50,7 +57,16 @@ def kinds_found(steps, outages=()):
 
 SHARED = confirmed(ONE) + subscribes(A, B)
 IN_TURN = confirmed(ONE) + confirmed(TWO) + subscribes(A, exclusive=True)
+BOTH = confirmed(ONE) + confirmed(TWO)
 BROKEN = {
+    "missing from a stream": ("lost", BOTH + reads(A, ONE)),
+    "twice in a stream": ("duplicate", BOTH + reads(A, ONE, TWO, TWO)),
+    "swapped in a stream": ("out of order", BOTH + reads(A, TWO, ONE)),
+    "changed in a stream": ("corrupt", BOTH + reads(A, ONE, TWO, checksum=0)),
+    "made up by a stream": ("never published", reads(A, ONE)),
+    "another at the same offset": ("rewritten", BOTH + reads(A, ONE, TWO) + reads(B, TWO)),
+    "passed over for one reader": (
+        "wrong offset", BOTH + reads(A, ONE, TWO) + reads(B) + [(Replayed, B, 1, TWO, CHECKSUM)]),
     "never delivered": ("lost", SHARED),
     "missing from one of its queues": (
         "lost", confirmed(ONE, ("q", "r")) + subscribes(A) + takes(A, ONE)),
@@ -82,6 +98,7 @@ BROKEN = {
     "closed for no reason": ("closed", closed(A)),
 }
 CORRECT = {
+    "replayed": BOTH + reads(A, ONE, TWO) + reads(B, TWO, start=1),
     "delivered once": SHARED + takes(A, ONE) + syncs(A),
     "unconfirmed and missing": sent(ONE),
     "unconfirmed and delivered": sent(ONE) + subscribes(A) + takes(A, ONE),

@@ -6,7 +6,7 @@
 #include "proto/fuzz_testkit.h"
 #include "proto/soundness.h"
 
-enum { NODE = 1, QUEUES = 6, START_MS = 1000, LATER_MS = 100 };
+enum { NODE = 1, CONSUMER = 9, QUEUES = 7, STREAM = QUEUES, START_MS = 1000, LATER_MS = 100 };
 
 /* Empties `body`. */
 static void apply(struct machine *m, enum command_kind kind, struct writer *body)
@@ -50,6 +50,10 @@ static void create_queues(struct machine *m)
     queues[4].dedup_ttl_ms = queues[4].expires_ms = queues[4].message_ttl_ms = 2 * LATER_MS;
     queues[5].delays = true;
     queues[5].max_priority = UINT8_MAX;
+    queues[6].is_stream = true;
+    queues[6].dead_letters = false;
+    queues[6].max_bytes = KIB;
+    queues[6].max_age_ms = LATER_MS;
 
     Pb__Reconcile reconcile = PB__RECONCILE__INIT;
     reconcile.create = pointers;
@@ -93,6 +97,7 @@ static void check_shard(struct bytes operations)
     create_queues(m);
     for (int round = 0; round < 2; round++) {
         apply_batch(m, operations);
+        m->ops->read(m, &(struct stream_window){CONSUMER, round + 1, 0, UINT64_MAX});
         m->ops->feed(m, NODE, UINT64_MAX, &(struct sink){take_delivery});
         check_letters(shard);
     }
@@ -135,7 +140,6 @@ static void fuzz(struct bytes input)
 
 static void seed_shard(struct seeds *seeds, uint64_t queue)
 {
-    enum { CONSUMER = 9 };
     struct writer w = {0}, storage = {0};
     struct message message = sample_message(&storage);
     for (int flags = 0; flags < 2 * PUBLISH_DELAY; flags += 5)
@@ -148,6 +152,32 @@ static void seed_shard(struct seeds *seeds, uint64_t queue)
     INVARIANT(operations_are_sound(writer_bytes(&w)));
     seeds_add(seeds, &w);
     writer_free(&storage);
+}
+
+static void seed_stream(struct seeds *seeds)
+{
+    struct writer w = {0}, storage = {0}, packed = {0};
+    struct message message = sample_message(&storage);
+    ProtobufCBinaryData name = pb_of_bytes(BYTES_LITERAL("n"));
+    Pb__StreamRequest request = PB__STREAM_REQUEST__INIT;
+    request.start = PB__STREAM_REQUEST__START__AGE;
+    request.value = START_MS;
+    request.name = name;
+    request.filters = &name;
+    request.n_filters = request.match_unfiltered = 1;
+    write_protobuf(&packed, &request.base);
+    op_write(&w, &(struct op){OP_RESTORE_POSITION, .first = STREAM, .second = 510});
+    for (uint64_t reader = CONSUMER - 1; reader <= CONSUMER + 1; reader++) {
+        struct publish_traits traits = {.flags = PUBLISH_RESTORED, .past.due_ms = reader % 2};
+        store_be64(publish_write(&w, &traits, &message, 1), STREAM);
+        op_write(&w, &(struct op){OP_READ, 0, reader, STREAM, .targets = writer_bytes(&packed)});
+    }
+    op_write(&w, &(struct op){OP_POSITION, .first = STREAM, .second = 1, .third = 511});
+    op_write(&w, &(struct op){OP_CANCEL, .subject = CONSUMER - 1});
+    INVARIANT(operations_are_sound(writer_bytes(&w)));
+    seeds_add(seeds, &w);
+    writer_free(&storage);
+    writer_free(&packed);
 }
 
 static void write_command(struct writer *w, const Pb__Command *command)
@@ -223,5 +253,6 @@ static void make_seeds(struct seeds *seeds)
         seed_shard(seeds, queue);
     for (size_t i = 0; i < ARRAY_LEN(types); i++)
         seed_catalog(seeds, types[i]);
+    seed_stream(seeds);
     seed_tenants(seeds);
 }

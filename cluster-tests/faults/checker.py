@@ -7,7 +7,8 @@ from itertools import permutations
 from typing import NamedTuple, TypeVar
 
 from faults.history import (Acked, Closed, Confirmed, Delivered, Event, History, Message, Nacked,
-                            Opened, Published, Requeued, Returned, Subscribed, Synced)
+                            Opened, Published, Requeued, Returned, Seeking, Subscribed, Synced)
+from faults.stream_checker import stream_violations
 
 AnEvent = TypeVar("AnEvent", bound=Event)
 
@@ -74,9 +75,10 @@ class Checker:
 
     def losses(self) -> Iterator[Violation]:
         """What was confirmed or delivered may leave its queue only by an ack."""
+        streams = {event.stream for event in self.all(Seeking)}
         for confirm in self.all(Confirmed):
             for queue in self.published[confirm.message].queues:
-                if (queue, confirm.message) not in self.holds_of:
+                if queue not in streams and (queue, confirm.message) not in self.holds_of:
                     yield Violation("lost", f"{confirm.message} was confirmed to "
                                             f"{self.who(confirm)}, and never came out of {queue}")
         for holds in self.holds_of.values():
@@ -146,4 +148,4 @@ def check(history: History) -> list[Violation]:
     checker = Checker(history)
     return [*checker.losses(), *checker.forgeries(), *checker.duplicates(),
             *checker.double_holds(), *checker.reorderings(), *checker.unrouted(),
-            *checker.disturbances()]
+            *checker.disturbances(), *(Violation(*found) for found in stream_violations(history))]

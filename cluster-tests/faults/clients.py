@@ -11,7 +11,8 @@ from typing import Any
 from pika import spec
 
 from faults.history import (Acked, Closed, Confirmed, Delivered, Event, History, Message, Nacked,
-                            Opened, Published, Requeued, Returned, Subscribed, Synced)
+                            Opened, Published, Replayed, Requeued, Returned, Seeking, Subscribed,
+                            Synced)
 from faults.machine import Machine
 from harness.wire import Wire, body_frames, header_frame, method_frame
 
@@ -191,3 +192,30 @@ class Consumer(Client):
     def _ack_all(self) -> None:
         for tag in list(self.held):
             self.ack(tag)
+
+
+class Reader(Client):
+    """Of a stream."""
+
+    def seek(self, stream: str, offset: int) -> None:
+        self._stream, self._next = stream, offset
+        self.call(spec.Basic.Qos(prefetch_count=PREFETCH))
+        self.record(Seeking, stream, offset)
+        self.call(spec.Basic.Consume(
+            0, stream, CONSUMER_TAG, arguments={"x-stream-offset": offset}))
+
+    def on_other(self, method: Any, body: bytes) -> None:
+        if not isinstance(method, spec.Basic.Deliver):
+            super().on_other(method, body)
+        offset = self.wire.properties().headers["x-stream-offset"]
+        self._next = offset + 1
+        self.record(Replayed, offset, message_in(body), zlib.crc32(body))
+        self.send(method_frame(1, spec.Basic.Ack(method.delivery_tag)))
+
+    def length(self, stream: str) -> int:
+        return int(self.call(spec.Queue.Declare(queue=stream, passive=True)).message_count)
+
+    def catch_up(self) -> None:
+        length = self.length(self._stream)
+        while self._next < length:
+            self.on_other(*self.receive())

@@ -81,6 +81,20 @@ class Synced(Event):
 
 
 @dataclass(slots=True)
+class Seeking(Event):
+    """To an offset that the stream is known to have reached."""
+    stream: str
+    offset: int
+
+
+@dataclass(slots=True)
+class Replayed(Event):
+    offset: int
+    message: Message
+    checksum: int
+
+
+@dataclass(slots=True)
 class Closed(Event):
     """Not by the client's own wish."""
     reason: str

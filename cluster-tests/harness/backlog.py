@@ -16,7 +16,8 @@ DELIVER = struct.pack(">I", spec.Basic.Deliver.INDEX)
 class Backlog:
     """A durable queue, and a record of what must be in it."""
 
-    def __init__(self, node: Node, message_size: int, queue: str = "backlog") -> None:
+    def __init__(self, node: Node, message_size: int, queue: str = "backlog",
+                 arguments: dict[str, str] | None = None) -> None:
         assert message_size >= NUMBER_SIZE
         self.queue = queue
         self.message_size = message_size
@@ -24,7 +25,7 @@ class Backlog:
         self._window = max(2, min(MAX_WINDOW, WINDOW_BYTES // message_size))
         self._noise = random.Random(queue).randbytes(WINDOW_BYTES + message_size)
         with Wire(node) as wire:
-            wire.open().call(1, spec.Queue.Declare(queue=queue, durable=True))
+            wire.open().call(1, spec.Queue.Declare(queue=queue, durable=True, arguments=arguments))
 
     def _body(self, number: int) -> bytes:
         # Neighbours come from distant parts of the noise, so that they do not compress.
@@ -51,11 +52,11 @@ class Backlog:
                         unconfirmed = {tag for tag in unconfirmed if tag > ack.delivery_tag}
         self.filled += count
 
-    def drain(self, node: Node, count: int) -> None:
+    def drain(self, node: Node, count: int, arguments: dict[str, object] | None = None) -> None:
         """Consumes and acks the next `count` messages, checking their order and every byte."""
         with Wire(node) as wire:
             wire.open().call(1, spec.Basic.Qos(prefetch_count=self._window))
-            wire.call(1, spec.Basic.Consume(queue=self.queue))
+            wire.call(1, spec.Basic.Consume(queue=self.queue, arguments=arguments))
             for tag in range(1, count + 1):
                 kind, _, method = wire.read_frame()
                 assert kind == METHOD and method.startswith(DELIVER), f"no delivery: {method!r}"
@@ -67,6 +68,11 @@ class Backlog:
                 if tag % (self._window // 2) == 0 or tag == count:
                     wire.send_method(1, spec.Basic.Ack(tag, multiple=True))
             wire.close_channel()
+
+    def replay(self, node: Node, offset: int, count: int, asked_as: object = None) -> None:
+        """As drain, for a stream. `asked_as` is another x-stream-offset that means the same."""
+        self.drained = offset
+        self.drain(node, count, {"x-stream-offset": asked_as or offset})
 
     def ready_count(self, node: Node) -> int:
         with Wire(node) as wire:

@@ -46,6 +46,7 @@ class Wire:
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.input = self.socket.makefile("rb", 1 << 18)
         self.frame_max = FRAME_MAX
+        self._header = b""
 
     def __enter__(self) -> "Wire":
         return self
@@ -87,9 +88,9 @@ class Wire:
                 return decode_frame(frame(kind, channel, payload))[1].method
 
     def read_body(self) -> bytes:
-        kind, _, header = self.read_frame()
+        kind, _, self._header = self.read_frame()
         assert kind == HEADER, f"frame type {kind} where a content header was due"
-        missing = int.from_bytes(header[4:12], "big")
+        missing = int.from_bytes(self._header[4:12], "big")
         pieces = []
         while missing > 0:
             kind, _, piece = self.read_frame()
@@ -97,6 +98,10 @@ class Wire:
             pieces.append(piece)
             missing -= len(piece)
         return b"".join(pieces)
+
+    def properties(self) -> Any:
+        """Those of the body that was read last."""
+        return spec.BasicProperties().decode(self._header[12:])
 
     def expect(self, kind: type) -> Any:
         method = self.read_method()

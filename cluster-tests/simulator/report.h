@@ -46,6 +46,7 @@
     X(RESENDS, "publishes sent again")                                                             \
     X(DELIVERIES, "deliveries")                                                                    \
     X(REDELIVERIES, "redeliveries")                                                                \
+    X(REPLAYS, "messages replayed")                                                                \
     X(DEAD_LETTERS, "dead letters")                                                                \
     X(BINDINGS, "bindings tried on another node")                                                  \
     X(VHOSTS, "vhosts deleted")                                                                    \

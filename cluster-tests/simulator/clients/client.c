@@ -81,6 +81,7 @@ static void take_close(struct client *c, struct reply *close)
 static void take_method(struct client *c)
 {
     struct reply reply = {.arguments.rest = writer_bytes(&c->method),
+                          .properties = writer_bytes(&c->properties),
                           .body = writer_bytes(&c->body)};
     switch (reply.id = read_u32(&reply.arguments)) {
     case CONNECTION_CLOSE:
@@ -109,6 +110,8 @@ static void take_frame(struct client *c, const struct frame *frame)
         write_bytes(&c->method, frame->payload);
     } else if (frame->type == FRAME_HEADER) {
         c->body_size = load_be64(frame->payload.ptr + 4);
+        c->properties.len = 0;
+        write_bytes(&c->properties, bytes_from(frame->payload, CONTENT_HEADER_SIZE));
     } else {
         write_bytes(&c->body, frame->payload);
     }

@@ -11,7 +11,7 @@
 struct reply {
     uint32_t id;
     struct reader arguments;
-    struct bytes body;
+    struct bytes properties, body;
 };
 
 struct client {
@@ -28,7 +28,7 @@ struct client {
     bool established, lost;
     uint64_t opened_us;
     uint64_t caught_up_us; /* All that it has yet to read came at this time or later. */
-    struct writer in, out, method, body;
+    struct writer in, out, method, properties, body;
     size_t in_taken;
     uint64_t body_size;
     struct reply reply;

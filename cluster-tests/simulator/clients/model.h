@@ -12,8 +12,9 @@ struct model_queue {
     char name[32];
     const struct queue_kind *kind;
     struct model_queue *twin, *dead_letters;
-    bool may_lose;                /* A no-ack consumer went without a word. */
+    bool may_lose; /* A no-ack consumer went without a word, or it has a retention. */
     uint32_t overdue[PRIORITIES]; /* Confirmed before its present consumer began, and not seen. */
+    struct model_message **log;   /* Of a stream, by offset; NULL where none has been seen. */
 };
 
 /* With neither a text nor a number it is true. */
@@ -27,6 +28,7 @@ struct queue_kind {
     struct queue_argument arguments[4]; /* The last is empty. */
     bool ordered; /* Its consumers are exclusive, so they must see all, and in order. */
     bool prioritised, deduplicates, refuses, delays, fans_out, no_ack;
+    bool is_stream, trims;
     bool dead_letters, has_policy;
     bool sheds; /* It dead-letters messages that nobody has rejected. */
 };

@@ -37,6 +37,9 @@ static void publish(struct publisher *p, const struct model_message *m)
     struct writer headers = {0};
     if (q->kind->deduplicates)
         table_write_int64(&headers, "x-deduplication-header", m->id);
+    if (q->kind->is_stream)
+        table_write_string(&headers, "x-stream-filter-value",
+                           bytes_of_string(filter_value_of(m->id)));
     if (q->kind->delays)
         table_write_int64(&headers, "x-delay", (int64_t)random_scale(1, MAX_DELAY_MS));
     trace("c%u publishes m%u to %s", p->client.id, m->id, q->name);

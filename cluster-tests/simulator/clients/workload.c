@@ -29,6 +29,18 @@ static const struct queue_kind KINDS[] = {
     {"ttl", {{"x-message-ttl", .number = 300}}, .dead_letters = true, .sheds = true},
     {"drop-head", {{"x-max-length", .number = 10}}, .dead_letters = true, .sheds = true},
     {"policy", .dead_letters = true, .has_policy = true, .sheds = true},
+    {"stream", {{"x-queue-type", .text = "stream"}}, .ordered = true, .is_stream = true},
+    {"dedup-stream",
+     {{"x-queue-type", .text = "stream"}, {.name = "x-message-deduplication"}},
+     .ordered = true,
+     .deduplicates = true,
+     .is_stream = true},
+    {"short-stream",
+     {{"x-queue-type", .text = "stream"},
+      {"x-max-length-bytes", .number = MIB},
+      {"x-max-age", .text = "5s"}},
+     .is_stream = true,
+     .trims = true},
     {"full",
      {{"x-max-length", .number = 10}, {"x-overflow", .text = "reject-publish"}},
      .refuses = true},
@@ -104,12 +116,15 @@ static struct model_queue *add_queue(const struct queue_kind *kind)
 {
     struct model_queue *q = NEW(struct model_queue);
     q->kind = kind;
+    q->may_lose = kind->trims;
     q->twin = kind->fans_out ? add_queue(ORDERED) : NULL;
     q->dead_letters = kind->dead_letters ? add_queue(PLAIN) : NULL;
     snprintf(q->name, sizeof q->name, "%s-%d", kind->name, (int)arrlen(workload.queues));
     arrput(workload.queues, q);
-    for (uint64_t count = kind->ordered ? 1 : random_scale(1, 3); count > 0; count--)
-        arrput(workload.consumers, fiber_start(NULL, consumer_run, q));
+    for (uint64_t count = kind->ordered && !kind->is_stream ? 1 : random_scale(1, 3); count > 0;
+         count--)
+        arrput(workload.consumers,
+               fiber_start(NULL, kind->is_stream ? reader_run : consumer_run, q));
     return q;
 }
 
@@ -158,9 +173,14 @@ static bool queues_are_empty_at(struct host *host)
     struct client c = {.role = "a last look"};
     client_connect(&c, host);
     uint32_t ready = 0;
-    ARRAY_FOREACH (q, workload.queues)
-        if (ask_queue(&c, *q, &ready))
+    ARRAY_FOREACH (q, workload.queues) {
+        if ((*q)->kind->is_stream) {
+            client_send(&c, QUEUE_DELETE, "2s1", 0, (*q)->name, 0);
+            client_expect(&c, QUEUE_DELETE_OK);
+        } else if (ask_queue(&c, *q, &ready)) {
             CHECK(ready == 0, "%s counts %u messages that it does not deliver", (*q)->name, ready);
+        }
+    }
     return client_close(&c);
 }
 

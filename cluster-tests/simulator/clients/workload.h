@@ -26,15 +26,19 @@ void workload_start(bool heavy, uint64_t duration_us);
 void workload_stop_publishing(void);
 /* Returns once every message that is owed has been consumed. */
 void workload_drain(void);
-/* Stops the consumers, and asks every host that serves whether the queues are empty. */
+/* Stops the consumers, deletes the streams, and asks every host that serves whether the queues are
+ * empty. */
 void workload_finish(void);
 
 /* For the clients, each of which is a fiber. */
 void publisher_run(void *queue);
 void consumer_run(void *queue);
+void reader_run(void *stream);
 void binder_run(void *unused);
 void tenant_run(void *unused);
 void policymaker_run(void *queue);
+/* The x-stream-filter-value of a message, by its id. */
+const char *filter_value_of(uint32_t message);
 /* With its exchange, its twin and its dead letters' queue. */
 void declare_queue(struct client *c, const struct model_queue *q);
 /* Its count of ready messages is then in `ready`. */
