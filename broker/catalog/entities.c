@@ -103,6 +103,9 @@ static void free_queue(struct catalog *catalog, struct queue_info *queue)
     catalog->shard_queues[queue->shard]--;
     HASH_DELETE(by_id, catalog->queues_by_id, queue);
     bytes_free(queue->merged_arguments);
+    /* It is no entity of its own, so nothing else ends it. */
+    if (queue->delays_for)
+        meter_unref(queue->destination.entity.meter);
     free(queue);
 }
 
