@@ -16,12 +16,17 @@ from harness.wire import Wire
 
 def logs_in(node, user, password):
     """Over both protocols, which must agree. The user needs a tag."""
-    with Wire(node) as wire:
-        wire.log_in(f"\0{user}\0{password}")
-        accepted = isinstance(wire.read_method(), spec.Connection.Tune)
-    assert node.request("GET", "/api/whoami", login=f"{user}:{password}").status == (
-        200 if accepted else 401)
-    return accepted
+    verdicts = []
+
+    def has_decided():
+        with Wire(node) as wire:
+            wire.log_in(f"\0{user}\0{password}")
+            code = getattr(wire.read_method(), "reply_code", 200)
+        verdicts[:] = code, node.request("GET", "/api/whoami", login=f"{user}:{password}").status
+        return {320, 503}.isdisjoint(verdicts)
+    wait_until("the password has been checked", has_decided)
+    assert verdicts in ([200, 200], [403, 401])
+    return verdicts[0] == 200
 
 
 def put_user(node, name=None, **fields):
