@@ -25,7 +25,7 @@ static void parse(struct request *r)
     if (bytes_has_prefix(text, BYTES_LITERAL("\xEF\xBB\xBF")))
         text = bytes_from(text, 3);
     size_t flags = JSON_REJECT_DUPLICATES | (r->route->carries_message ? JSON_ALLOW_NUL : 0);
-    json_error_t error;
+    json_error_t error = {0};
     r->body =
         text.len ? json_loadb((const char *)text.ptr, text.len, flags, &error) : json_object();
     if (!r->body)

@@ -126,7 +126,7 @@ static struct bytes decode(struct bytes segment)
 static const struct route *route_for(enum evhttp_cmd_type method, const char *path,
                                      bool *path_exists)
 {
-    for (size_t i = 0; path && i < ARRAY_LEN(TABLES); i++)
+    for (size_t i = 0; i < ARRAY_LEN(TABLES); i++)
         for (const struct route *route = TABLES[i]; route->path; route++) {
             if (!matches(route->path, path, &(struct match){0}))
                 continue;
@@ -140,6 +140,7 @@ static const struct route *route_for(enum evhttp_cmd_type method, const char *pa
 bool route_find(struct request *r, enum evhttp_cmd_type method, const struct evhttp_uri *uri)
 {
     const char *path = uri ? evhttp_uri_get_path(uri) : NULL;
+    path = path ? path : "";
     const char *query = uri ? evhttp_uri_get_query(uri) : NULL;
     bool path_exists = false;
     r->route = route_for(method, path, &path_exists);
