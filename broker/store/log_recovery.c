@@ -108,6 +108,9 @@ void log_recover(struct log *log, uint64_t from, uint64_t must_reach, log_replay
                  void *context)
 {
     struct recovery recovery = {{.log = log, .next_frame = from}, from, replay, context};
+    /* A killed process may have named a segment without syncing the name. */
+    while (disk_must_retry(fsync(log->dir_fd) == 0, "sync", log->path))
+        continue;
     uint64_t *names = segments_list(log);
     size_t count = arrlenu(names);
     log->sealed = true;

@@ -112,7 +112,9 @@ bool segment_create(struct log *log, uint64_t first_frame, uint64_t recycle)
     struct segment_name draft = recycle ? segment_name(recycle) : (struct segment_name){"draft"};
     if (log->write_fd >= 0)
         close(log->write_fd);
-    log->write_fd = openat(log->dir_fd, draft.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    /* A draft that a killed process left may have a size that was never synced. */
+    int flags = O_WRONLY | O_CREAT | O_CLOEXEC | (recycle ? 0 : O_TRUNC);
+    log->write_fd = openat(log->dir_fd, draft.text, flags, 0600);
     if (log->write_fd < 0 || !lengthen(log->write_fd, usual_size(log), &log->write_file_bytes) ||
         renameat(log->dir_fd, draft.text, log->dir_fd, name.text) != 0 || fsync(log->dir_fd) != 0)
         return false;
