@@ -1,6 +1,7 @@
 /* Letting nodes in, and telling those that are out. Any member does both. */
 #include "broker/cluster/cluster_internal.h"
 #include "broker/logger.h"
+#include "broker/store/data_dir.h"
 
 #include <inttypes.h>
 
@@ -133,8 +134,21 @@ void joining_note_removal(struct cluster *c)
     c->fate = FATE_REOPEN;
 }
 
-static void become_member(struct cluster *c, const Pb__Verdict *verdict)
+/* The members have yet to see our card, so after a crash now only we could find the way. */
+static void remember_now(const struct cluster *c, Pb__Card *member)
 {
+    Pb__Gossip gossip = PB__GOSSIP__INIT;
+    gossip.cards = &member;
+    gossip.n_cards = 1;
+    struct writer packed = {0};
+    write_protobuf(&packed, &gossip.base);
+    data_dir_write_members(c->ctx->settings->data_dir, writer_bytes(&packed));
+    writer_free(&packed);
+}
+
+static void become_member(struct cluster *c, Pb__Card *sponsor, const Pb__Verdict *verdict)
+{
+    remember_now(c, sponsor);
     c->state->cluster_id = verdict->cluster_id;
     c->state->member_id = verdict->member_id;
     struct checkpoint *cp = checkpoint_new(c->ctx->store);
@@ -164,8 +178,8 @@ void joining_receive(struct cluster *c, uint64_t uid, const Pb__Verdict *verdict
     if (c->fate != FATE_RUN)
         return;
     if (verdict->kind == PB__VERDICT__KIND__ADMITTED) {
-        if (is_empty && verdict->cluster_id == c->wanted_cluster && verdict->member_id)
-            become_member(c, verdict);
+        if (is_empty && from && verdict->cluster_id == c->wanted_cluster && verdict->member_id)
+            become_member(c, from->card, verdict);
     } else if (verdict->kind == PB__VERDICT__KIND__REMOVED) {
         if (!is_empty && verdict->cluster_id == c->state->cluster_id &&
             verdict->member_id == c->state->member_id)
