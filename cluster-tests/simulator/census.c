@@ -77,7 +77,8 @@ static void note_identities(void)
         struct identity *own = &identities[host->index];
         host->is_damaged &= !c || c->state->uid == own->uid;
         if (c)
-            *own = (struct identity){c->state->uid, c->state->cluster_id, c->state->member_id};
+            *own = (struct identity){c->state->uid, c->state->cluster_id,
+                                     c->groups ? c->state->member_id : 0};
         if (census_lists(host)) {
             census.admitted |= host_bit(host);
             census.strays &= ~host_bit(host);

@@ -104,7 +104,7 @@ static void harm_record(struct host *host, struct database *db, bool blob)
 static void harm_database(struct host *host)
 {
     struct database *db = database_on(&host->disk);
-    if (!host->process && arrlen(db->history) > 0 && one_in(2)) {
+    if (!host->process && arrlen(db->history) > 0 && !one_in(4)) {
         /* As when RocksDB's manifest is cut short. */
         note(TALLY_ROLLBACKS, "database set back", host, "");
         arrsetlen(db->history, arrlenu(db->history) + 1 - random_scale(1, arrlenu(db->history)));
@@ -129,7 +129,7 @@ void damage_inflict(struct host *host)
     if (!knows_other_copies(host) || !census_allow_loss(host))
         return;
     host->is_damaged = true;
-    (one_in(8) ? harm_format : one_in(2) ? harm_log : harm_database)(host);
+    (one_in(8) ? harm_format : one_in(host->process ? 2 : 3) ? harm_log : harm_database)(host);
 }
 
 void damage_pages(struct host *host)

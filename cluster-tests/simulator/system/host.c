@@ -104,6 +104,7 @@ void host_stop(struct host *host)
         fiber_sleep(MS);
     counter_add(process->signals);
     while (host->process == process) {
+        deadline_us = host->disk.stalls ? now_us() + STOP_TIMEOUT_US : deadline_us;
         CHECK(now_us() < deadline_us, "%s does not stop on SIGTERM", host->name);
         fiber_sleep(10 * MS);
     }
