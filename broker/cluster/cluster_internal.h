@@ -219,6 +219,9 @@ void gossip_meet_members(struct cluster *c);
 void gossip_send_card(struct cluster *c, uint64_t uid, enum peer_lane lane);
 void gossip_send_members(struct cluster *c, uint64_t uid, enum peer_lane lane, bool wants_reply);
 void gossip_receive(struct cluster *c, uint64_t uid, enum peer_lane lane, const Pb__Gossip *gossip);
+/* For a node that is about to join: stores the way to this member. The members have no address of
+ * a newcomer until it shows its card as one of them, so after a crash it has to find them. */
+void gossip_remember_now(struct cluster *c, Pb__Card *member);
 void gossip_tick(struct cluster *c);
 void gossip_seek(struct cluster *c, const char *address);
 struct stranger *stranger_find(const struct cluster *c, uint64_t uid);

@@ -98,10 +98,13 @@ static uint64_t choose_cluster(struct cluster *c)
         const Pb__Card *card = card_at(c, &seeds->items[i]);
         chosen = !chosen && is_member(card) ? card->cluster_id : chosen;
     }
-    ARRAY_FOREACH (s, c->strangers)
-        if (is_member(s->card) &&
-            (s->card->cluster_id == remembered || (!chosen && s->knows_our_name)))
+    ARRAY_FOREACH (s, c->strangers) {
+        bool misses_us = is_member(s->card) && !chosen && s->knows_our_name;
+        if (misses_us && !remembered)
+            gossip_remember_now(c, s->card);
+        if (misses_us || (is_member(s->card) && s->card->cluster_id == remembered))
             chosen = s->card->cluster_id;
+    }
     return chosen;
 }
 

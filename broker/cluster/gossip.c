@@ -227,6 +227,19 @@ static void save_members(struct cluster *c)
     c->members_changed = false;
 }
 
+void gossip_remember_now(struct cluster *c, Pb__Card *member)
+{
+    Pb__Gossip gossip = PB__GOSSIP__INIT;
+    gossip.cards = &member;
+    gossip.n_cards = 1;
+    struct writer packed = {0};
+    write_protobuf(&packed, &gossip.base);
+    data_dir_write_members(c->ctx->settings->data_dir, writer_bytes(&packed));
+    if (!c->remembered)
+        c->remembered = protobuf_clone(&gossip.base);
+    writer_free(&packed);
+}
+
 static void swap_with_any(struct cluster *c)
 {
     uint64_t reachable = relay_reachable(c);

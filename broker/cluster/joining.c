@@ -1,7 +1,6 @@
 /* Letting nodes in, and telling those that are out. Any member does both. */
 #include "broker/cluster/cluster_internal.h"
 #include "broker/logger.h"
-#include "broker/store/data_dir.h"
 
 #include <inttypes.h>
 
@@ -134,21 +133,9 @@ void joining_note_removal(struct cluster *c)
     c->fate = FATE_REOPEN;
 }
 
-/* The members have yet to see our card, so after a crash now only we could find the way. */
-static void remember_now(const struct cluster *c, Pb__Card *member)
-{
-    Pb__Gossip gossip = PB__GOSSIP__INIT;
-    gossip.cards = &member;
-    gossip.n_cards = 1;
-    struct writer packed = {0};
-    write_protobuf(&packed, &gossip.base);
-    data_dir_write_members(c->ctx->settings->data_dir, writer_bytes(&packed));
-    writer_free(&packed);
-}
-
 static void become_member(struct cluster *c, Pb__Card *sponsor, const Pb__Verdict *verdict)
 {
-    remember_now(c, sponsor);
+    gossip_remember_now(c, sponsor);
     c->state->cluster_id = verdict->cluster_id;
     c->state->member_id = verdict->member_id;
     struct checkpoint *cp = checkpoint_new(c->ctx->store);
