@@ -81,3 +81,19 @@ def test_a_backup_keeps_offsets_times_and_positions(new_cluster, connect, tmp_pa
     reader = Reader(connect(node), expired)
     append(reader.channel, expired, range(3, 4))
     assert reader.read(1) == [3]
+
+
+def test_many_readers_at_once_share_a_bounded_cache(new_cluster, connect):
+    node = new_cluster(1).start()[0]
+    channel = connect(node)
+    stream = declare_stream(channel)
+    append(channel, stream, range(3000), SIZE)
+    node.terminate()
+    node.start()
+    channel = connect(node)
+    for _ in range(4):
+        Reader(channel, stream, offset=0, filter="nothing has this")
+    starts = range(0, 2900, 60)  # Each in another page, and more of them than fit.
+    readers = [Reader(channel, stream, 7, offset=start) for start in starts]
+    for start, reader in zip(starts, readers):
+        assert reader.read(10) == list(range(start, start + 10))

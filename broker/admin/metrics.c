@@ -89,9 +89,10 @@ static void write_row(struct request *r, const char *name, const struct row *row
     const struct queue_info *q = catalog_queue_by_id(cluster_catalog(r->cluster), row->queue);
     if (!q)
         return;
+    const char *type = q->settings.is_stream ? "rabbit_stream_queue" : "rabbit_quorum_queue";
     struct label labels[] = {{"vhost", q->destination.vhost->name},
                              {"queue", q->destination.name},
-                             LABEL(m == INFO ? "queue_type" : NULL, "rabbit_quorum_queue"),
+                             LABEL(m == INFO ? "queue_type" : NULL, type),
                              LABEL("membership", "leader"),
                              {0}};
     expose_sample(r, name, labels, row->values[m]);

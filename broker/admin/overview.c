@@ -196,6 +196,8 @@ static const struct feature {
     {"implicit_default_bindings", "Every queue is bound to the default exchange"},
     {"maintenance_mode_status", "Draining a node"},
     {"quorum_queue", "Replicated queues"},
+    {"stream_filtering", "Filters for the readers of a stream"},
+    {"stream_queue", "Streams"},
     {"user_limits", "Limits on a user's connections and channels"},
     {"virtual_host_metadata", "A vhost's description and tags"},
 };

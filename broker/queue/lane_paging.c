@@ -1,5 +1,6 @@
 /* Moving blocks and bodies between memory and the store. */
 #include "broker/queue/lane.h"
+#include "broker/replica/machine.h"
 
 enum { BYTES_PER_SLOT = sizeof(struct slot) + sizeof(struct body), SPARE_SLOTS = 7 };
 
@@ -12,13 +13,20 @@ struct block *block_new(struct lane *lane, uint64_t number)
     return block;
 }
 
-/* A buffer is charged whole, and once, for as long as any message in it is queued. */
+/* One huge message is enough to start a checkpoint, but must not stop every queue until that ends.
+ */
+static size_t charge_for(const struct buffer *buffer)
+{
+    return MIN(buffer->len, RESIDENT_BUFFER_BYTES);
+}
+
+/* A buffer is charged once, for as long as any message in it is queued. */
 void block_attach_body(struct block *block, uint32_t index, struct span message)
 {
     struct buffer *buffer = message.buffer;
     if (buffer->pins++ == 0) {
         buffer->refs++;
-        *block->lane->paging->resident_bytes += buffer->len;
+        *block->lane->paging->resident_bytes += charge_for(buffer);
     }
     block->bodies[index] = (struct body){buffer, (uint32_t)(message.bytes.ptr - buffer->data),
                                          (uint32_t)message.bytes.len};
@@ -29,7 +37,7 @@ void block_release_body(struct block *block, uint32_t index)
     struct buffer *buffer = block->bodies[index].buffer;
     block->bodies[index].buffer = NULL;
     if (buffer && --buffer->pins == 0) {
-        *block->lane->paging->resident_bytes -= buffer->len;
+        *block->lane->paging->resident_bytes -= charge_for(buffer);
         buffer_unref(buffer);
     }
 }

@@ -9,6 +9,7 @@ enum {
     /* Queues read on the same thread, and wait behind these. */
     MAX_FETCHES = 2,
     FETCH_BYTES = MIB,
+    MAX_IDLE_TICKS = 20,
 };
 
 static struct cached_page *look_up(const struct page_cache *cache, uint64_t lane, uint64_t offset)
@@ -32,8 +33,9 @@ static void add(struct page_cache *cache, uint64_t lane, struct buffer *buffer)
     struct page_item item;
     for (struct reader r = {.rest = span_of_buffer(buffer).bytes}; page_next(&r, &item);)
         new.last = item.offset;
-    if (look_up(cache, lane, new.first) && look_up(cache, lane, new.last))
-        return;
+    ARRAY_FOREACH (page, cache->pages)
+        if (page->lane == lane && page->first <= new.first &&new.last <= page->last)
+            return;
     while (cache->bytes > 0 &&
            (cache->bytes + buffer->len > MAX_BYTES || arrlenu(cache->pages) == MAX_PAGES)) {
         struct cached_page *oldest = cache->pages;
@@ -93,6 +95,7 @@ struct cached_page *page_cache_find(struct page_cache *cache, struct keyspace sp
                                     uint64_t offset)
 {
     struct cached_page *page = look_up(cache, lane, offset);
+    cache->idle_ticks = 0;
     if (page)
         page->used = ++cache->clock;
     else
@@ -105,10 +108,9 @@ void page_cache_tick(struct page_cache *cache)
     for (size_t i = arrlenu(cache->fetches); i-- > 0;)
         if (cache->fetches[i].missed)
             arrdelswap(cache->fetches, i);
-    if (cache->clock == cache->clock_at_tick)
+    if (++cache->idle_ticks >= MAX_IDLE_TICKS)
         while (arrlenu(cache->pages) > 0)
             drop(cache, cache->pages);
-    cache->clock_at_tick = cache->clock;
 }
 
 void page_cache_free(struct page_cache *cache)

@@ -18,14 +18,14 @@ struct page_cache {
     struct cached_page *pages;
     struct page_fetch *fetches;
     size_t bytes;
-    uint64_t clock, clock_at_tick;
+    uint64_t clock, idle_ticks;
 };
 
 /* The page that holds a stored message, good until the loop next collects reads. NULL if it is not
  * in memory; it is then on its way, or will be after a later call. */
 struct cached_page *page_cache_find(struct page_cache *cache, struct keyspace space, uint64_t lane,
                                     uint64_t offset);
-/* Call now and then: drops what nobody has used since, and lets failed reads be tried again. */
+/* Call now and then: empties a cache that nobody uses, and lets failed reads be tried again. */
 void page_cache_tick(struct page_cache *cache);
 /* No read may be under way. */
 void page_cache_free(struct page_cache *cache);

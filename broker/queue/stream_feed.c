@@ -69,14 +69,21 @@ bool stream_feed(struct consumer *c, struct sink *sink)
     struct stream_reader *reader = c->reader;
     struct walk walk = {.shard = c->queue->shard, .lane = c->queue->lanes[0]};
     reader->offset = MAX(MAX(reader->offset, reader->start), stream_head(walk.lane));
-    for (; !reader->stands_by && c->fed < reader->window.credit; reader->offset++) {
+    for (uint64_t from = reader->offset; !reader->stands_by && c->fed < reader->window.credit;
+         reader->offset++) {
         if (reader->offset >= walk.lane->tail) {
             c->queue->has_idle_readers = true;
             break;
         }
         struct delivery delivery = {c->id, c->fed, .offset = reader->offset};
-        if (!walk_to(&walk, reader->offset, &delivery.message))
+        if (!walk_to(&walk, reader->offset, &delivery.message)) {
+            /* Others who wait for a page go first, or one long filtered scan would starve them. */
+            if (reader->offset > from) {
+                feed_unmark(c);
+                feed_mark(c);
+            }
             return true;
+        }
         if (reader->request->n_filters > 0 && !passes_filter(reader->request, delivery.message))
             continue;
         enum sink_result result = feed_deliver(c, sink, &delivery);

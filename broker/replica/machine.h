@@ -10,6 +10,7 @@
 enum {
     RESIDENT_EVICT_BYTES = 8 * MIB,       /* A finished checkpoint drops what it has stored. */
     RESIDENT_CHECKPOINT_BYTES = 24 * MIB, /* A checkpoint starts. */
+    RESIDENT_BUFFER_BYTES = 32 * MIB,     /* The most that one batch or page counts for. */
     RESIDENT_CONGESTED_BYTES = 44 * MIB,  /* Publishers slow down. */
     RESIDENT_MAX_BYTES = 60 * MIB,        /* Applying and paging in wait. */
 };
