@@ -2,23 +2,19 @@
 # make run           starts three nodes in the foreground
 # make install       installs under PREFIX (/usr/local) and DESTDIR; `make uninstall` undoes it
 # make deb           builds a Debian package in build/
-# make test          runs the unit tests and the cluster tests (PYTEST_ARGS='-k name' picks some)
+#
+# make test          runs the unit, simulator and cluster tests (PYTEST_ARGS='-k name' picks some)
 # make sanitize      runs the same tests under AddressSanitizer and UBSan
-# make lint          checks format and runs the linters; `make format` fixes the format
-# make fuzz          runs each fuzzer briefly, or for FUZZ_SECONDS; `make fuzz/amqp` runs one
-# make soak          simulates clusters under faults, from fresh seeds, for SOAK_SECONDS
+# make races         runs the tests that keep the most threads busy under ThreadSanitizer
 # make mutants       shows that the simulator catches sabotaged builds
-# make soak-faults   breaks a busy cluster at random, as root (SOAK_ARGS='--seconds 60 --seed 1')
-# make soak-scale    measures many connections, queues and messages (SOAK_ARGS=--help lists options)
-# make soak-backlog  is one part of that: fills a queue with 5 GB and drains it
+# make fuzz          runs each fuzzer briefly, or for FUZZ_SECONDS; `make fuzz/amqp` runs one
+# make lint          checks format and runs the linters; `make format` fixes the format
 # make test-install  follows docs/install.md on three scratch machines, as root
-# make bench-tls     measures what TLS costs
-# make bench-definitions  times large imports, exports and policy changes
 # make test-tools    runs rabbitmqadmin and Ansible's RabbitMQ modules against a cluster
-# make bench-http    times the HTTP API with 100,000 queues
-# make bench-tercetctl  times its commands, with 100,000 queues and with 2 GB to back up
-# make bench-streams  times publishing to a stream and replaying it, beside another broker
-# make bench-features  times each queue feature (BENCH_ARGS=--help lists the options)
+#
+# make soak          simulates clusters under faults, from fresh seeds, for SOAK_SECONDS
+# make soak-NAME     runs cluster-tests/soak_NAME.py (SOAK_ARGS=--help lists its options)
+# make bench-NAME    runs cluster-tests/bench_NAME.py (BENCH_ARGS=--help lists its options)
 #
 # All but plain make first install any Debian packages that they miss.
 
@@ -100,7 +96,9 @@ clean:
 
 # Running and testing. Packages come first and in a step of their own, as the build needs them.
 
-.PHONY: run test sanitize soak-scale soak-backlog bench-definitions bench-features unit-tests cluster-tests
+.PHONY: run test sanitize races unit-tests cluster-tests
+# Link-time optimisation would be done again for each unit test, and hides calls from the simulator.
+WITHOUT_LTO = $(if $(findstring -flto,$(OPTIMIZE)),BUILD=$(BUILD)/plain OPTIMIZE=-O1)
 export TERCETD = $(abspath $(BUILD)/tercetd)
 
 run:
@@ -110,35 +108,24 @@ run:
 
 test:
 	@deploy/install-packages build test
-	@$(MAKE) unit-tests all
-	@$(MAKE) simulator-tests
+	@$(MAKE) $(WITHOUT_LTO) unit-tests run-simulator-tests
 	@$(MAKE) cluster-tests
 
 sanitize:
 	@UBSAN_OPTIONS=print_stacktrace=1 $(MAKE) test BUILD=$(BUILD)/sanitize OPTIMIZE='$(SANITIZE)'
 
-soak-scale soak-backlog:
+races:
 	@deploy/install-packages build test
-	@$(MAKE) all
-	$(PYTHON) cluster-tests/soak_scale.py $(if $(filter soak-backlog,$@),--only backlog) $(SOAK_ARGS)
+	@TSAN_OPTIONS=suppressions=$(abspath cluster-tests/races.supp) $(MAKE) cluster-tests \
+	    BUILD=$(BUILD)/races OPTIMIZE='-O1 -fsanitize=thread' \
+	    PYTEST_ARGS="-k 'storage or repair or membership or tls or logins or definitions'"
 
-.PHONY: soak-faults
-soak-faults:
-	@deploy/install-packages build test
-	@$(MAKE) all
-	$(PYTHON) cluster-tests/soak_faults.py $(SOAK_ARGS)
-
-.PHONY: bench-tercetctl
-bench-features bench-definitions bench-tercetctl:
-	@deploy/install-packages build test
-	@$(MAKE) all
-	$(PYTHON) cluster-tests/$(subst -,_,$@).py $(BENCH_ARGS)
-
-.PHONY: bench-streams
-bench-streams:
+MEASURES := $(subst _,-,$(basename $(notdir $(wildcard cluster-tests/soak_*.py cluster-tests/bench_*.py))))
+.PHONY: $(MEASURES)
+$(MEASURES):
 	@deploy/install-packages build test
 	@$(MAKE) all $(BUILD)/stream-pump
-	$(PYTHON) cluster-tests/bench_streams.py $(BENCH_ARGS)
+	$(PYTHON) cluster-tests/$(subst -,_,$@).py $(SOAK_ARGS) $(BENCH_ARGS)
 
 $(BUILD)/stream-pump: $(BUILD)/cluster-tests/load/stream_pump.o $(BUILD)/libtercet.a
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)

@@ -22,7 +22,7 @@ from = $(firstword $(subst :, ,$(1)))
 to = '$(DESTDIR)$(lastword $(subst :, ,$(1)))'
 install_each = $(foreach pair,$(2),install -D -m $(1) $(call from,$(pair)) $(call to,$(pair)) &&) true
 
-.PHONY: install uninstall manuals deb test-install bench-tls
+.PHONY: install uninstall manuals deb test-install
 
 manuals: $(BUILD)/tercetd.1 $(BUILD)/tercetctl.1
 
@@ -65,8 +65,3 @@ test-install:
 	@deploy/install-packages build test package install-test
 	@$(MAKE) deb
 	$(PYTHON) -m pytest cluster-tests/installs/test_*.py $(PYTEST_ARGS)
-
-bench-tls:
-	@deploy/install-packages build test
-	@$(MAKE) all
-	$(PYTHON) cluster-tests/bench_tls.py $(BENCH_ARGS)

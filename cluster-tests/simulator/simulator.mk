@@ -5,10 +5,9 @@ SIMULATOR = $(BUILD)/simulator
 TEST_SEEDS = $(if $(findstring -fsanitize,$(OPTIMIZE)),--seeds 28,--seeds 150 --thorough)
 SOAK_SECONDS = 60
 
-# ld's --wrap misses the calls that link-time optimisation resolves, so that needs another build.
 simulator-tests soak mutants:
 	@deploy/install-packages build
-	@$(MAKE) $(if $(findstring -flto,$(OPTIMIZE)),BUILD=$(BUILD)/plain OPTIMIZE=-O1) run-$@
+	@$(MAKE) $(WITHOUT_LTO) run-$@
 
 run-simulator-tests: $(SIMULATOR)
 	$< --seed 1 $(TEST_SEEDS)

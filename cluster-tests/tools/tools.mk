@@ -1,6 +1,6 @@
-# The HTTP API under other projects' tools, and at scale. Included by the Makefile.
+# The HTTP API under other projects' tools. Included by the Makefile.
 
-.PHONY: test-tools bench-http
+.PHONY: test-tools
 
 # Unpacked and not installed, which would start a RabbitMQ.
 $(BUILD)/tools/unpacked:
@@ -15,8 +15,3 @@ $(BUILD)/tools/unpacked:
 test-tools: $(BUILD)/tools/unpacked
 	@$(MAKE) all
 	TOOLS_ROOT=$(abspath $(<D)) $(PYTHON) -m pytest cluster-tests/tools $(PYTEST_ARGS)
-
-bench-http:
-	@deploy/install-packages build test
-	@$(MAKE) all
-	$(PYTHON) cluster-tests/bench_http.py $(BENCH_ARGS)
