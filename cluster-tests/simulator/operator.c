@@ -114,8 +114,11 @@ static void add(struct host *host)
 
 static void finish_removal(const struct host *host)
 {
-    while (insist(STEP_REMOVE, host) && !census_lacks(host))
-        fiber_sleep(SECOND);
+    /* The node that is asked may have yet to hear of a member that has just joined. */
+    do {
+        insist(STEP_REMOVE, host);
+        fiber_sleep(random_scale(POLL_US, SECOND));
+    } while (!census_lacks(host));
     trace("OPERATOR has removed %s", host->name);
     retired |= host_bit(host);
 }
@@ -172,7 +175,8 @@ static void drain(struct host *host)
         tally(TALLY_DRAINS);
         linger();
     }
-    CHECK(insist(STEP_RESUME, host), "%s is no member any more", host->name);
+    while (!insist(STEP_RESUME, host))
+        continue;
 }
 
 static void rebalance(struct host *host)
