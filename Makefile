@@ -62,7 +62,7 @@ $(BUILD)/tercetd: $(BUILD)/broker/main.o $(BUILD)/libtercet.a
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
 # Without RocksDB, which takes longer to load than tercetctl takes to run.
-$(BUILD)/tercetctl: $(call objects_of,$(wildcard broker/ctl/*.c) broker/settings_values.c)
+$(BUILD)/tercetctl: $(call objects_of,$(wildcard broker/ctl/*.c) broker/base64.c broker/settings_values.c)
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ \
 	    -levent_extra -levent_openssl -levent_core -ljansson -lssl -lcrypto
 

@@ -88,6 +88,35 @@ def test_every_kind_of_message_comes_back(lone, connect, file):
     assert b"in an hour" in again.read_bytes() and b"in an hour" not in get_all(channel, released)
 
 
+def test_what_json_or_an_import_would_change_comes_back_as_it_was(lone, connect, file):
+    ctl, channel = Ctl([lone]), connect(lone)
+    odd = {"raw": b"\x00\xff", "price": Decimal("1.50")}
+    arguments = {"a\0b": {}, "slip": {"x-max-lenght": 0}, "upper": {"X-Max-Length": 0}, "bound": {}}
+    for name, its_own in arguments.items():
+        channel.queue_declare(name, durable=True, arguments=its_own)
+        send(channel, name, b"kept")
+    channel.queue_bind("bound", "amq.headers", "", odd)
+    ctl("vhost", "add", "/", "default_queue_type=stream")
+    ctl("vhost-limit", "set", "max-queues", "1")
+    definitions = ctl.json("definitions", "export")
+
+    ctl("backup", file)
+    start_afresh(lone)
+    ctl("restore", file)
+    channel = connect(lone)
+    assert ctl.json("definitions", "export")["queues"] == definitions["queues"]
+    assert [get_all(channel, name) for name in arguments] == [[b"kept"]] * len(arguments)
+    send(channel, "", b"matches", "amq.headers", headers=odd)
+    assert get_all(channel, "bound") == [b"matches"]
+
+    lone.api("DELETE", "/api/queues/%2F/slip")
+    edited = [{**queue, "arguments": {"x-queue-type": "classic", "x-max-length": 1}}
+              for queue in definitions["queues"] if queue["name"] == "slip"]
+    ctl("vhost-limit", "clear", "max-queues")
+    lone.api("POST", "/api/definitions", {"queues": edited})
+    assert lone.api("GET", "/api/queues/%2F/slip")["arguments"] == edited[0]["arguments"]
+
+
 def test_users_come_back_even_if_that_ends_the_login_in_use(lone, file):
     ctl = Ctl([lone])
     ctl("vhost", "add", "shop")

@@ -52,6 +52,16 @@ def test_a_bad_body_is_explained(cluster, body, reason):
         assert ask(connection, "GET", "/api/members")[0] == 200
 
 
+def test_only_the_strings_of_a_message_may_be_long(cluster, channel, queue):
+    def publish(payload, headers):
+        return cluster[0].request("POST", "/api/exchanges/%2F/amq.default/publish", {
+            "routing_key": queue, "payload": payload, "payload_encoding": "string",
+            "properties": {"headers": headers}})
+    assert publish('\\"{},' * 200_000, {}).body == {"routed": True}
+    assert "outside its strings" in publish("\\", {"many": [{}] * 200_000}).body["reason"]
+    assert ready_count(channel, queue) == 1
+
+
 def test_a_page_of_another_site_changes_nothing(cluster):
     with call(cluster[0]) as connection:
         assert ask(connection, "POST", "/api/members", "{}", Origin="http://other.example",

@@ -1,7 +1,6 @@
 /* Who sent a request, and whether they may. */
 #include "broker/admin/request.h"
-
-#include <openssl/evp.h>
+#include "broker/base64.h"
 
 static const struct {
     unsigned tag;
@@ -16,17 +15,17 @@ static const struct {
 static enum status check_basic(struct request *r, const char *encoded,
                                struct login_refusal *refusal)
 {
-    /* The padding comes out as NULs, which end the text. */
-    char *decoded = must_calloc(strlen(encoded) + 1, 1);
-    EVP_DecodeBlock((unsigned char *)decoded, (const unsigned char *)encoded, (int)strlen(encoded));
-    char *password = decoded, *user = strsep(&password, ":");
+    struct writer decoded = {0};
+    base64_decode(bytes_of_string(encoded), &decoded);
+    write_u8(&decoded, '\0');
+    char *password = (char *)decoded.data, *user = strsep(&password, ":");
     struct credentials credentials = {bytes_of_string(user),
                                       bytes_of_string(password ? password : ""),
                                       bytes_of_string(r->source), .loopback = r->loopback};
     enum status status = login_check(r->ctx->logins, &r->login, &credentials, refusal);
     if (status == ST_OK)
         r->user = bytes_copy(credentials.user);
-    free(decoded);
+    writer_free(&decoded);
     return status;
 }
 

@@ -4,7 +4,7 @@ bool acting_begin(struct request *r)
 {
     struct amqp_error err;
     r->agent = agent_new(r->server, r->user, r->vhost, &err);
-    r->deadline_ms = r->ctx->now_ms + PATIENCE_MS;
+    request_renew_patience(r);
     if (!r->agent) {
         err.code = AMQP_ACCESS_REFUSED;
         reply_refusal(r, &err);
@@ -23,7 +23,7 @@ bool acting_await(struct request *r, struct agent_reply *out)
                          "the cluster has yet to answer, for lack of a majority or because of an "
                          "alarm; the request may still take effect");
     else
-        r->deadline_ms = r->ctx->now_ms + PATIENCE_MS;
+        request_renew_patience(r);
     return status == ST_OK;
 }
 

@@ -101,6 +101,11 @@ bool admin_is_crowded(const struct admin *admin)
     return admin->ctx->now_ms <= admin->crowded_until_ms;
 }
 
+void request_renew_patience(struct request *r)
+{
+    r->deadline_ms = r->ctx->now_ms + PATIENCE_MS;
+}
+
 void request_proceed(struct request *r, handler_fn *step)
 {
     r->handler = step;
@@ -117,7 +122,7 @@ static void end_work(struct job *job)
 {
     struct request *r = CONTAINER_OF(job, struct request, job);
     r->work = NULL;
-    r->deadline_ms = r->ctx->now_ms + PATIENCE_MS;
+    request_renew_patience(r);
 }
 
 void request_work(struct request *r, size_t bytes, handler_fn *work, handler_fn *then)

@@ -4,6 +4,8 @@
 #include <event2/buffer.h>
 #include <inttypes.h>
 
+enum { MAX_STRUCTURE_BYTES = 256 * KIB };
+
 size_t request_max_body_bytes(const struct request *r)
 {
     /* A byte of a message can take six of JSON, but base64 carries any in less than two. */
@@ -18,6 +20,19 @@ void reply_too_large(struct request *r)
                 request_max_body_bytes(r));
 }
 
+/* Parsed, a value takes up to a hundred times its size. Only strings have reason to be long. */
+static bool has_too_much_structure(struct bytes text)
+{
+    size_t marks = 0;
+    bool in_string = false;
+    for (size_t i = 0; i < text.len; i++) {
+        in_string ^= text.ptr[i] == '"';
+        marks += !in_string;
+        i += in_string && text.ptr[i] == '\\';
+    }
+    return marks > MAX_STRUCTURE_BYTES;
+}
+
 static void parse(struct request *r)
 {
     struct evbuffer *input = evhttp_request_get_input_buffer(r->http);
@@ -26,9 +41,12 @@ static void parse(struct request *r)
         text = bytes_from(text, 3);
     size_t flags = JSON_REJECT_DUPLICATES | (r->route->carries_message ? JSON_ALLOW_NUL : 0);
     json_error_t error = {0};
-    r->body =
-        text.len ? json_loadb((const char *)text.ptr, text.len, flags, &error) : json_object();
-    if (!r->body)
+    if (has_too_much_structure(text))
+        r->body =
+            json_sprintf("it has more than %d bytes outside its strings", MAX_STRUCTURE_BYTES);
+    else if (text.len == 0)
+        r->body = json_object();
+    else if (!(r->body = json_loadb((const char *)text.ptr, text.len, flags, &error)))
         r->body = json_sprintf("line %d: %s", error.line, error.text);
     evbuffer_drain(input, evbuffer_get_length(input));
 }

@@ -51,11 +51,6 @@ const struct queue_info *request_readable_queue(struct request *r)
     return NULL;
 }
 
-void request_renew_patience(struct request *r)
-{
-    r->deadline_ms = r->ctx->now_ms + PATIENCE_MS;
-}
-
 static void free_look(void *state)
 {
     struct look *look = state;

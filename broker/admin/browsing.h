@@ -12,5 +12,3 @@ bool bookmark_parse(const char *text, Pb__Bookmark *out);
 
 /* The queue in the path, if the user may read it. Answers if not. */
 const struct queue_info *request_readable_queue(struct request *r);
-/* Gives a handler that has made progress as long again to make more. */
-void request_renew_patience(struct request *r);

@@ -1,5 +1,6 @@
 /* The objects in the lists of a definitions file. */
 #include "broker/admin/definitions.h"
+#include "broker/admin/exact_arguments.h"
 #include "broker/admin/parameters.h"
 #include "broker/admin/policy_json.h"
 #include "broker/admin/request.h"
@@ -95,7 +96,7 @@ static enum status tidy_keys(json_t *object, const char *keys, struct amqp_error
 }
 
 /* Applications keep arguments of their own there, so only what is nearly one of ours is wrong. */
-static enum status tidy_arguments(json_t *object, struct amqp_error *err)
+enum status tidy_queue_arguments(json_t *object, struct amqp_error *err)
 {
     enum status status = ST_OK;
     for (void *at = json_object_iter(object), *next; at && status == ST_OK; at = next) {
@@ -147,7 +148,9 @@ static enum status add_with_arguments(struct item *item, enum stage stage, Pb__D
                                       ProtobufCBinaryData *arguments, struct amqp_error *err)
 {
     struct writer table = {0};
-    enum status status = field_as_table(item->object, "arguments", &table, err);
+    enum status status = exact_arguments_import(item->object, &table)
+                             ? ST_OK
+                             : field_as_table(item->object, "arguments", &table, err);
     *arguments = pb_of_bytes(writer_bytes(&table));
     if (status == ST_OK)
         definitions_add(item->all, stage, protobuf_clone(&d->base), item->origin);
@@ -174,12 +177,16 @@ static enum status read_queue(struct item *item, struct amqp_error *err)
     Pb__QueueDefinition q = PB__QUEUE_DEFINITION__INIT;
     if (require_name(item, "name", &q.name, err) || read_vhost_name(item, &q.vhost, err) ||
         read_flag(item, "durable", true, &q.durable, err) ||
-        read_flag(item, "auto_delete", false, &q.auto_delete, err) ||
-        tidy_arguments(json_object_get(item->object, "arguments"), err))
+        read_flag(item, "auto_delete", false, &q.auto_delete, err))
         return ST_REFUSED;
     if (q.name.len == 0)
         return refuse(err, "'name' is empty");
     move_type_into_arguments(item->object);
+    struct writer exact = {0};
+    q.is_exact_copy = exact_arguments_import(item->object, &exact);
+    writer_free(&exact);
+    if (!q.is_exact_copy && tidy_queue_arguments(json_object_get(item->object, "arguments"), err))
+        return ST_REFUSED;
     return add_with_arguments(item, STAGE_DESTINATIONS, DEFINITION(QUEUE, queue, &q), &q.arguments,
                               err);
 }
@@ -335,11 +342,14 @@ static const struct section SECTIONS[] = {
     {"global_parameters", "global parameter", "name, value", read_global_parameter, true},
     {"parameters", "parameter", "name, vhost, component, value", read_parameter, false},
     {"policies", "policy", "name, vhost, " POLICY_KEYS, read_policy, false},
-    {"queues", "queue", "name, vhost, type, durable, auto_delete, arguments", read_queue, false},
-    {"exchanges", "exchange", "name, vhost, type, durable, auto_delete, internal, arguments",
+    {"queues", "queue", "name, vhost, type, durable, auto_delete, arguments, " EXACT_ARGUMENTS,
+     read_queue, false},
+    {"exchanges", "exchange",
+     "name, vhost, type, durable, auto_delete, internal, arguments, " EXACT_ARGUMENTS,
      read_exchange, false},
     {"bindings", "binding",
-     "vhost, source, destination, destination_type, routing_key, arguments, properties_key",
+     "vhost, source, destination, destination_type, routing_key, arguments, "
+     "properties_key, " EXACT_ARGUMENTS,
      read_binding, false},
 };
 

@@ -97,9 +97,9 @@ static bool expect(struct scanner *s, char mark, const char *what)
 static json_t *take_value(struct scanner *s)
 {
     json_error_t error;
-    json_t *value =
-        json_loadb((const char *)s->rest.ptr, s->rest.len,
-                   JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &error);
+    json_t *value = json_loadb(
+        (const char *)s->rest.ptr, s->rest.len,
+        JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
     if (value) {
         pass(s, (size_t)error.position);
         return value;

@@ -58,5 +58,7 @@ struct section {
 /* NULL if there is none. */
 const struct section *section_named(const char *name);
 void section_read_item(const struct section *section, struct item *item);
+/* Corrects the case of the arguments that Tercet knows, and refuses a slip from one. */
+enum status tidy_queue_arguments(json_t *object, struct amqp_error *err);
 /* In lower case, and without spaces around it. The caller frees it. */
 char *tidy_word(const char *word);

@@ -1,5 +1,6 @@
 /* GET /api/definitions. The answer is written over many turns, one walk of the catalog for each of
  * its lists, and holds what existed at its start and still does. */
+#include "broker/admin/exact_arguments.h"
 #include "broker/admin/list.h"
 #include "broker/admin/parameters.h"
 #include "broker/admin/policy_json.h"
@@ -11,11 +12,6 @@
 
 /* These return NULL for what does not belong in their list. */
 typedef json_t *describe_fn(const struct catalog *catalog, const Pb__Definition *d);
-
-static json_t *json_of_pb(ProtobufCBinaryData text)
-{
-    return json_of_bytes(bytes_of_pb(text));
-}
 
 static json_t *describe_user(const struct catalog *catalog, const Pb__Definition *d)
 {
@@ -85,25 +81,24 @@ static json_t *describe_global_parameter(const struct catalog *catalog, const Pb
 
 static json_t *describe_queue(const struct catalog *catalog, const Pb__Definition *d)
 {
-    (void)catalog;
     const Pb__QueueDefinition *q = d->queue;
     if (q->owner_connection)
         return NULL;
-    return json_pack("{s:o, s:b, s:b, s:o}", "name", json_of_pb(q->name), "durable", q->durable,
-                     "auto_delete", q->auto_delete, "arguments",
-                     json_of_table(bytes_of_pb(q->arguments)));
+    return exact_arguments_export(catalog, d,
+                                  json_pack("{s:o, s:b, s:b}", "name", json_of_pb(q->name),
+                                            "durable", q->durable, "auto_delete", q->auto_delete));
 }
 
 static json_t *describe_exchange(const struct catalog *catalog, const Pb__Definition *d)
 {
-    (void)catalog;
     const Pb__ExchangeDefinition *e = d->exchange;
     if (e->name.len == 0 || bytes_has_prefix(bytes_of_pb(e->name), BYTES_LITERAL("amq.")))
         return NULL;
-    return json_pack("{s:o, s:o, s:b, s:b, s:b, s:o}", "name", json_of_pb(e->name), "type",
-                     json_of_pb(e->type), "durable", e->durable, "auto_delete", e->auto_delete,
-                     "internal", e->internal, "arguments",
-                     json_of_table(bytes_of_pb(e->arguments)));
+    return exact_arguments_export(catalog, d,
+                                  json_pack("{s:o, s:o, s:b, s:b, s:b}", "name",
+                                            json_of_pb(e->name), "type", json_of_pb(e->type),
+                                            "durable", e->durable, "auto_delete", e->auto_delete,
+                                            "internal", e->internal));
 }
 
 static json_t *describe_binding(const struct catalog *catalog, const Pb__Definition *d)
@@ -113,10 +108,11 @@ static json_t *describe_binding(const struct catalog *catalog, const Pb__Definit
     if (!b->to_exchange &&
         queue_definition(catalog_queue(vhost, bytes_of_pb(b->destination)))->owner_connection)
         return NULL;
-    return json_pack("{s:o, s:o, s:s, s:o, s:o}", "source", json_of_pb(b->source), "destination",
-                     json_of_pb(b->destination), "destination_type",
-                     b->to_exchange ? "exchange" : "queue", "routing_key", json_of_pb(b->key),
-                     "arguments", json_of_table(bytes_of_pb(b->arguments)));
+    return exact_arguments_export(
+        catalog, d,
+        json_pack("{s:o, s:o, s:s, s:o}", "source", json_of_pb(b->source), "destination",
+                  json_of_pb(b->destination), "destination_type",
+                  b->to_exchange ? "exchange" : "queue", "routing_key", json_of_pb(b->key)));
 }
 
 #define KIND(name) (1U << PB__DEFINITION__KIND_##name)
@@ -268,6 +264,7 @@ static void list_parameters(struct request *r)
 const struct route EXPORT_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/definitions", export, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_GET, "/api/definitions/{vhost}", export, .access = ACCESS_ADMINISTRATOR},
+    {EVHTTP_REQ_GET, "/api/all-configuration", export, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_GET, "/api/parameters", list_parameters, .access = ACCESS_POLICYMAKER},
     {0},
 };

@@ -111,5 +111,6 @@ static void import(struct request *r)
 const struct route IMPORT_ROUTES[] = {
     {EVHTTP_REQ_POST, "/api/definitions", import, UPLOAD},
     {EVHTTP_REQ_POST, "/api/definitions/{vhost}", import, UPLOAD},
+    {EVHTTP_REQ_POST, "/api/all-configuration", import, UPLOAD},
     {0},
 };

@@ -23,6 +23,11 @@ json_t *json_of_bytes(struct bytes text)
     return valid;
 }
 
+json_t *json_of_pb(ProtobufCBinaryData text)
+{
+    return json_of_bytes(bytes_of_pb(text));
+}
+
 json_t *json_of_text(const char *text)
 {
     return text ? json_of_bytes(bytes_of_string(text)) : json_null();

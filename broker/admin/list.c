@@ -40,7 +40,7 @@ struct listing {
 
     struct writer texts;
     struct entry *entries;
-    size_t offered, total;
+    size_t offered, total, tried, matched;
     struct text seen_vhost;
     struct walk walk;
     struct sorter sorter;
@@ -79,8 +79,6 @@ static struct bytes kept(const struct writer *texts, struct text text)
 
 static bool passes_filter(const struct listing *l, struct bytes name)
 {
-    if (l->pattern)
-        return pattern_matches(l->pattern, name);
     size_t len = l->filter ? strlen(l->filter) : 0;
     for (size_t i = 0; len > 0 && i + len <= name.len; i++)
         if (strncasecmp((const char *)name.ptr + i, l->filter, len) == 0)
@@ -103,13 +101,13 @@ bool list_add(struct request *r, struct list_item item)
     struct listing *l = r->listing;
     bool is_visible = admit_vhost(r, l, item.vhost);
     l->total += is_visible;
-    if (is_visible && passes_filter(l, item.name)) {
+    if (is_visible && (l->pattern || passes_filter(l, item.name))) {
         arrput(l->sorter.order, (uint32_t)arrlenu(l->entries));
         arrput(l->entries,
                ((struct entry){item.id, item.vhost.len ? l->seen_vhost : (struct text){0},
                                .name = keep(&l->texts, item.name)}));
     }
-    return (!l->pattern && ++l->offered % ITEMS_PER_LOOK_AT_CLOCK != 0) || request_has_time(r);
+    return ++l->offered % ITEMS_PER_LOOK_AT_CLOCK != 0 || request_has_time(r);
 }
 
 bool list_walk(struct request *r, void (*offer)(struct request *r, const Pb__Definition *d))
@@ -121,9 +119,8 @@ bool list_walk(struct request *r, void (*offer)(struct request *r, const Pb__Def
         reply_error(r, HTTP_SERVUNAVAIL, "this node is catching up with the cluster; try again");
         return false;
     }
-    size_t steps = l->pattern ? 1 : ITEMS_PER_LOOK_AT_CLOCK;
     do {
-        for (size_t i = 0; i < steps; i++) {
+        for (size_t i = 0; i < ITEMS_PER_LOOK_AT_CLOCK; i++) {
             const struct entity *entity = walk_next(&l->walk);
             if (!entity)
                 return true;
@@ -293,14 +290,9 @@ static void refuse(struct request *r, const char *error, json_t *reason)
     reply_json(r, HTTP_BADREQUEST, json_pack("{s:s, s:o}", "error", error, "reason", reason));
 }
 
-static void collect(struct request *r)
+static void choose_page(struct request *r)
 {
     struct listing *l = r->listing;
-    size_t bytes = l->texts.capacity + arrcap(l->entries) * sizeof *l->entries;
-    if (bytes > SHORT_LIST_BYTES && !request_reserve(r, &r->reserved, LONG_LIST_BYTES))
-        return;
-    if (!l->source->collect(r) || !r->http)
-        return;
     size_t count = arrlenu(l->entries);
     if (l->page > MAX(page_count(l), 1)) {
         refuse(r, "page_out_of_range",
@@ -312,6 +304,32 @@ static void collect(struct request *r)
     l->sorter.wanted =
         (struct sorter_range){from, l->page ? MIN(from + l->page_size, count) : count};
     request_proceed(r, l->is_single ? write_single : l->is_quick ? measure_quickly : measure);
+}
+
+/* Apart from collecting, which some sources do many items at a time: one match can take 2 ms. */
+static void match_names(struct request *r)
+{
+    struct listing *l = r->listing;
+    while (l->tried < arrlenu(l->entries)) {
+        if (!request_has_time(r))
+            return;
+        struct entry e = l->entries[l->tried++];
+        if (pattern_matches(l->pattern, kept(&l->texts, e.name)))
+            l->entries[l->matched++] = e;
+    }
+    arrsetlen(l->entries, l->matched);
+    arrsetlen(l->sorter.order, l->matched);
+    request_proceed(r, choose_page);
+}
+
+static void collect(struct request *r)
+{
+    struct listing *l = r->listing;
+    size_t bytes = l->texts.capacity + arrcap(l->entries) * sizeof *l->entries;
+    if (bytes > SHORT_LIST_BYTES && !request_reserve(r, &r->reserved, LONG_LIST_BYTES))
+        return;
+    if (l->source->collect(r) && r->http)
+        request_proceed(r, l->pattern ? match_names : choose_page);
 }
 
 /* False if the query has it, and it is no number from 1 to `max`. */

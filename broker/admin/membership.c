@@ -46,11 +46,9 @@ static void go_on(struct request *r)
 
 static void begin(struct request *r, struct step step, json_t *answer)
 {
-    struct stepping *s = r->state = NEW(struct stepping);
+    struct stepping *s = request_keep(r, NEW(struct stepping), free_stepping);
     *s = (struct stepping){.step = step, .answer = answer};
-    r->free_state = free_stepping;
-    r->handler = go_on;
-    go_on(r);
+    request_proceed(r, go_on);
 }
 
 static void begin_on_member(struct request *r, enum step_kind kind, const char *verb)

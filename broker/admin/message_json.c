@@ -1,8 +1,7 @@
 #include "broker/admin/message_json.h"
 
+#include "broker/base64.h"
 #include "proto/properties.h"
-
-#include <openssl/evp.h>
 
 #define TEXT_PROPERTY(FLAG, field)                                                                 \
     {                                                                                              \
@@ -52,15 +51,6 @@ static json_t *json_of_properties(struct properties p)
     return object;
 }
 
-static json_t *json_of_base64(struct bytes data)
-{
-    char *text = must_realloc(NULL, data.len / 3 * 4 + 5);
-    int len = EVP_EncodeBlock((unsigned char *)text, data.ptr, (int)data.len);
-    json_t *value = json_stringn_nocheck(text, (size_t)len);
-    free(text);
-    return value;
-}
-
 json_t *json_of_message(const struct message *message, struct payload_format format)
 {
     struct bytes shown = {message->body.ptr, MIN(message->body.len, format.max_bytes)};
@@ -102,24 +92,6 @@ static enum status write_properties(const json_t *object, struct writer *out,
     return refused ? ST_REFUSED : ST_OK;
 }
 
-static bool write_decoded(struct bytes base64, struct writer *out)
-{
-    /* OpenSSL takes a hyphen for the end of the text. */
-    if (memchr(base64.ptr, '-', base64.len))
-        return false;
-    EVP_ENCODE_CTX *decoder = EVP_ENCODE_CTX_new();
-    INVARIANT(decoder != NULL);
-    EVP_DecodeInit(decoder);
-    writer_reserve(out, base64.len);
-    int len = 0, last_len = 0;
-    uint8_t *to = out->data + out->len;
-    bool is_valid = EVP_DecodeUpdate(decoder, to, &len, base64.ptr, (int)base64.len) >= 0 &&
-                    EVP_DecodeFinal(decoder, to + len, &last_len) > 0;
-    out->len += is_valid ? (size_t)(len + last_len) : 0;
-    EVP_ENCODE_CTX_free(decoder);
-    return is_valid;
-}
-
 enum status message_of_json(const json_t *object, struct writer *storage, struct message *out,
                             struct amqp_error *err)
 {
@@ -142,7 +114,7 @@ enum status message_of_json(const json_t *object, struct writer *storage, struct
         return ST_REFUSED;
     size_t properties_len = storage->len;
     if (bytes_is(encoding, "base64")) {
-        if (!write_decoded(m.body, storage))
+        if (!base64_decode(m.body, storage))
             return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "'payload' is not base64");
         m.body = bytes_from(writer_bytes(storage), properties_len);
     }

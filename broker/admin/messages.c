@@ -143,7 +143,7 @@ static void go_on_getting(struct request *r)
         reply_append_text(r, (struct bytes){(uint8_t *)g->text + g->appended, len});
         g->appended += len;
     }
-    r->deadline_ms = r->ctx->now_ms + PATIENCE_MS;
+    request_renew_patience(r);
     if (g->got == g->wanted) {
         settle(r);
         return;

@@ -45,7 +45,7 @@ json_t *json_of_parameter(const Pb__Definition *d)
         return NULL;
     return json_pack("{s:o, s:o?}", "name", json_of_bytes(bytes_of_pb(d->parameter->name)), "value",
                      json_loadb((const char *)d->parameter->value.data, d->parameter->value.len,
-                                JSON_DECODE_ANY, NULL));
+                                JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
 }
 
 Pb__Definition *parameter_find(const struct catalog *catalog, struct bytes name)

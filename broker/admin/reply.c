@@ -37,7 +37,7 @@ void reply_append_text(struct request *r, struct bytes text)
 
 void reply_append(struct request *r, json_t *value)
 {
-    char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    char *text = json_dumps(value, ANSWER_JSON_FLAGS);
     INVARIANT(text != NULL);
     reply_append_text(r, bytes_of_string(text));
     free(text);

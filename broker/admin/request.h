@@ -110,6 +110,8 @@ json_t *request_keep_json(struct request *r, json_t *state);
 /* False once the requests have had their share of this turn; the next then follows at once. Long
  * work asks between small steps. */
 bool request_has_time(struct request *r);
+/* Gives a handler that has made progress as long again to make more. */
+void request_renew_patience(struct request *r);
 /* Makes `step` the handler, and calls it. */
 void request_proceed(struct request *r, handler_fn *step);
 /* Runs `work` and then proceeds to `then`. If it is on more than a few `bytes` it runs on a thread,
@@ -164,6 +166,7 @@ bool request_has_changed(const struct request *r);
 void submission_free(struct submission *s);
 
 /* reply.c. These answer the request. */
+#define ANSWER_JSON_FLAGS (JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))
 /* Takes over the body, and keeps the `columns` that the query asks for. */
 void reply_json(struct request *r, int status, json_t *body);
 void reply_error(struct request *r, int status, const char *format, ...)
@@ -189,6 +192,7 @@ bool reply_has_room(struct request *r);
 
 /* json.c. Bytes that are not UTF-8 become U+FFFD. */
 json_t *json_of_bytes(struct bytes text);
+json_t *json_of_pb(ProtobufCBinaryData text);
 /* null for NULL. */
 json_t *json_of_text(const char *text);
 /* Of an stb_ds array. */

@@ -188,11 +188,11 @@ static void take_more(struct requeuing *job)
 
 static void reply_outcome(struct request *r, const struct requeuing *job)
 {
-    const char *dash = strstr(job->first_reason.text, " - ");
+
     reply_json(r, HTTP_OK,
                json_pack("{s:I, s:I, s:o}", "moved", (json_int_t)job->moved, "kept",
                          (json_int_t)job->kept, "reason",
-                         json_of_text(dash ? dash + strlen(" - ") : NULL)));
+                         json_of_text(job->kept ? amqp_error_reason(&job->first_reason) : NULL)));
 }
 
 static void go_on(struct request *r)

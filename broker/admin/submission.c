@@ -65,7 +65,7 @@ void request_submit(struct request *r, Pb__Command *command, handler_fn *then)
     if (status == ST_AGAIN)
         link_send_command(cluster_link(r->cluster, CATALOG_GROUP), &command->base);
     s->awaits_answer = status == ST_AGAIN;
-    r->deadline_ms = r->ctx->now_ms + PATIENCE_MS;
+    request_renew_patience(r);
     r->handler = await_outcome;
     context_stay_awake(r->ctx);
 }

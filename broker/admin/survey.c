@@ -153,7 +153,7 @@ void survey_begin(struct request *r, const struct topic *topic, json_t *question
             ask(s->all, &arrlast(s->open));
         }
     json_decref(question);
-    r->deadline_ms = r->ctx->now_ms + PATIENCE_MS;
+    request_renew_patience(r);
 }
 
 static json_t *take_answer(struct survey *s, size_t index, bool is_local)
@@ -182,7 +182,7 @@ json_t *survey_next(struct request *r)
         struct inquiry *inquiry = &s->open[i];
         bool is_local = inquiry->node == r->ctx->node;
         if (is_local || inquiry->answer.ptr) {
-            r->deadline_ms = r->ctx->now_ms + PATIENCE_MS;
+            request_renew_patience(r);
             return s->answer = request_has_time(r) ? take_answer(s, i, is_local) : NULL;
         }
         if (!cluster_hears(r->cluster, inquiry->node))

@@ -198,11 +198,6 @@ enum status tenant_of_json(Pb__Definition__KindCase kind, const json_t *object,
     return read_permission(object, kind == PB__DEFINITION__KIND_TOPIC_PERMISSION, out, err);
 }
 
-static json_t *json_of_pb(ProtobufCBinaryData text)
-{
-    return json_of_bytes(bytes_of_pb(text));
-}
-
 static json_t *json_of_tags(const ProtobufCBinaryData *tags, size_t count)
 {
     json_t *array = json_array();

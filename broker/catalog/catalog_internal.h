@@ -47,7 +47,8 @@ struct catalog {
 
 /* check.c. ST_AGAIN if a vhost with `count` queues has room for another. */
 enum status check_queue_limit(const struct catalog *catalog, const struct vhost *vhost,
-                              uint64_t count, struct bytes name, struct amqp_error *err);
+                              uint64_t count, const Pb__QueueDefinition *new,
+                              struct amqp_error *err);
 
 /* policy.c. Adopting is also for a policy that is being replaced. */
 void policy_adopt(struct rule *rule, const Pb__Definition *definition);

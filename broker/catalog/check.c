@@ -95,15 +95,16 @@ static enum status check_exchange(const struct vhost *vhost, const Pb__ExchangeD
 }
 
 enum status check_queue_limit(const struct catalog *catalog, const struct vhost *vhost,
-                              uint64_t count, struct bytes name, struct amqp_error *err)
+                              uint64_t count, const Pb__QueueDefinition *new,
+                              struct amqp_error *err)
 {
     uint64_t limit = vhost_limit(catalog, vhost, LIMIT_QUEUES);
-    if (count < limit)
+    if (count < limit || new->is_exact_copy)
         return ST_AGAIN;
     return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
                        "cannot declare queue '%.*s': queue limit in vhost '%.*s' (%" PRIu64
                        ") is reached",
-                       BYTES_FORMAT(name), BYTES_FORMAT(vhost->name), limit);
+                       BYTES_FORMAT(bytes_of_pb(new->name)), BYTES_FORMAT(vhost->name), limit);
 }
 
 /* Classic and quorum queues are the same thing, so only a stream differs in type. */
@@ -131,7 +132,7 @@ static enum status check_typed_queue(const struct catalog *catalog, const struct
          compare_streams(owner, bytes_of_pb(new->arguments), bytes_of_pb(old->arguments), err)))
         return ST_REFUSED;
     if (!old)
-        return check_queue_limit(catalog, vhost, HASH_CNT(by_name, vhost->queues), owner.name, err);
+        return check_queue_limit(catalog, vhost, HASH_CNT(by_name, vhost->queues), new, err);
     /* An exclusive queue ends with its connection, so whether it is durable means nothing. */
     bool differs = (!old->owner_connection &&
                     compare_flag(owner, "durable", new->durable, old->durable, err)) ||

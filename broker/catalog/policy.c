@@ -163,7 +163,8 @@ void queue_write_typed_arguments(struct writer *w, const struct vhost *vhost,
     struct bytes arguments = bytes_of_pb(definition->arguments);
     struct bytes type = bytes_of_pb(vhost_definition(vhost)->default_queue_type);
     write_bytes(w, arguments);
-    if (type.len > 0 && !table_find(arguments, "x-queue-type", &(struct field){0}))
+    if (type.len > 0 && !definition->is_exact_copy &&
+        !table_find(arguments, "x-queue-type", &(struct field){0}))
         table_write_string(
             w, "x-queue-type",
             definition->durable && !definition->auto_delete ? type : BYTES_LITERAL("classic"));

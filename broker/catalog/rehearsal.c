@@ -54,8 +54,13 @@ static void borrow(struct catalog *rehearsal, const struct catalog *live, Protob
 {
     borrow_vhost(rehearsal, live, vhost_named(vhost));
     const struct destination *d = find(live, vhost, is_exchange, name);
-    if (d && !find(rehearsal, vhost, is_exchange, name))
-        add(rehearsal, d->entity.definition);
+    if (!d || find(rehearsal, vhost, is_exchange, name))
+        return;
+    Pb__Definition *copy = protobuf_clone(&d->entity.definition->base);
+    if (!is_exchange)
+        copy->queue->is_exact_copy = true;
+    add(rehearsal, copy);
+    protobuf_free(copy);
 }
 
 /* The rehearsal holds only the new queues, so it cannot count them by itself. */
@@ -66,7 +71,7 @@ static enum status check_room(const struct catalog *rehearsal, const struct cata
     const struct vhost *real = catalog_vhost(live, vhost->name);
     uint64_t count = HASH_CNT(by_name, vhost->queues);
     count += real ? HASH_CNT(by_name, real->queues) : 0;
-    return check_queue_limit(rehearsal, vhost, count, bytes_of_pb(queue->name), err);
+    return check_queue_limit(rehearsal, vhost, count, queue, err);
 }
 
 enum status rehearsal_check(struct catalog *rehearsal, const struct catalog *live,

@@ -63,6 +63,8 @@ static enum outcome add_vhost(struct ctl *ctl)
     enum outcome outcome = form_fill(ctl, &body);
     if (outcome == CTL_OK)
         outcome = ctl_get(ctl, ctl->command->path, ctl->operands, &old);
+    /* A PUT keeps this one by itself, and a GET shows `classic` for none. */
+    json_object_del(old, "default_queue_type");
     json_object_foreach(old, key, value) if (json_object_get(body, key) && !form_is_given(ctl, key))
         json_object_set(body, key, value);
     json_decref(old);

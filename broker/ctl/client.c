@@ -2,8 +2,7 @@
 
 #include "broker/ctl/fields.h"
 #include "broker/ctl/text.h"
-
-#include <time.h>
+#include "proto/clock.h"
 
 enum {
     HEAD_START_MS = 250,        /* Before the next node is asked as well. */
@@ -34,16 +33,9 @@ struct client {
     char *cluster_name;  /* Once known, so that a stray node in the list cannot take its place. */
 };
 
-static uint64_t clock_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
 uint64_t client_elapsed_ms(const struct client *c)
 {
-    return clock_ms() - c->started_ms;
+    return monotonic_us() / 1000 - c->started_ms;
 }
 
 static void only_wake(evutil_socket_t fd, short events, void *arg)
@@ -57,7 +49,7 @@ struct client *client_new(const struct url_list *urls, uint64_t timeout_ms, stru
     *c = (struct client){.urls = urls,
                          .failure = failure,
                          .base = event_base_new(),
-                         .started_ms = clock_ms(),
+                         .started_ms = monotonic_us() / 1000,
                          .timeout_ms = timeout_ms ? timeout_ms : UINT64_MAX,
                          .calls = must_calloc(urls->count, sizeof(struct call *))};
     INVARIANT(c->base != NULL);

@@ -1,5 +1,6 @@
 #include "broker/ctl/messages.h"
 
+#include "broker/base64.h"
 #include "broker/ctl/form.h"
 #include "broker/ctl/input.h"
 #include "broker/ctl/output.h"
@@ -7,18 +8,8 @@
 #include "broker/ctl/text.h"
 
 #include <inttypes.h>
-#include <openssl/evp.h>
 
 enum { GET_BATCH = 1000, REQUEUE_BATCH = 10000 };
-
-static json_t *base64_of(struct bytes data)
-{
-    char *text = must_realloc(NULL, data.len / 3 * 4 + 5);
-    int len = EVP_EncodeBlock((unsigned char *)text, data.ptr, (int)data.len);
-    json_t *encoded = json_stringn_nocheck(text, (size_t)len);
-    free(text);
-    return encoded;
-}
 
 static enum outcome read_body(struct ctl *ctl, const json_t *form, struct writer *body)
 {
@@ -52,7 +43,7 @@ enum outcome messages_publish(struct ctl *ctl)
         outcome = read_body(ctl, form, &body);
     if (outcome == CTL_OK) {
         message = json_pack("{ss so so ss}", "routing_key", ctl->operands[0], "properties",
-                            properties_in(form), "payload", base64_of(writer_bytes(&body)),
+                            properties_in(form), "payload", json_of_base64(writer_bytes(&body)),
                             "payload_encoding", "base64");
         writer_free(&body);
         struct request request = {EVHTTP_REQ_POST, "/api/exchanges/{vhost}/{}/publish", message,
@@ -72,13 +63,9 @@ enum outcome messages_publish(struct ctl *ctl)
 static void print_body(const json_t *message, bool is_raw)
 {
     struct bytes body = bytes_of_json(json_object_get(message, "payload"));
-    uint8_t *decoded = NULL;
-    if (field_is(message, "payload_encoding", "base64")) {
-        decoded = must_realloc(NULL, body.len);
-        int len = EVP_DecodeBlock(decoded, body.ptr, (int)body.len);
-        body = (struct bytes){decoded,
-                              (size_t)MAX(MIN(len, field_number(message, "payload_bytes")), 0)};
-    }
+    struct writer decoded = {0};
+    if (field_is(message, "payload_encoding", "base64") && base64_decode(body, &decoded))
+        body = writer_bytes(&decoded);
     if (is_raw)
         fwrite(body.ptr, 1, body.len, stdout);
     while (!is_raw && body.len > 0) {
@@ -89,7 +76,7 @@ static void print_body(const json_t *message, bool is_raw)
         putchar('\n');
         body = bytes_from(body, len + (end != NULL));
     }
-    free(decoded);
+    writer_free(&decoded);
 }
 
 /* One at a time, so that any number fit in memory. */
@@ -165,7 +152,7 @@ static enum outcome requeue_batch(struct ctl *ctl, uint64_t count, json_t **answ
     if (!body)
         return ctl_fail(&ctl->failure, CTL_USAGE, "--to is not valid UTF-8");
     struct request request = {EVHTTP_REQ_POST, "/api/queues/{vhost}/{}/requeue", body,
-                              .is_once = true};
+                              .is_once = true, .is_slow = true};
     json_decref(*answer);
     *answer = NULL;
     enum outcome outcome = ctl_request(ctl, request, ctl->operands, answer);

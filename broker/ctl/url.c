@@ -1,5 +1,6 @@
 #include "broker/ctl/url.h"
 
+#include "broker/base64.h"
 #include "broker/ctl/text.h"
 #include "broker/settings_values.h"
 
@@ -25,10 +26,9 @@ static void set_login(struct url *url, const char *userinfo, const char *default
     url->user = login_part(strsep(&rest, ":"), "TERCET_USER", "guest");
     char *password = login_part(rest, "TERCET_PASSWORD", default_password);
     char *login = text_format("%s:%s", url->user, password);
-    unsigned char *encoded = must_calloc(strlen(login) / 3 + 2, 4);
-    EVP_EncodeBlock(encoded, (const unsigned char *)login, (int)strlen(login));
-    url->authorization = text_format("Basic %s", (const char *)encoded);
-    free(encoded);
+    json_t *encoded = json_of_base64(bytes_of_string(login));
+    url->authorization = text_format("Basic %s", json_string_value(encoded));
+    json_decref(encoded);
     free(login);
     free(password);
     free(copy);
