@@ -242,7 +242,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--connections", type=int, default=10_000, help="to one node")
     parser.add_argument("--queues", type=int, default=100_000, help="declared on one node")
     parser.add_argument("--messages", type=int, default=20_000_000, help="tiny ones, in one queue")
-    parser.add_argument("--gigabytes", type=float, default=5, help="for backlog, stream and unacked")
+    parser.add_argument("--gigabytes", type=float, default=5, help="for each large scenario")
     parser.add_argument("--message-size", type=int, default=1024, help="in bytes")
     parser.add_argument("--limit-mb", type=int, default=256, help="resident, under a backlog")
     # Not the temporary folder, which may be held in memory.

@@ -147,10 +147,10 @@ static void get_messages(struct request *r)
         return;
 
     struct look *look = request_keep(r, NEW(struct look), free_look);
-    *look = (struct look){
-        .browser = browser_new(r->cluster),
-        .what = {queue->shard, queue->settings.id, bookmark, (uint32_t)count, (uint32_t)truncate},
-        .format = {encoding && strcmp(encoding, "base64") == 0, SIZE_MAX}};
+    *look = (struct look){.browser = browser_new(r->cluster),
+                          .what = {queue->shard, queue->settings.id, bookmark, (uint32_t)count,
+                                   .body_bytes = (uint32_t)truncate},
+                          .format = {encoding && strcmp(encoding, "base64") == 0, SIZE_MAX}};
     request_proceed(r, gather);
 }
 
