@@ -6,6 +6,7 @@
 #include "proto/page.h"
 #include "proto/properties.h"
 #include "proto/protobuf.h"
+#include "proto/seat.h"
 #include "proto/shard.pb-c.h"
 #include "proto/table.h"
 
@@ -140,8 +141,30 @@ static bool import_part_is_sound(const Pb__ImportPart *part)
     return sound;
 }
 
+static bool placement_is_sound(const Pb__Roster *roster, size_t group)
+{
+    const Pb__Roster__Placement *p = roster->placements[group];
+    bool sound = p->n_seats <= 2 * (size_t)MAX_NODES && p->home <= MAX_NODES &&
+                 (!p->successor || (p->successor > group && p->successor < roster->n_placements));
+    for (size_t i = 0; i < p->n_seats; i++)
+        sound &= p->seats[i]->id != 0;
+    return sound;
+}
+
+static bool roster_is_sound(const Pb__Roster *roster, uint64_t based_on)
+{
+    bool sound = roster && roster->version > based_on && roster->n_placements <= MAX_SHARD_NUMBER;
+    for (size_t i = 0; sound && i < roster->n_members; i++)
+        sound = roster->members[i]->id != 0;
+    for (size_t group = 0; sound && group < roster->n_placements; group++)
+        sound = placement_is_sound(roster, group);
+    return sound;
+}
+
 static bool command_is_sound(const Pb__Command *command, uint32_t sender)
 {
+    if (command->action_case == PB__COMMAND__ACTION_SET_ROSTER)
+        return roster_is_sound(command->set_roster->roster, command->set_roster->based_on);
     if (command->action_case == PB__COMMAND__ACTION_STAGE_IMPORT)
         return import_part_is_sound(command->stage_import);
     if (command->action_case == PB__COMMAND__ACTION_SEED)

@@ -6,7 +6,7 @@
 
 enum {
     /* A part is one entry, which every node applies in one turn. */
-    PART_WEIGHT = 1024,
+    PART_WEIGHT = 512,
     QUEUE_WEIGHT = 4, /* Anything else weighs 1. */
     PART_BYTES = 128 * KIB,
     MAX_UNANSWERED_PARTS = 3,

@@ -299,7 +299,12 @@ enum status catalog_check(const struct catalog *catalog, const Pb__Command *comm
     case PB__COMMAND__ACTION_CONTINUE_IMPORT:
         return catalog_is_importing(catalog) ? ST_AGAIN : ST_OK;
     case PB__COMMAND__ACTION_SET_ROSTER:
-        return command->set_roster->based_on == catalog->roster->version ? ST_AGAIN : ST_OK;
+        /* Queues name their shards, so none may go. */
+        return command->set_roster->based_on == catalog->roster->version &&
+                       command->set_roster->roster->n_placements >=
+                           arrlenu(catalog->roster->placements)
+                   ? ST_AGAIN
+                   : ST_OK;
     default:
         return ST_AGAIN;
     }

@@ -30,8 +30,9 @@ enum status rights_definition(const struct rights *r, const Pb__Definition *defi
 /* Finds the message's exchange, and makes every check of a publish: so it also refuses with 404,
  * and with 406 for another's user-id. `keys` is an stb_ds array, with those of CC and BCC. Verdicts
  * are remembered, so that a stream of messages runs no expression. */
-enum status rights_publish(const struct rights *r, const struct message *message, const struct properties *properties,
-                           const struct bytes *keys, struct exchange **out, struct amqp_error *err);
+enum status rights_publish(const struct rights *r, const struct message *message,
+                           const struct properties *properties, const struct bytes *keys,
+                           struct exchange **out, struct amqp_error *err);
 
 /* For the catalog: the rule is changing or going. */
 void rights_forget(struct rule *rule);

@@ -4,9 +4,9 @@
  * that, to take effect if nothing else has meanwhile. The leader of each group then moves its Raft
  * members a step at a time until they match. The values of the enums are stored on disk. */
 #pragma once
-#include "broker/replica/seat.h"
 #include "proto/catalog.pb-c.h"
 #include "proto/containers.h"
+#include "proto/seat.h"
 
 enum standing { STANDING_VACANT = 0, STANDING_ACTIVE = 1, STANDING_REMOVING = 2 };
 

@@ -1,10 +1,10 @@
 /* broker/replica/machine.h: what a replica asks of its state machine, a shard or the catalog.
  * Applying is deterministic: it reads only the command, the machine and the machine's clock. */
 #pragma once
-#include "broker/replica/seat.h"
 #include "broker/store/checkpoint.h"
 #include "proto/batch.h"
 #include "proto/containers.h"
+#include "proto/seat.h"
 
 /* Limits on the memory that a node's queued messages take. */
 enum {

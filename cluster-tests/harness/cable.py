@@ -20,12 +20,14 @@ class Cable:
         for caller, callee in [(one, other), (other, one)]:
             listener = socket.create_server((HOST, 0))
             self._sockets.append(listener)
-            address, stand_in = callee.settings["peer_listen"], f"{HOST}:{listener.getsockname()[1]}"
+            address = callee.settings["peer_listen"]
+            stand_in = f"{HOST}:{listener.getsockname()[1]}"
             callee.settings["peer_advertise"] = stand_in
             for node in cluster:
                 node.settings["seeds"] = node.settings["seeds"].replace(address, stand_in)
             port = int(address.rpartition(":")[2])
-            threading.Thread(target=self._accept, args=(listener, port, caller), daemon=True).start()
+            threading.Thread(
+                target=self._accept, args=(listener, port, caller), daemon=True).start()
 
     def __enter__(self) -> "Cable":
         return self

@@ -1,4 +1,4 @@
-/* broker/replica/seat.h: the ids of Raft's members.
+/* proto/seat.h: the ids of Raft's members.
  *
  * A node's id is a small number that is used again after it leaves. Each replica that is ever
  * placed on a node gets a new seat, which names the node and is never used again. So a replica
