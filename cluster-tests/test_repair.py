@@ -55,7 +55,7 @@ def in_each(pattern, damage, offset=0):
         assert paths, f"nothing matches {pattern}"
         for path in paths:
             damage(path, offset)
-        return pattern.split("/")[0]
+        return pattern.split("/")[0] if "/" in pattern else "FORMAT"
     return pytest.param(apply, id=f"{damage.__name__} {pattern}")
 
 
@@ -85,7 +85,7 @@ def assert_repaired(cluster, node, connect, queue, bodies):
     in_page(flip_bit), in_page(truncate), in_page(remove), in_each("db/*.sst", flip_bit, 20),
     in_each("db/MANIFEST-*", flip_bit, 20), in_each("db/CURRENT", remove),
     in_each("log/*.seg", flip_bit, 8), in_each("FORMAT", flip_bit), in_each("FORMAT", remove),
-    without("log"), without("db")])
+    without("log"), without("db"), in_each("[FM][OE]*", flip_bit)])
 def test_a_node_that_starts_on_damage_rebuilds_itself(new_cluster, connect, damage):
     cluster = new_cluster(**SCRUBBED).start()
     node = cluster[0]

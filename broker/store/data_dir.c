@@ -186,6 +186,12 @@ static void set_data_aside(const char *path)
 
 void data_dir_write_members(const char *path, struct bytes members)
 {
+    if (members.len == 0) {
+        disk_check(unlink(path_in(path, MEMBERS_FILE).text) == 0 || errno == ENOENT,
+                   "remove " MEMBERS_FILE " from", path);
+        sync_directory(path);
+        return;
+    }
     struct writer file = {0};
     write_u64(&file, XXH3_64bits(members.ptr, members.len));
     write_bytes(&file, members);
@@ -211,11 +217,7 @@ void data_dir_read_members(const char *path, struct writer *out)
 
 bool data_dir_knows_members(const char *path)
 {
-    struct writer members = {0};
-    data_dir_read_members(path, &members);
-    bool known = members.len > 0;
-    writer_free(&members);
-    return known;
+    return exists(path, MEMBERS_FILE);
 }
 
 int data_dir_open(const char *path)

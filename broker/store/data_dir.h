@@ -14,6 +14,7 @@ void data_dir_drop_set_aside(const char *path);
  * Reading leaves `out` empty if the file is missing or damaged. Writing is durable on return. */
 void data_dir_read_members(const char *path, struct writer *out);
 void data_dir_write_members(const char *path, struct bytes members);
+/* A lone node has no such file, so even a damaged one shows that there are others. */
 bool data_dir_knows_members(const char *path);
 
 /* The log is made after the database, so with a log there has to be one. */
