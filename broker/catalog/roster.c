@@ -140,7 +140,7 @@ struct seat *roster_seat(const struct roster *roster, uint32_t group, uint32_t n
 
 uint32_t roster_resolve(const struct roster *roster, uint32_t shard)
 {
-    while (roster->placements[shard].successor)
+    while (shard < arrlenu(roster->placements) && roster->placements[shard].successor)
         shard = roster->placements[shard].successor;
     return shard;
 }
