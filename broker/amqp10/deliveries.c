@@ -1,0 +1,164 @@
+/* Messages to the client, and their outcomes. A delivery's tag is the one that its channel gave. */
+#include "broker/amqp10/driver.h"
+
+#include <proton/disposition.h>
+
+/* Proton gathers its frames in a buffer that never shrinks, so that is emptied this often. */
+enum { WRITE_EVERY_BYTES = 32 * KIB };
+
+struct ledger_item *delivery_item(const struct attachment *a, pn_delivery_t *delivery)
+{
+    struct channel *ch = attachment_channel(a);
+    uint64_t tag = load_be64((const uint8_t *)pn_delivery_tag(delivery).start);
+    struct ledger_item *item = ch ? ledger_seek(&ch->unacked, tag) : NULL;
+    return item && item->key == tag ? item : NULL;
+}
+
+void delivery_settle(struct attachment *a, pn_delivery_t *delivery, enum settlement how)
+{
+    struct ledger_item *item = delivery_item(a, delivery);
+    if (item)
+        settle_item(attachment_channel(a), item, how);
+    pn_delivery_settle(delivery);
+}
+
+enum settlement settlement_of(uint64_t outcome, bool has_failed, bool is_undeliverable)
+{
+    if (outcome == OUTCOME_ACCEPTED)
+        return SETTLE_ACK;
+    if (outcome == OUTCOME_REJECTED || (outcome == OUTCOME_MODIFIED && is_undeliverable))
+        return SETTLE_DISCARD;
+    return outcome == OUTCOME_MODIFIED && has_failed ? SETTLE_FAILED : SETTLE_RETURNED;
+}
+
+void deliveries_on_update(struct attachment *a, pn_delivery_t *delivery)
+{
+    uint64_t state = pn_delivery_remote_state(delivery);
+    bool is_outcome = state >= OUTCOME_ACCEPTED && state <= OUTCOME_MODIFIED;
+    /* Proton can report one twice, and a client can answer one that is still being sent. */
+    if (a->state != ATTACHMENT_RUNNING || pn_disposition_is_settled(pn_delivery_local(delivery)) ||
+        delivery == pn_link_current(a->link))
+        return;
+    const struct ledger_item *item = delivery_item(a, delivery);
+    if (item && item->extra)
+        return; /* It is up to its transaction. */
+    if (item && state == TXN_STATE) {
+        coordinator_take_outcome(a, delivery);
+    } else if (is_outcome || pn_delivery_settled(delivery)) {
+        pn_disposition_t *remote = pn_delivery_remote(delivery);
+        if (is_outcome && !pn_delivery_settled(delivery))
+            pn_delivery_update(delivery, state);
+        delivery_settle(a, delivery, settlement_of(state, pn_disposition_is_failed(remote),
+                                                   pn_disposition_is_undeliverable(remote)));
+    }
+}
+
+static void count_backlog(struct attachment *a, size_t taken_bytes)
+{
+    a->backlog_head += taken_bytes;
+    a->owner->backlog_bytes -= taken_bytes;
+}
+
+void deliveries_drop_backlog(struct attachment *a)
+{
+    count_backlog(a, a->backlog.len - a->backlog_head);
+    writer_free(&a->backlog);
+    a->backlog_head = a->unsent_bytes = 0;
+}
+
+static void finish_delivery(struct attachment *a, pn_delivery_t *delivery)
+{
+    pn_link_advance(a->link);
+    if (pn_link_snd_settle_mode(a->link) == PN_SND_SETTLED)
+        delivery_settle(a, delivery, SETTLE_ACK);
+    else if (pn_delivery_updated(delivery))
+        deliveries_on_update(a, delivery);
+}
+
+/* False if the session's window is full. */
+static bool send_piece(struct attachment *a)
+{
+    if (a->unsent_bytes == 0) {
+        const uint8_t *head = a->backlog.data + a->backlog_head;
+        pn_delivery(a->link, pn_dtag((const char *)head, sizeof(uint64_t)));
+        a->unsent_bytes = load_be32(head + sizeof(uint64_t));
+        count_backlog(a, sizeof(uint64_t) + sizeof(uint32_t));
+    }
+    pn_delivery_t *delivery = pn_link_current(a->link);
+    if (pn_delivery_pending(delivery) > 0)
+        driver_write(a->owner);
+    if (pn_delivery_pending(delivery) > 0)
+        return false;
+    size_t len = MIN(a->unsent_bytes, PIECE_BYTES);
+    pn_link_send(a->link, (const char *)a->backlog.data + a->backlog_head, len);
+    count_backlog(a, len);
+    a->unsent_bytes -= len;
+    if (a->unsent_bytes == 0)
+        finish_delivery(a, delivery);
+    return true;
+}
+
+static void send_backlog(struct attachment *a)
+{
+    while (a->backlog_head < a->backlog.len)
+        if (!send_piece(a))
+            return;
+    a->backlog.len = a->backlog_head = 0;
+    if (a->backlog.capacity > WRITE_EVERY_BYTES)
+        writer_free(&a->backlog);
+}
+
+uint32_t deliveries_credit(const struct attachment *a)
+{
+    return a->backlog.len > 0 ? 0 : (uint32_t)MAX(pn_link_credit(a->link), 0);
+}
+
+void deliveries_add(struct attachment *a, uint64_t tag, const struct delivery *delivery,
+                    bool is_from_stream)
+{
+    struct connection *c = a->owner->connection;
+    struct writer *w = &a->backlog;
+    struct message message = message_load(delivery->message);
+    size_t before = w->len, queued_bytes = c->queued_bytes;
+    write_u64(w, tag);
+    size_t start = table_begin(w);
+    outbound_write(w, &message, delivery->returns, is_from_stream ? &delivery->offset : NULL);
+    table_end(w, start);
+    a->owner->backlog_bytes += w->len - before;
+    c->queued_bytes += w->len - before;
+    bool is_due = c->queued_bytes / WRITE_EVERY_BYTES > queued_bytes / WRITE_EVERY_BYTES;
+    send_backlog(a);
+    if (is_due)
+        driver_write(a->owner);
+    connection_count_output(c);
+    connection_mark_changed(c);
+}
+
+void amqp10_deliver(struct channel *ch, uint64_t tag, const struct delivery *delivery,
+                    bool is_from_stream)
+{
+    struct attachment *a = attachment_of(ch);
+    deliveries_add(a, tag, delivery, is_from_stream);
+    ch->link_credit = deliveries_credit(a);
+    a->quiet_ms = channel_context(ch)->now_ms;
+}
+
+void deliveries_on_flow(struct attachment *a)
+{
+    struct channel *ch = a->state == ATTACHMENT_RUNNING ? attachment_channel(a) : NULL;
+    if (!ch)
+        return;
+    send_backlog(a);
+    uint32_t credit = deliveries_credit(a);
+    bool has_grown = credit > ch->link_credit;
+    ch->link_credit = credit;
+    bool has_work = credit > 0 && channel_is_idle(ch) && (a->browser || pn_link_get_drain(a->link));
+    if (has_work)
+        channel_then(ch, a->role == ROLE_BROWSER ? browsing_advance : drain_advance);
+    if (has_work || has_grown) {
+        a->has_probed = false;
+        ch->room_grew = true;
+        channel_attend(ch);
+        context_stay_awake(channel_context(ch));
+    }
+}

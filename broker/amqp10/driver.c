@@ -1,0 +1,209 @@
+/* Bytes into Proton and out of it, and where its events and the channels' replies go. */
+#include "broker/amqp10/driver.h"
+
+#include <proton/event.h>
+
+enum {
+    MAX_SESSIONS = 256,
+    MAX_EARLY_BYTES = 256 * KIB,
+    IDLE_TIMEOUT_MS = HEARTBEAT_S * 1000, /* Proton announces half of it. */
+};
+
+bool amqp10_is_header(struct bytes header)
+{
+    /* One without SASL is told by Proton that it has to use it. */
+    return bytes_equal(header, BYTES_LITERAL("AMQP\x03\x01\x00\x00")) ||
+           bytes_equal(header, BYTES_LITERAL("AMQP\x00\x01\x00\x00"));
+}
+
+void amqp10_begin(struct connection *c)
+{
+    struct amqp10 *t = c->amqp10 = NEW(struct amqp10);
+    t->connection = c;
+    pn_transport_t *transport = pn_transport();
+    INVARIANT(transport != NULL);
+    pn_transport_set_server(transport);
+    pn_transport_set_max_frame(transport, PIECE_BYTES);
+    pn_transport_set_channel_max(transport, MAX_SESSIONS - 1);
+    pn_transport_set_idle_timeout(transport, IDLE_TIMEOUT_MS);
+    INVARIANT(pn_connection_driver_init(&t->driver, NULL, transport) == 0);
+    opening_begin(t);
+}
+
+void amqp10_free(struct connection *c)
+{
+    struct amqp10 *t = c->amqp10;
+    ARRAY_FOREACH (a, t->attachments)
+        if (*a)
+            attachment_free(*a);
+    arrfree(t->attachments);
+    pn_connection_driver_destroy(&t->driver);
+    free(t);
+}
+
+void driver_tell(struct amqp10 *t, struct writer *frames)
+{
+    struct frame frame;
+    for (struct bytes rest = writer_bytes(frames);
+         frame_parse(rest, FRAME_MAX, &frame, &(struct amqp_error){0}) == ST_OK;
+         rest = bytes_from(rest, frame.payload.len + FRAME_OVERHEAD))
+        connection_take_frame(t->connection, &frame);
+    writer_free(frames);
+    context_stay_awake(connection_context(t->connection));
+}
+
+void driver_write(struct amqp10 *t)
+{
+    struct connection *c = t->connection;
+    for (pn_bytes_t out; (out = pn_connection_driver_write_buffer(&t->driver)).size > 0;) {
+        write_bytes(&c->out, (struct bytes){(const uint8_t *)out.start, out.size});
+        pn_connection_driver_write_done(&t->driver, out.size);
+    }
+    c->queued_bytes = t->backlog_bytes;
+    for (pn_session_t *s = pn_session_head(t->driver.connection, 0); s; s = pn_session_next(s, 0))
+        c->queued_bytes += pn_session_outgoing_bytes(s);
+    connection_count_output(c);
+}
+
+static void end_session(struct amqp10 *t, pn_session_t *session)
+{
+    for (size_t i = 0; i < arrlenu(t->attachments); i++) {
+        struct attachment *a = t->attachments[i];
+        if (a && a->link && pn_link_session(a->link) == session)
+            attachment_on_session_end(a);
+    }
+    pn_session_close(session);
+    pn_session_free(session);
+}
+
+static void on_transport_error(struct amqp10 *t)
+{
+    pn_condition_t *condition = pn_transport_condition(t->driver.transport);
+    struct amqp_error err;
+    amqp_error_set(&err, AMQP_FRAME_ERROR, "%.*s: %.*s",
+                   BYTES_FORMAT(bytes_of_name(pn_condition_get_name(condition))),
+                   BYTES_FORMAT(bytes_of_name(pn_condition_get_description(condition))));
+    connection_fail(t->connection, &err, 0);
+}
+
+static void on_link_event(struct attachment *a, pn_event_type_t type, pn_event_t *event)
+{
+    bool is_sender = a->role == ROLE_CONSUMER || a->role == ROLE_BROWSER;
+    if (type == PN_DELIVERY)
+        (is_sender ? deliveries_on_update : transfers_on_delivery)(a, pn_event_delivery(event));
+    else if (type == PN_LINK_FLOW && is_sender)
+        deliveries_on_flow(a);
+    else if (type == PN_LINK_REMOTE_CLOSE || type == PN_LINK_REMOTE_DETACH)
+        attachment_on_detach(a);
+}
+
+static void on_event(struct amqp10 *t, pn_event_t *event)
+{
+    pn_event_type_t type = pn_event_type(event);
+    struct writer frames = {0};
+    pn_link_t *link;
+    if (type == PN_TRANSPORT_ERROR) {
+        on_transport_error(t);
+    } else if (type == PN_CONNECTION_REMOTE_OPEN) {
+        opening_on_open(t);
+    } else if (type == PN_CONNECTION_REMOTE_CLOSE) {
+        method_write_close(&frames, 0, &(struct amqp_error){.code = AMQP_REPLY_SUCCESS}, 0);
+        driver_tell(t, &frames);
+    } else if (t->connection->state != CONNECTION_RUNNING) {
+        return;
+    } else if (type == PN_SESSION_REMOTE_OPEN) {
+        pn_session_open(pn_event_session(event));
+    } else if (type == PN_SESSION_REMOTE_CLOSE) {
+        end_session(t, pn_event_session(event));
+    } else if (type == PN_LINK_REMOTE_OPEN) {
+        terminus_on_attach(t, pn_event_link(event));
+    } else if ((link = pn_event_link(event)) && pn_link_get_context(link)) {
+        on_link_event(pn_link_get_context(link), type, event);
+    }
+}
+
+/* Returns whether there were any. */
+static bool take_events(struct amqp10 *t)
+{
+    bool any = false;
+    for (pn_event_t *event; !t->is_opening && (event = pn_connection_driver_next_event(&t->driver));
+         any = true)
+        on_event(t, event);
+    return any;
+}
+
+void amqp10_receive(struct connection *c, struct bytes input)
+{
+    struct amqp10 *t = c->amqp10;
+    connection_mark_changed(c);
+    while (input.len > 0 && c->state <= CONNECTION_RUNNING) {
+        pn_rwbytes_t room = pn_connection_driver_read_buffer(&t->driver);
+        size_t len = MIN(room.size, input.len);
+        if (len == 0)
+            return;
+        /* Until then, Proton would keep all that it is sent. */
+        if (c->state < CONNECTION_RUNNING && (t->early_bytes += len) > MAX_EARLY_BYTES) {
+            struct amqp_error err;
+            amqp_error_set(&err, AMQP_NOT_ALLOWED,
+                           "more than %d KiB came before the connection was open",
+                           MAX_EARLY_BYTES / KIB);
+            connection_fail(c, &err, 0);
+            return;
+        }
+        memcpy(room.start, input.ptr, len);
+        input = bytes_from(input, len);
+        pn_connection_driver_read_done(&t->driver, len);
+        take_events(t);
+    }
+}
+
+/* Acting on one may add others, and so move them all. */
+static void take_replies(struct amqp10 *t)
+{
+    struct connection *c = t->connection;
+    struct writer taken = c->replies;
+    c->replies = c->server->replies;
+    struct frame frame;
+    for (struct bytes rest = writer_bytes(&taken);
+         frame_parse(rest, FRAME_MAX, &frame, &(struct amqp_error){0}) == ST_OK;
+         rest = bytes_from(rest, frame.payload.len + FRAME_OVERHEAD)) {
+        struct reader arguments = {.rest = frame.payload};
+        enum method_id id = read_u32(&arguments);
+        struct attachment *a = attachment_numbered(t, frame.channel);
+        if (a)
+            attachment_on_reply(a, id, arguments);
+        else if (frame.channel == 0)
+            opening_on_reply(t, id, arguments);
+    }
+    taken.len = 0;
+    c->server->replies = taken;
+}
+
+void amqp10_flush(struct connection *c)
+{
+    struct amqp10 *t = c->amqp10;
+    /* Proton has no event for a session's window. */
+    for (size_t i = 0; t->backlog_bytes > 0 && i < arrlenu(t->attachments); i++)
+        if (t->attachments[i] && t->attachments[i]->backlog.len > 0)
+            deliveries_on_flow(t->attachments[i]);
+    do {
+        if (c->replies.len > 0)
+            take_replies(t);
+        take_events(t);
+        driver_write(t);
+    } while (take_events(t) || c->replies.len > 0);
+    connection_resume_output(c);
+}
+
+uint64_t amqp10_tick(struct connection *c)
+{
+    pn_connection_driver_t *driver = &c->amqp10->driver;
+    /* Its heartbeats are in the socket that we are not reading, or no longer due. */
+    bool is_heard = connection_wants_input(c) && c->state <= CONNECTION_RUNNING;
+    pn_transport_set_idle_timeout(driver->transport, is_heard ? IDLE_TIMEOUT_MS : 0);
+    int64_t due_ms = pn_transport_tick(driver->transport, (int64_t)connection_context(c)->now_ms);
+    if (pn_connection_driver_write_buffer(driver).size > 0 ||
+        (!c->amqp10->is_opening && pn_connection_driver_has_event(driver)))
+        connection_mark_changed(c);
+    return due_ms ? (uint64_t)due_ms : UINT64_MAX;
+}
