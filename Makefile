@@ -37,7 +37,7 @@ WARNINGS = -Wall -Wextra -Wshadow -Werror -Wformat=2 -Wstrict-prototypes -Wmissi
 LANGUAGE = -std=gnu11 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
 ALL_CFLAGS = $(LANGUAGE) -g -pthread -fstack-protector-strong $(OPTIMIZE) $(WARNINGS) $(CFLAGS)
 LIBRARIES = -levent_extra -levent_openssl -levent_core -ljansson -lssl -lcrypto \
-            -lrocksdb -lprotobuf-c -lpcre2-8 -lxxhash -lsystemd -linih -lstb -lm
+            -lrocksdb -lqpid-proton -lprotobuf-c -lpcre2-8 -lxxhash -lsystemd -linih -lstb -lm
 
 SOURCES := $(sort $(shell find raft proto broker cluster-tests/simulator cluster-tests/load -name '*.c'))
 HEADERS := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.h'))

@@ -3,7 +3,7 @@
 #include "proto/table.h"
 
 /* The last bit would announce another word of flags, which the basic class has no use for. */
-enum { UNDEFINED_FLAGS = PROPERTY_CLUSTER_ID - 1 };
+enum { UNDEFINED_FLAGS = PROPERTY_SECTIONS - 1 };
 
 static inline struct bytes read_text_if(struct reader *r, bool present)
 {
@@ -32,6 +32,7 @@ enum status properties_parse(struct bytes raw, struct properties *out, struct am
     out->user_id = read_text_if(&r, flags & PROPERTY_USER_ID);
     out->app_id = read_text_if(&r, flags & PROPERTY_APP_ID);
     out->cluster_id = read_text_if(&r, flags & PROPERTY_CLUSTER_ID);
+    out->sections = flags & PROPERTY_SECTIONS ? read_long_string(&r) : (struct bytes){0};
 
     if (r.failed)
         return amqp_refuse(err, AMQP_FRAME_ERROR, "message properties are truncated");
@@ -70,6 +71,8 @@ void properties_write(struct writer *w, const struct properties *properties)
     write_text_if(w, flags & PROPERTY_USER_ID, properties->user_id);
     write_text_if(w, flags & PROPERTY_APP_ID, properties->app_id);
     write_text_if(w, flags & PROPERTY_CLUSTER_ID, properties->cluster_id);
+    if (flags & PROPERTY_SECTIONS)
+        write_long_string(w, properties->sections);
 }
 
 struct properties properties_load(struct bytes raw)

@@ -20,6 +20,7 @@ enum property_flag {
     PROPERTY_USER_ID = 1 << 4,
     PROPERTY_APP_ID = 1 << 3,
     PROPERTY_CLUSTER_ID = 1 << 2,
+    PROPERTY_SECTIONS = 1 << 1, /* Ours: it is stored, and never on a wire of 0-9-1. */
 };
 
 /* `flags` says which are present. The others parse as empty or zero, and are not written. */
@@ -30,7 +31,14 @@ struct properties {
     struct bytes headers; /* A valid table. */
     struct bytes content_type, content_encoding, correlation_id, reply_to, expiration, message_id,
         type, user_id, app_id, cluster_id;
+    struct bytes sections; /* What restores a message of AMQP 1.0: see amqp10/conversion.h. */
 };
+
+/* `raw` need only have its flags. */
+static inline bool properties_have_sections(struct bytes raw)
+{
+    return load_be16(raw.ptr) & PROPERTY_SECTIONS;
+}
 
 /* Refuses with 501. To spare a copy per message it fills `out` as it goes, even if it then fails.
  */

@@ -65,8 +65,8 @@ static inline struct value read_contents(struct reader *r, uint8_t code)
         value.data = read_bytes(r, fixed_width(code));
         bool is_signed = value.type == VALUE_BYTE || value.type == VALUE_SHORT ||
                          value.type == VALUE_INT || value.type == VALUE_LONG;
-        value.number = is_signed && value.data.len && value.data.ptr[0] > INT8_MAX ? UINT64_MAX
-                                                                                   : code == TRUE;
+        value.number =
+            is_signed && value.data.len && value.data.ptr[0] > INT8_MAX ? UINT64_MAX : code == TRUE;
         for (size_t i = 0; i < value.data.len; i++)
             value.number = value.number << 8 | value.data.ptr[i];
     } else {

@@ -125,12 +125,12 @@ static json_t *describe_connection(const struct connection *c)
         "{s:o, s:s, s:s, s:s, s:o, s:i, s:o, s:i, s:o, s:b, s:s?, s:s?, s:i, s:i, s:i, s:i, s:I, "
         "s:I, s:O*, s:o}",
         "vhost", json_of_bytes(c->vhost_name), "state", state_of(c), "type", "network", "protocol",
-        dialect_name(c->dialect), "host", host_of(c->local), "port", port_of(c->local), "peer_host",
-        host_of(c->peer), "peer_port", port_of(c->peer), "auth_mechanism",
-        json_of_bytes(c->mechanism), "ssl", c->tls_protocol != NULL, "ssl_protocol",
-        c->tls_protocol, "ssl_cipher", c->tls_cipher, "channels", c->open_channels, "channel_max",
-        c->channel_max, "frame_max", c->frame_max, "timeout", c->heartbeat_s, "connected_at",
-        (json_int_t)c->opened_ms, "send_pend", (json_int_t)connection_unsent(c),
+        c->amqp10 ? "AMQP 1-0" : dialect_name(c->dialect), "host", host_of(c->local), "port",
+        port_of(c->local), "peer_host", host_of(c->peer), "peer_port", port_of(c->peer),
+        "auth_mechanism", json_of_bytes(c->mechanism), "ssl", c->tls_protocol != NULL,
+        "ssl_protocol", c->tls_protocol, "ssl_cipher", c->tls_cipher, "channels", c->open_channels,
+        "channel_max", c->channel_max, "frame_max", c->frame_max, "timeout", c->heartbeat_s,
+        "connected_at", (json_int_t)c->opened_ms, "send_pend", (json_int_t)connection_unsent(c),
         "user_provided_name", json_object_get(properties, "connection_name"), "client_properties",
         properties);
     add_identity(object, c->control);

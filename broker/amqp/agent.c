@@ -60,16 +60,15 @@ static const struct shape {
     {QUEUE_DECLARE, 1, true, true},    {QUEUE_DELETE, 1, true, false},
     {QUEUE_BIND, 3, true, true},       {QUEUE_UNBIND, 3, false, true},
     {QUEUE_PURGE, 1, true, false},     {BASIC_GET, 1, true, false},
-    {BASIC_PUBLISH, 2, true, false},
+    {BASIC_PUBLISH, 2, true, false},   {BASIC_CONSUME, 2, true, true},
 };
 
-void agent_call(struct agent *a, const struct agent_call *call)
+void agent_write_call(struct writer *w, uint16_t channel, const struct agent_call *call)
 {
     const struct shape *shape = SHAPES;
     while (shape->id != call->id)
         INVARIANT(++shape < SHAPES + ARRAY_LEN(SHAPES));
-    struct writer *w = &a->request;
-    size_t start = method_begin(w, AGENT_CHANNEL, call->id);
+    size_t start = method_begin(w, channel, call->id);
     write_u16(w, 0); /* Ticket, unused. */
     for (size_t i = 0; i < shape->names; i++)
         write_short_string(w, call->names[i]);
@@ -78,6 +77,11 @@ void agent_call(struct agent *a, const struct agent_call *call)
     if (shape->has_arguments)
         write_long_string(w, call->arguments);
     method_end(w, start);
+}
+
+void agent_call(struct agent *a, const struct agent_call *call)
+{
+    agent_write_call(&a->request, AGENT_CHANNEL, call);
     send_request(a);
 }
 

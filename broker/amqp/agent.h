@@ -31,6 +31,8 @@ struct agent *agent_new(struct server *s, struct bytes user, struct bytes vhost,
 /* Takes NULL too. Gives back the messages that it holds; what it has asked may still happen. */
 void agent_free(struct agent *a);
 
+/* Appends its frame. basic.consume has the shape too. */
+void agent_write_call(struct writer *w, uint16_t channel, const struct agent_call *call);
 void agent_call(struct agent *a, const struct agent_call *call);
 /* Mandatory, and confirmed. The body is borrowed until the reply. */
 void agent_publish(struct agent *a, const struct message *message);

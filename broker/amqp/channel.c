@@ -34,6 +34,7 @@ static void drop_unfinished(struct channel *ch)
 {
     ch->incoming.state = CONTENT_NONE;
     writer_free(&ch->incoming.bytes);
+    writer_free(&ch->incoming.sections);
     writer_free(&ch->transaction.publishes);
     channel_count_unfinished(ch);
 }

@@ -31,6 +31,7 @@ struct incoming {
     size_t properties_len;
     uint64_t body_size;
     struct writer bytes; /* The exchange, the key, the properties, and a body of several frames. */
+    struct writer sections; /* In AMQP 1.0, before all that: the transfers so far. */
 };
 
 /* The publishes that have not been confirmed, in order. */
@@ -78,8 +79,10 @@ struct subscription {
     uint64_t received; /* The number of the next delivery. */
     uint64_t credit;
     bool recalling;
-    uint64_t paused_ms; /* When it first turned a delivery down, or 0. */
-    size_t next_size;   /* Of that delivery. */
+    bool is_probing;
+    uint64_t probed_end; /* The shard had made the deliveries before this one. */
+    uint64_t paused_ms;  /* When it first turned a delivery down, or 0. */
+    size_t next_size;    /* Of that delivery. */
     bool needs_credit;
     uint64_t policy_version;
     bool has_priority;
@@ -132,7 +135,8 @@ struct channel {
     uint64_t next_delivery_tag;
     uint16_t prefetch, shared_prefetch;
     uint32_t shared_unacked;
-    bool room_grew; /* For all consumers: that is, under the shared limit. */
+    uint32_t link_credit; /* In AMQP 1.0: how many more deliveries the client takes. */
+    bool room_grew;       /* For all consumers: that is, under the shared limit. */
 
     struct meter *meter, *vhost_meter;
 
@@ -307,6 +311,8 @@ void subscription_unlist(struct subscription *s);
 void subscription_want(struct subscription *s);
 /* Gives back the deliveries that it has not taken. */
 void subscription_recall(struct subscription *s);
+/* Asks the shard how far its credit has got it, and ends that credit. Not while it recalls. */
+void subscription_probe(struct subscription *s);
 void credit_advance(struct channel *ch);
 /* Takes note of what its queue's settings mean for it, if a policy has changed. */
 void subscription_follow_policies(struct subscription *s);

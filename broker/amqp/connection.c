@@ -52,6 +52,10 @@ static void give_up_admission(struct connection *c)
 
 void connection_free(struct connection *c)
 {
+    if (c->amqp10)
+        amqp10_free(c);
+    c->queued_bytes = 0;
+    writer_free(&c->replies);
     while (c->channels)
         channel_free(c->channels);
     channel_free(c->control);
@@ -209,6 +213,12 @@ static struct channel *find_channel(struct connection *c, uint16_t number)
     return c->recent;
 }
 
+struct channel *connection_running_channel(struct connection *c, uint16_t number)
+{
+    struct channel *ch = c->state < AWAITING_CLOSE_OK ? find_channel(c, number) : NULL;
+    return ch && ch->state == CHANNEL_RUNNING ? ch : NULL;
+}
+
 static enum status finish_open(struct channel *ch, struct amqp_error *err)
 {
     enum status status = channel_claim(ch, err);
@@ -279,6 +289,11 @@ static inline void take_frame(struct connection *c, const struct frame *frame)
     }
 }
 
+void connection_take_frame(struct connection *c, const struct frame *frame)
+{
+    take_frame(c, frame);
+}
+
 static void take_protocol_header(struct connection *c, struct bytes header)
 {
     if (dialect_of_header(header, &c->dialect)) {
@@ -296,9 +311,15 @@ static void take_protocol_header(struct connection *c, struct bytes header)
 /* Returns the start of a frame that has not all come. */
 static struct bytes take_frames(struct connection *c, struct bytes input)
 {
+    if (c->state == AWAITING_HEADER && input.len < PROTOCOL_HEADER.len)
+        return input;
+    if (c->state == AWAITING_HEADER && amqp10_is_header(bytes_slice(input, 0, PROTOCOL_HEADER.len)))
+        amqp10_begin(c);
+    if (c->amqp10) {
+        amqp10_receive(c, input);
+        return (struct bytes){0};
+    }
     if (c->state == AWAITING_HEADER) {
-        if (input.len < PROTOCOL_HEADER.len)
-            return input;
         take_protocol_header(c, bytes_slice(input, 0, PROTOCOL_HEADER.len));
         input = bytes_from(input, PROTOCOL_HEADER.len);
     }
@@ -386,7 +407,7 @@ void connection_sent(struct connection *c, size_t len)
     if (c->state >= AWAITING_CLOSE_OK)
         c->deadline_ms = c->sent_ms + CLOSE_TIMEOUT_MS;
     c->out_sent += len;
-    size_t unsent = connection_unsent(c);
+    size_t unsent = connection_output(c).len;
     if (unsent <= c->out_sent) {
         memmove(c->out.data, c->out.data + c->out_sent, unsent);
         c->out.len = unsent;

@@ -1,6 +1,8 @@
 /* broker/amqp/connection.h: the inside of the server and its connections. */
 #pragma once
 #include "broker/amqp/server.h"
+#include "broker/amqp10/amqp10.h"
+#include "broker/amqp10/conversion.h"
 #include "broker/catalog/rights.h"
 #include "broker/cluster/dispatch.h"
 #include "broker/cluster/quota.h"
@@ -41,7 +43,9 @@ struct server {
 
     /* Scratch space, for one message at a time. */
     struct dispatch dispatch;
-    struct writer headers, properties, addressed, translated;
+    struct writer headers, properties, addressed, translated, plain;
+    struct conversion conversion;
+    struct writer replies; /* A spare, for a connection's. */
 };
 
 enum connection_state {
@@ -75,6 +79,10 @@ struct connection {
     struct bytes client_properties, mechanism;
     uint64_t opened_ms; /* Since 1970; 0 before connection.open-ok. */
     struct meter *octets;
+
+    struct amqp10 *amqp10; /* NULL unless the client speaks AMQP 1.0. */
+    struct writer replies; /* From the channels to that, in place of `out`. */
+    size_t queued_bytes;   /* Output that it holds. */
 
     enum dialect dialect;
     uint32_t frame_max;
@@ -121,7 +129,7 @@ static inline struct context *connection_context(const struct connection *c)
 
 static inline size_t connection_unsent(const struct connection *c)
 {
-    return c->out.len - c->out_sent;
+    return c->out.len - c->out_sent + c->queued_bytes;
 }
 
 static inline void connection_count_output(struct connection *c)
@@ -142,7 +150,7 @@ static inline void connection_mark_changed(struct connection *c)
 static inline struct writer *connection_writer(struct connection *c)
 {
     connection_mark_changed(c);
-    return &c->out;
+    return c->amqp10 ? &c->replies : &c->out;
 }
 
 /* Sends connection.close and lets go of everything. Channels are freed only later. */
@@ -152,6 +160,9 @@ void connection_drop_output(struct connection *c);
 /* Lets its paused consumers try again, if enough has been sent. */
 void connection_resume_output(struct connection *c);
 void connection_free(struct connection *c);
+void connection_take_frame(struct connection *c, const struct frame *frame);
+/* NULL if there is none of that number, or it has failed. */
+struct channel *connection_running_channel(struct connection *c, uint16_t number);
 /* Refuses a method of the connection class that came on another channel than 0. */
 enum status connection_refuse_misplaced(enum method_id id, struct amqp_error *err);
 /* Handles a method on channel 0. */
@@ -179,6 +190,8 @@ void server_review_rights(struct server *s);
 
 /* handshake.c */
 void handshake_begin(struct connection *c);
+/* Takes what the broker needs from a valid table of client properties. */
+void handshake_note_client(struct connection *c, struct bytes properties);
 enum status handshake_method(struct connection *c, const struct method *m, struct amqp_error *err);
 
 /* Room for a prefix and 22 characters that no other name in the cluster has. */

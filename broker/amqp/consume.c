@@ -319,6 +319,10 @@ static void on_event(struct endpoint *e, const Pb__Event *event)
         return;
     if (event->kind == PB__EVENT_KIND__GONE || event->kind == PB__EVENT_KIND__TIMED_OUT) {
         on_ended(s, event);
+    } else if (event->kind == PB__EVENT_KIND__RECALLED && s->is_probing) {
+        s->is_probing = false;
+        s->probed_end = event->first;
+        subscription_need_credit(s);
     } else if (event->kind == PB__EVENT_KIND__RECALLED) {
         s->recalling = false;
         s->received = MAX(s->received, event->first);

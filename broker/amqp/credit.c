@@ -40,6 +40,8 @@ static inline uint32_t prefetch_room(const struct subscription *s)
 {
     const struct channel *ch = s->channel;
     uint32_t room = s->no_ack || s->prefetch == 0 ? UINT32_MAX : s->prefetch - s->unacked;
+    if (ch->connection->amqp10)
+        return MIN(room, ch->link_credit);
     if (ch->shared_prefetch == 0 || s->no_ack || s->is_get)
         return room;
     return MIN(room, ch->shared_prefetch - MIN(ch->shared_prefetch, ch->shared_unacked));
@@ -116,6 +118,14 @@ void subscription_recall(struct subscription *s)
                  &(struct op){.type = OP_RECALL, .subject = s->endpoint.id, .first = s->received});
 }
 
+void subscription_probe(struct subscription *s)
+{
+    s->is_probing = true;
+    s->credit = 0;
+    channel_send(s->channel, s->link,
+                 &(struct op){.type = OP_RECALL, .subject = s->endpoint.id, .first = UINT64_MAX});
+}
+
 static void update_pace(struct subscription *s)
 {
     uint64_t period = channel_context(s->channel)->now_ms / PACE_PERIOD_MS;
@@ -167,7 +177,7 @@ void credit_settling(struct subscription *s, enum settlement how)
 
 static void grant_credit(struct subscription *s)
 {
-    if (s->state > SUBSCRIPTION_ACTIVE || s->recalling ||
+    if (s->state > SUBSCRIPTION_ACTIVE || s->recalling || s->is_probing ||
         (s->channel->unacked.count >= MAX_UNACKED && !s->no_ack))
         return;
     uint32_t room = prefetch_room(s);

@@ -25,9 +25,24 @@ static struct bytes rewrite_headers(const struct connection *c, const struct mes
     return properties_with_headers(&server->properties, properties, writer_bytes(headers));
 }
 
+static struct message without_sections(struct writer *w, struct message message)
+{
+    struct properties properties = properties_load(message.properties);
+    properties.flags &= ~PROPERTY_SECTIONS;
+    w->len = 0;
+    properties_write(w, &properties);
+    message.properties = writer_bytes(w);
+    return message;
+}
+
 void deliver_content(struct channel *ch, const struct message *message, const char *header,
                      uint64_t value)
 {
+    struct message plain;
+    if (properties_have_sections(message->properties)) {
+        plain = without_sections(&channel_server(ch)->plain, *message);
+        message = &plain;
+    }
     struct bytes properties =
         message->has_copies || header || ch->connection->dialect != DIALECT_0_9_1
             ? rewrite_headers(ch->connection, message, header, value)
@@ -50,6 +65,23 @@ static void write_get_ok(struct channel *ch, uint64_t tag, bool redelivered,
     method_end(w, start);
 }
 
+static void write_delivery(const struct subscription *s, uint64_t tag,
+                           const struct delivery *delivery)
+{
+    struct channel *ch = s->channel;
+    struct message message = message_load(delivery->message);
+    if (s->is_get)
+        write_get_ok(ch, tag, delivery->returns > 0, &message);
+    else
+        method_write_deliver(channel_writer(ch), ch->number, s->tag, tag, delivery->returns > 0,
+                             message.exchange, message.routing_key);
+    bool is_counted = s->counts_deliveries && delivery->returns > 0;
+    if (s->stream)
+        deliver_content(ch, &message, "x-stream-offset", delivery->offset);
+    else
+        deliver_content(ch, &message, is_counted ? "x-delivery-count" : NULL, delivery->returns);
+}
+
 bool subscription_deliver(struct endpoint *e, const struct delivery *delivery)
 {
     struct subscription *s = CONTAINER_OF(e, struct subscription, endpoint);
@@ -63,21 +95,13 @@ bool subscription_deliver(struct endpoint *e, const struct delivery *delivery)
     if (!credit_admit(s, delivery->message.len))
         return false;
 
-    struct message message = message_load(delivery->message);
     uint64_t tag = ch->next_delivery_tag++;
-    if (s->is_get)
-        write_get_ok(ch, tag, delivery->returns > 0, &message);
-    else
-        method_write_deliver(channel_writer(ch), ch->number, s->tag, tag, delivery->returns > 0,
-                             message.exchange, message.routing_key);
-    if (s->stream) {
-        deliver_content(ch, &message, "x-stream-offset", delivery->offset);
+    if (!ch->connection->amqp10)
+        write_delivery(s, tag, delivery);
+    if (s->stream)
         stream_cursor_take(s->stream, delivery);
-    } else {
-        bool is_counted = s->counts_deliveries && delivery->returns > 0;
-        deliver_content(ch, &message, is_counted ? "x-delivery-count" : NULL, delivery->returns);
+    else
         s->received++;
-    }
     subscription_count(s, (s->is_get ? COUNT_GET : COUNT_DELIVER) + s->no_ack);
     if (delivery->returns > 0)
         subscription_count(s, COUNT_REDELIVER);
@@ -90,7 +114,10 @@ bool subscription_deliver(struct endpoint *e, const struct delivery *delivery)
         s->unacked++;
         ch->shared_unacked += !s->is_get;
     }
-    if (s->is_get)
+    /* This late because it may settle the delivery at once. */
+    if (ch->connection->amqp10)
+        amqp10_deliver(ch, tag, delivery, s->stream != NULL);
+    else if (s->is_get)
         subscription_finish_get(s);
     else if (s->no_ack || s->prefetch == 0)
         subscription_need_credit(s);

@@ -141,17 +141,24 @@ static enum status authenticate(struct connection *c, const struct method_start_
     return ST_OK;
 }
 
+void handshake_note_client(struct connection *c, struct bytes properties)
+{
+    bytes_free(c->client_properties);
+    bytes_free(c->wanted_queue);
+    c->client_properties = bytes_copy(table_start(properties, MAX_KEPT_PROPERTIES_BYTES));
+    c->wanted_queue = bytes_copy(string_in(properties, "x-queue"));
+}
+
 static enum status on_start_ok(struct connection *c, const struct method_start_ok *m,
                                struct amqp_error *err)
 {
     enum status status = authenticate(c, m, err);
     if (status != ST_OK)
         return status;
-    c->client_properties = bytes_copy(table_start(m->client_properties, MAX_KEPT_PROPERTIES_BYTES));
+    handshake_note_client(c, m->client_properties);
     c->mechanism = bytes_copy(m->mechanism);
     c->hears_cancel = has_capability(m->client_properties, "consumer_cancel_notify");
     c->hears_blocked = has_capability(m->client_properties, "connection.blocked");
-    c->wanted_queue = bytes_copy(string_in(m->client_properties, "x-queue"));
     /* Celery counts on it from every broker that is not called RabbitMQ. */
     c->qos_is_channel_wide = bytes_is(string_in(m->client_properties, "product"), "py-amqp");
     /* Some clients of 0-9-1 start with the header of 0-9, which had no capabilities. */

@@ -27,7 +27,8 @@ void server_note_memory(struct server *s, uint64_t used_bytes, uint64_t max_byte
 void channel_count_unfinished(struct channel *ch)
 {
     struct connection *c = ch->connection;
-    size_t bytes = ch->incoming.bytes.len + ch->transaction.publishes.len;
+    size_t bytes =
+        ch->incoming.bytes.len + ch->incoming.sections.len + ch->transaction.publishes.len;
     c->unfinished_bytes += bytes - ch->unfinished_bytes;
     c->server->memory.input_bytes += bytes - ch->unfinished_bytes;
     c->unfinished_ms = channel_context(ch)->now_ms;

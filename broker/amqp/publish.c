@@ -58,6 +58,11 @@ enum status publish_begin(struct channel *ch, const struct method_publish *m,
 
 static void send_back(struct channel *ch, const struct message *message)
 {
+    channel_count(ch, COUNT_RETURN_UNROUTABLE, 1);
+    if (ch->connection->amqp10) {
+        amqp10_return(ch);
+        return;
+    }
     struct writer *w = channel_writer(ch);
     size_t start = method_begin(w, ch->number, BASIC_RETURN);
     write_u16(w, AMQP_NO_ROUTE);
@@ -66,7 +71,6 @@ static void send_back(struct channel *ch, const struct message *message)
     write_short_string(w, message->routing_key);
     method_end(w, start);
     deliver_content(ch, message, NULL, 0);
-    channel_count(ch, COUNT_RETURN_UNROUTABLE, 1);
 }
 
 static void note_link(void *channel, struct link *link)
@@ -155,6 +159,9 @@ static enum status take_header(struct channel *ch, const struct frame *frame,
         return amqp_refuse(err, AMQP_UNEXPECTED_FRAME,
                            "expected content header for class 60, got one for class %u instead",
                            header.class_id);
+    if (properties_have_sections(header.properties) && !ch->connection->amqp10)
+        return amqp_refuse(err, AMQP_FRAME_ERROR, "unknown property flags in 0x%04x",
+                           load_be16(header.properties.ptr));
     uint64_t max_size = channel_context(ch)->settings->max_message_bytes;
     if (header.body_size > max_size)
         return amqp_refuse(err, AMQP_PRECONDITION_FAILED,

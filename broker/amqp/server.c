@@ -28,6 +28,9 @@ void server_free(struct server *s)
     writer_free(&s->properties);
     writer_free(&s->addressed);
     writer_free(&s->translated);
+    writer_free(&s->plain);
+    writer_free(&s->replies);
+    conversion_free(&s->conversion);
     free(s);
 }
 
@@ -66,6 +69,8 @@ void server_close_all(struct server *s, const char *reason)
 void *server_next_changed(struct server *s)
 {
     for (struct connection *c; (c = TAILQ_FIRST(&s->changed));) {
+        if (c->amqp10)
+            amqp10_flush(c);
         TAILQ_REMOVE(&s->changed, c, changed_entry);
         c->is_changed = false;
         connection_wake(c);

@@ -73,6 +73,8 @@ enum status on_tx_commit(struct channel *ch, struct amqp_error *err)
     ARRAY_FOREACH (link, tx->links)
         if (!link_has_room(*link))
             return ST_AGAIN;
+    if (ch->connection->amqp10 && amqp10_commit(ch, err) != ST_OK)
+        return ST_REFUSED;
     for (struct reader r = {.rest = writer_bytes(&tx->publishes)}; r.rest.len > 0;) {
         bool mandatory = read_u8(&r);
         d->message = message_load(read_long_string(&r));

@@ -58,12 +58,14 @@ static void trim(struct connection *c)
 {
     shrink_if_empty(&c->partial);
     shrink_if_empty(&c->out);
+    shrink_if_empty(&c->replies);
     for (struct channel *ch = c->channels; ch; ch = ch->hh.next) {
         if (channel_is_idle(ch))
             ch->request.len = 0;
         shrink_if_empty(&ch->request);
         shrink_if_empty(&ch->stash);
         shrink_if_empty(&ch->incoming.bytes);
+        shrink_if_empty(&ch->incoming.sections);
         if (ch->unacked.count == 0)
             ledger_free(&ch->unacked);
         if (arrlenu(ch->confirms.waiting) == 0)
@@ -126,6 +128,8 @@ static void tick(struct connection *c, uint64_t now_ms)
     uint64_t due_ms = c->trim_ms ? c->trim_ms : UINT64_MAX;
     if (has_heartbeats)
         due_ms = MIN(due_ms, MIN(heartbeat_due_ms(c), silence_limit_ms(c)));
+    uint64_t idle_ms = c->amqp10 ? amqp10_tick(c) : UINT64_MAX;
+    due_ms = MIN(due_ms, idle_ms);
     c->is_awake = busy;
     schedule(c, busy ? now_ms + 1 : MAX(due_ms, now_ms + 1));
 }

@@ -11,8 +11,8 @@ static const struct form {
     const char *exchange; /* NULL if the address names it. */
     bool is_escaped, is_made_on_demand;
 } FORMS[] = {
-    {QUEUES_PREFIX, "", true, false},  {EXCHANGES_PREFIX, NULL, true, false},
-    {"/queue/", "", false, true},      {"/amq/queue/", "", false, false},
+    {QUEUES_PREFIX, "", true, false},   {EXCHANGES_PREFIX, NULL, true, false},
+    {"/queue/", "", false, true},       {"/amq/queue/", "", false, false},
     {"/exchange/", NULL, false, false}, {"/topic/", TOPIC_EXCHANGE, false, false},
 };
 

@@ -1,7 +1,8 @@
-/* The life of a link's channel. The link ends after it, so a detach says that acks have committed. */
+/* The life of a link's channel. The link ends after it, so a detach says that acks have committed.
+ */
 #include "broker/amqp10/driver.h"
 
-struct attachment *attachment_new(struct amqp10 *t, enum role role, pn_link_t *link)
+struct attachment *attachment_new(struct amqp10 *t, enum purpose purpose, pn_link_t *link)
 {
     size_t index = 0;
     while (index < arrlenu(t->attachments) && t->attachments[index])
@@ -19,7 +20,7 @@ struct attachment *attachment_new(struct amqp10 *t, enum role role, pn_link_t *l
     a->owner = t;
     a->number = (uint16_t)(index + 1);
     a->serial = ++t->serials;
-    a->role = role;
+    a->purpose = purpose;
     a->link = link;
     if (link)
         pn_link_set_context(link, a);
@@ -63,7 +64,8 @@ static bool is_closed_by_client(const struct attachment *a)
 static bool takes_queue_along(const struct attachment *a)
 {
     return a->deletes_queue && a->queue.len > 0 &&
-           (a->address.exchange.len == 0 || (a->state == ATTACHMENT_RUNNING && is_closed_by_client(a)));
+           (a->address.exchange.len == 0 ||
+            (a->state == ATTACHMENT_RUNNING && is_closed_by_client(a)));
 }
 
 static void delete_queue(struct attachment *a)
@@ -72,8 +74,10 @@ static void delete_queue(struct attachment *a)
     uint8_t *to = method_extend(&w, a->number, BASIC_CANCEL, 1 + a->queue.len + 1);
     store_be8(store_short_string(to, name_bytes(&a->queue)), 0);
     driver_tell(a->owner, &w);
-    attachment_call(a, &(struct agent_call){QUEUE_DELETE, {name_bytes(&a->queue)},
-                                            .bits = a->address.exchange.len ? DELETE_IF_UNUSED : 0});
+    attachment_call(a,
+                    &(struct agent_call){QUEUE_DELETE,
+                                         {name_bytes(&a->queue)},
+                                         .bits = a->address.exchange.len ? DELETE_IF_UNUSED : 0});
 }
 
 void attachment_close(struct attachment *a, const struct amqp_error *err)
@@ -86,7 +90,7 @@ void attachment_close(struct attachment *a, const struct amqp_error *err)
         delete_queue(a);
     a->state = ATTACHMENT_CLOSING;
     deliveries_drop_backlog(a);
-    if (a->role == ROLE_COORDINATOR)
+    if (a->purpose == FOR_COORDINATOR)
         coordinator_abandon(a);
     struct channel *ch = attachment_channel(a);
     if (ch)
@@ -146,7 +150,7 @@ void attachment_on_reply(struct attachment *a, enum method_id id, struct reader 
         transfers_on_confirm(a, read_u64(&arguments), id == BASIC_ACK);
     } else if (id == CHANNEL_CLOSE_OK) {
         on_channel_closed(a);
-    } else if (a->role == ROLE_TRANSACTION) {
+    } else if (a->purpose == FOR_TRANSACTION) {
         coordinator_on_reply(a, id, arguments);
     } else if (id == CHANNEL_CLOSE) {
         err = error_of_close(arguments);

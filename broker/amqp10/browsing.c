@@ -9,9 +9,10 @@ static void show(struct attachment *a, const struct browsed *got)
     for (struct reader r = {.rest = got->sightings.bytes}; r.rest.len > 0;) {
         struct sighting sighting = sighting_read(&r);
         if (sighting.state == SIGHTED_READY)
-            deliveries_add(a, ++a->browsed,
-                           &(struct delivery){.returns = sighting.returns, .message = sighting.message},
-                           false);
+            deliveries_add(
+                a, ++a->browsed,
+                &(struct delivery){.returns = sighting.returns, .message = sighting.message},
+                false);
     }
     a->browsing.from = got->next;
     a->browsing.count = 0;

@@ -105,7 +105,8 @@ enum status amqp10_commit(struct channel *ch, struct amqp_error *err)
                            "a link of the transaction ended before the commit");
     ARRAY_FOREACH (each, transaction->enlisted) {
         struct attachment *consumer = consumer_of(transaction->owner, each);
-        struct link *link = ((struct subscription *)delivery_item(consumer, each->delivery)->owner)->link;
+        struct link *link =
+            ((struct subscription *)delivery_item(consumer, each->delivery)->owner)->link;
         delivery_settle(consumer, each->delivery, each->how);
         channel_used(ch, link);
     }
@@ -144,12 +145,14 @@ static void finish(struct attachment *transaction, bool has_succeeded)
     }
 }
 
-void coordinator_on_reply(struct attachment *transaction, enum method_id id, struct reader arguments)
+void coordinator_on_reply(struct attachment *transaction, enum method_id id,
+                          struct reader arguments)
 {
     /* After a refused message it stays, so that the discharge can be told why. */
     if (id == CHANNEL_CLOSE)
         transaction->error = error_of_close(arguments);
-    if (transaction->discharge && (id == CHANNEL_CLOSE || id == TX_COMMIT_OK || id == TX_ROLLBACK_OK))
+    if (transaction->discharge &&
+        (id == CHANNEL_CLOSE || id == TX_COMMIT_OK || id == TX_ROLLBACK_OK))
         finish(transaction, id != CHANNEL_CLOSE || transaction->is_rolling_back);
 }
 
@@ -173,7 +176,7 @@ static void declare(struct attachment *a, pn_delivery_t *delivery)
         if (*each && (*each)->coordinator == a && (*each)->transaction_id == 0)
             transaction = *each;
     if (!transaction) {
-        if (!(transaction = attachment_new(a->owner, ROLE_TRANSACTION, NULL)))
+        if (!(transaction = attachment_new(a->owner, FOR_TRANSACTION, NULL)))
             return;
         transaction->coordinator = a;
         attachment_tell(transaction, TX_SELECT);

@@ -35,9 +35,8 @@ void deliveries_on_update(struct attachment *a, pn_delivery_t *delivery)
 {
     uint64_t state = pn_delivery_remote_state(delivery);
     bool is_outcome = state >= OUTCOME_ACCEPTED && state <= OUTCOME_MODIFIED;
-    /* Proton can report one twice, and a client can answer one that is still being sent. */
-    if (a->state != ATTACHMENT_RUNNING || pn_disposition_is_settled(pn_delivery_local(delivery)) ||
-        delivery == pn_link_current(a->link))
+    /* A client can answer one that is still being sent. */
+    if (a->state != ATTACHMENT_RUNNING || delivery == pn_link_current(a->link))
         return;
     const struct ledger_item *item = delivery_item(a, delivery);
     if (item && item->extra)
@@ -48,8 +47,9 @@ void deliveries_on_update(struct attachment *a, pn_delivery_t *delivery)
         pn_disposition_t *remote = pn_delivery_remote(delivery);
         if (is_outcome && !pn_delivery_settled(delivery))
             pn_delivery_update(delivery, state);
-        delivery_settle(a, delivery, settlement_of(state, pn_disposition_is_failed(remote),
-                                                   pn_disposition_is_undeliverable(remote)));
+        delivery_settle(a, delivery,
+                        settlement_of(state, pn_disposition_is_failed(remote),
+                                      pn_disposition_is_undeliverable(remote)));
     }
 }
 
@@ -154,7 +154,7 @@ void deliveries_on_flow(struct attachment *a)
     ch->link_credit = credit;
     bool has_work = credit > 0 && channel_is_idle(ch) && (a->browser || pn_link_get_drain(a->link));
     if (has_work)
-        channel_then(ch, a->role == ROLE_BROWSER ? browsing_advance : drain_advance);
+        channel_then(ch, a->purpose == FOR_BROWSER ? browsing_advance : drain_advance);
     if (has_work || has_grown) {
         a->has_probed = false;
         ch->room_grew = true;

@@ -1,4 +1,5 @@
-/* A client that drains wants what its queue has for it now, and then the rest of its credit back. */
+/* A client that drains wants what its queue has for it now, and then the rest of its credit back.
+ */
 #include "broker/amqp10/driver.h"
 
 /* A stream's replica does not say when a reader has reached the end. */

@@ -88,7 +88,7 @@ static void on_transport_error(struct amqp10 *t)
 
 static void on_link_event(struct attachment *a, pn_event_type_t type, pn_event_t *event)
 {
-    bool is_sender = a->role == ROLE_CONSUMER || a->role == ROLE_BROWSER;
+    bool is_sender = a->purpose == FOR_CONSUMER || a->purpose == FOR_BROWSER;
     if (type == PN_DELIVERY)
         (is_sender ? deliveries_on_update : transfers_on_delivery)(a, pn_event_delivery(event));
     else if (type == PN_LINK_FLOW && is_sender)

@@ -24,14 +24,14 @@ struct amqp10 {
     struct connection *connection;
     pn_connection_driver_t driver;
     bool is_authenticated;
-    bool is_opening;    /* Events wait until the connection has been admitted. */
-    size_t early_bytes; /* Received meanwhile. */
+    bool is_opening;                 /* Events wait until the connection has been admitted. */
+    size_t early_bytes;              /* Received meanwhile. */
     struct attachment **attachments; /* By the number of their channel, less one; or NULL. */
-    uint64_t serials; /* Given to attachments and to transactions. */
-    size_t backlog_bytes; /* Of all its attachments. */
+    uint64_t serials;                /* Given to attachments and to transactions. */
+    size_t backlog_bytes;            /* Of all its attachments. */
 };
 
-enum role { ROLE_PUBLISHER, ROLE_CONSUMER, ROLE_BROWSER, ROLE_COORDINATOR, ROLE_TRANSACTION };
+enum purpose { FOR_PUBLISHER, FOR_CONSUMER, FOR_BROWSER, FOR_COORDINATOR, FOR_TRANSACTION };
 
 enum attachment_state {
     ATTACHMENT_STARTING,
@@ -53,11 +53,11 @@ struct attachment {
     struct amqp10 *owner;
     uint16_t number;
     uint64_t serial;
-    enum role role;
+    enum purpose purpose;
     enum attachment_state state;
     pn_link_t *link;         /* NULL for a transaction, and once its session has ended. */
     struct amqp_error error; /* Why it ends, unless the code is 0. */
-    bool is_detached; /* By the client. */
+    bool is_detached;        /* By the client. */
 
     struct destination_name address;
     struct name queue; /* That it reads, or has made. */
@@ -132,7 +132,7 @@ void condition_set(pn_condition_t *condition, const struct amqp_error *err);
 
 /* attachment.c */
 /* Opens its channel. NULL if the connection has too many, and has been closed for it. */
-struct attachment *attachment_new(struct amqp10 *t, enum role role, pn_link_t *link);
+struct attachment *attachment_new(struct amqp10 *t, enum purpose purpose, pn_link_t *link);
 void attachment_free(struct attachment *a);
 void attachment_call(struct attachment *a, const struct agent_call *call);
 /* For a method without arguments. */

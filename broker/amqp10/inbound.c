@@ -244,7 +244,7 @@ static bool is_body(uint8_t descriptor)
 
 static bool may_follow(const struct value *section, uint8_t last)
 {
-    static const uint8_t TYPES[] = {VALUE_LIST, VALUE_MAP,  VALUE_MAP, VALUE_LIST, VALUE_MAP,
+    static const uint8_t TYPES[] = {VALUE_LIST,   VALUE_MAP,  VALUE_MAP, VALUE_LIST, VALUE_MAP,
                                     VALUE_BINARY, VALUE_LIST, 0,         VALUE_MAP};
     uint8_t kind = section->descriptor;
     if (kind < SECTION_HEADER || kind > SECTION_FOOTER)

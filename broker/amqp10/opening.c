@@ -98,7 +98,8 @@ static void note_client(struct amqp10 *t)
 {
     struct connection *c = t->connection;
     struct writer room = {0}, table = {0};
-    struct value properties = data_get(pn_connection_remote_properties(t->driver.connection), &room);
+    struct value properties =
+        data_get(pn_connection_remote_properties(t->driver.connection), &room);
     if (properties.type == VALUE_MAP)
         inbound_write_table(&table, &properties);
     table_write_string(&table, "container_id",

@@ -58,9 +58,9 @@ static void write_optional_bytes(struct writer *w, bool is_present, enum value_t
 static void write_field(struct writer *w, const struct field *field)
 {
     static const uint8_t NUMBERS[UINT8_MAX + 1] = {
-        [FIELD_INT8] = VALUE_BYTE,    [FIELD_UINT8] = VALUE_UBYTE,     [FIELD_INT16] = VALUE_SHORT,
+        [FIELD_INT8] = VALUE_BYTE,     [FIELD_UINT8] = VALUE_UBYTE,     [FIELD_INT16] = VALUE_SHORT,
         [FIELD_UINT16] = VALUE_USHORT, [FIELD_INT32] = VALUE_INT,       [FIELD_UINT32] = VALUE_UINT,
-        [FIELD_INT64] = VALUE_LONG,   [FIELD_INT64_SPEC] = VALUE_LONG, [FIELD_FLOAT] = VALUE_FLOAT,
+        [FIELD_INT64] = VALUE_LONG,    [FIELD_INT64_SPEC] = VALUE_LONG, [FIELD_FLOAT] = VALUE_FLOAT,
         [FIELD_DOUBLE] = VALUE_DOUBLE,
     };
     struct field item;
@@ -232,7 +232,8 @@ static void write_properties(struct writer *w, const struct properties *p)
     write_reply_to(w, p->reply_to);
     write_id(w, p->flags & PROPERTY_CORRELATION_ID, p->correlation_id);
     write_optional_bytes(w, p->flags & PROPERTY_CONTENT_TYPE, VALUE_SYMBOL, p->content_type);
-    write_optional_bytes(w, p->flags & PROPERTY_CONTENT_ENCODING, VALUE_SYMBOL, p->content_encoding);
+    write_optional_bytes(w, p->flags & PROPERTY_CONTENT_ENCODING, VALUE_SYMBOL,
+                         p->content_encoding);
     write_u8(w, VALUE_NULL); /* absolute-expiry-time */
     write_optional(w, p->flags & PROPERTY_TIMESTAMP, VALUE_TIMESTAMP, p->timestamp * 1000);
     write_optional_bytes(w, p->flags & PROPERTY_APP_ID, VALUE_STRING, p->app_id);

@@ -72,8 +72,10 @@ void source_consume(struct attachment *a)
     struct bytes queue = name_bytes(&a->queue);
     write_arguments(&arguments, a->link, &(struct amqp_error){0}); /* source_prepare has tried. */
     attachment_channel(a)->prefetch = MAX_UNSETTLED;
-    attachment_call(a, &(struct agent_call){BASIC_CONSUME, {queue, queue},
-                                            a->is_exclusive ? EXCLUSIVE : 0, writer_bytes(&arguments)});
+    attachment_call(a, &(struct agent_call){BASIC_CONSUME,
+                                            {queue, queue},
+                                            a->is_exclusive ? EXCLUSIVE : 0,
+                                            writer_bytes(&arguments)});
     writer_free(&arguments);
 }
 
@@ -81,7 +83,8 @@ static enum status read_queue(struct attachment *a, struct channel *ch, struct a
 {
     struct bytes name = name_bytes(&a->address.key);
     a->queue = a->address.key;
-    if (!catalog_queue(channel_vhost(ch), name) && (name.len == 0 || a->address.is_made_on_demand)) {
+    if (!catalog_queue(channel_vhost(ch), name) &&
+        (name.len == 0 || a->address.is_made_on_demand)) {
         terminus_declare(a, name.len ? DECLARE_DURABLE : DECLARE_EXCLUSIVE, (struct bytes){0});
         return ST_OK;
     }
@@ -93,7 +96,7 @@ static enum status read_queue(struct attachment *a, struct channel *ch, struct a
         source_consume(a);
         return ST_OK;
     }
-    a->role = ROLE_BROWSER;
+    a->purpose = FOR_BROWSER;
     a->browser = browser_new(channel_cluster(ch));
     a->browsing = (struct browsing){queue->shard, queue->settings.id, PB__BOOKMARK__INIT,
                                     .body_bytes = UINT32_MAX};
@@ -106,8 +109,9 @@ static enum status name_subscription(struct attachment *a, bool is_durable, stru
 {
     const char *container = pn_connection_remote_container(a->owner->driver.connection);
     const char *link = pn_link_name(a->link);
-    bool is_global = strstr(link, "|global") ||
-                     data_has_symbol(pn_terminus_capabilities(pn_link_remote_source(a->link)), "global");
+    bool is_global =
+        strstr(link, "|global") ||
+        data_has_symbol(pn_terminus_capabilities(pn_link_remote_source(a->link)), "global");
     char name[UINT8_MAX + 2];
     snprintf(name, sizeof name, SUBSCRIPTION_PREFIX "%s%s|%.*s", is_durable ? "" : "volatile|",
              is_global || !container ? "" : container, (int)strcspn(link, "|"), link);
@@ -123,7 +127,8 @@ static struct bytes subscribed_address(const struct attachment *a, const struct 
     const struct queue_info *queue = catalog_queue(channel_vhost(ch), name_bytes(&a->queue));
     struct field field;
     struct bytes address = {0};
-    if (queue && table_find(queue_arguments(queue), ADDRESS_ARGUMENT, &field))
+    if (queue && table_find(bytes_of_pb(queue->destination.entity.definition->queue->arguments),
+                            ADDRESS_ARGUMENT, &field))
         field_string(&field, &address);
     return address;
 }
@@ -136,7 +141,8 @@ static void declare_subscription(struct attachment *a, const struct channel *ch,
     table_write_string(&arguments, ADDRESS_ARGUMENT, writer_bytes(&address));
     struct bytes earlier = subscribed_address(a, ch);
     if (earlier.len > 0 && !bytes_equal(earlier, writer_bytes(&address)))
-        attachment_call(a, &(struct agent_call){QUEUE_DELETE, {name_bytes(&a->queue)}, .bits = DELETE_IF_UNUSED});
+        attachment_call(a, &(struct agent_call){
+                               QUEUE_DELETE, {name_bytes(&a->queue)}, .bits = DELETE_IF_UNUSED});
     else
         terminus_declare(a, flags, writer_bytes(&arguments));
     writer_free(&address);

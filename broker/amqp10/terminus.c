@@ -15,10 +15,10 @@ static pn_terminus_t *our_node(const struct attachment *a)
 
 void terminus_on_attach(struct amqp10 *t, pn_link_t *link)
 {
-    enum role role = pn_link_is_sender(link) ? ROLE_CONSUMER
-                     : pn_terminus_get_type(pn_link_remote_target(link)) == PN_COORDINATOR
-                         ? ROLE_COORDINATOR
-                         : ROLE_PUBLISHER;
+    enum purpose purpose = pn_link_is_sender(link) ? FOR_CONSUMER
+                           : pn_terminus_get_type(pn_link_remote_target(link)) == PN_COORDINATOR
+                               ? FOR_COORDINATOR
+                               : FOR_PUBLISHER;
     if (pn_link_get_context(link)) {
         struct amqp_error err;
         amqp_error_set(&err, AMQP_NOT_ALLOWED, "link '%.*s' is still attached",
@@ -28,7 +28,7 @@ void terminus_on_attach(struct amqp10 *t, pn_link_t *link)
     }
     pn_terminus_copy(pn_link_source(link), pn_link_remote_source(link));
     pn_terminus_copy(pn_link_target(link), pn_link_remote_target(link));
-    attachment_new(t, role, link);
+    attachment_new(t, purpose, link);
 }
 
 void terminus_refuse(struct attachment *a)
@@ -64,7 +64,8 @@ void terminus_accept(struct attachment *a)
 
 void terminus_declare(struct attachment *a, uint8_t flags, struct bytes arguments)
 {
-    attachment_call(a, &(struct agent_call){QUEUE_DECLARE, {name_bytes(&a->queue)}, flags, arguments});
+    attachment_call(a,
+                    &(struct agent_call){QUEUE_DECLARE, {name_bytes(&a->queue)}, flags, arguments});
 }
 
 /* Ends with terminus_accept, now or once the queue has been declared. */
@@ -72,7 +73,8 @@ static enum status prepare_target(struct attachment *a, struct channel *ch, stru
 {
     struct bytes exchange = name_bytes(&a->address.exchange), key = name_bytes(&a->address.key);
     ch->mode = MODE_CONFIRM;
-    if (!a->is_anonymous && rights_exchange(channel_rights(ch), RIGHT_WRITE, exchange, err) != ST_OK)
+    if (!a->is_anonymous &&
+        rights_exchange(channel_rights(ch), RIGHT_WRITE, exchange, err) != ST_OK)
         return ST_REFUSED;
     if (exchange.len > 0) {
         if (catalog_require_exchange(channel_vhost(ch), exchange, &(struct exchange *){0}, err))
@@ -82,7 +84,8 @@ static enum status prepare_target(struct attachment *a, struct channel *ch, stru
         if (!a->deletes_queue && !a->address.is_made_on_demand)
             return catalog_require_queue(channel_vhost(ch), key, 0, &(struct queue_info *){0}, err);
         a->queue = a->address.key;
-        terminus_declare(a, a->deletes_queue ? DECLARE_EXCLUSIVE : DECLARE_DURABLE, (struct bytes){0});
+        terminus_declare(a, a->deletes_queue ? DECLARE_EXCLUSIVE : DECLARE_DURABLE,
+                         (struct bytes){0});
         return ST_OK;
     }
     terminus_accept(a);
@@ -118,7 +121,7 @@ static enum status prepare(struct channel *ch, struct amqp_error *err)
         return ST_AGAIN;
     if (read_node(a, err) != ST_OK)
         return ST_REFUSED;
-    return a->role == ROLE_PUBLISHER ? prepare_target(a, ch, err) : source_prepare(a, ch, err);
+    return a->purpose == FOR_PUBLISHER ? prepare_target(a, ch, err) : source_prepare(a, ch, err);
 }
 
 /* These refusals end only the link, even those that would close a connection of 0-9-1. */
@@ -142,18 +145,19 @@ static void on_declared(struct attachment *a, struct bytes queue)
     name_set(&a->queue, queue);
     if (a->address.exchange.len == 0)
         a->address.key = a->queue;
-    if (a->role == ROLE_PUBLISHER)
+    if (a->purpose == FOR_PUBLISHER)
         terminus_accept(a);
     else if (a->address.exchange.len == 0)
         prepare_next(a);
     else
-        attachment_call(a, &(struct agent_call){QUEUE_BIND, .names = {queue, name_bytes(&a->address.exchange),
+        attachment_call(
+            a, &(struct agent_call){QUEUE_BIND, .names = {queue, name_bytes(&a->address.exchange),
                                                           name_bytes(&a->address.key)}});
 }
 
 void terminus_on_reply(struct attachment *a, enum method_id id, struct reader arguments)
 {
-    if (id == CHANNEL_OPEN_OK && a->role == ROLE_COORDINATOR) {
+    if (id == CHANNEL_OPEN_OK && a->purpose == FOR_COORDINATOR) {
         data_set_symbols(pn_terminus_capabilities(our_node(a)),
                          (const char *[]){"amqp:local-transactions", "amqp:multi-txns-per-ssn",
                                           "amqp:multi-ssns-per-txn", NULL});

@@ -72,9 +72,11 @@ static void publish(struct channel *ch, const struct destination_name *to, bool 
 {
     uint8_t method[METHOD_ID_SIZE + 2 + sizeof *to + 1];
     uint8_t *end = store_be16(store_be32(method, BASIC_PUBLISH), 0);
-    end = store_short_string(store_short_string(end, name_bytes(&to->exchange)), name_bytes(&to->key));
+    end = store_short_string(store_short_string(end, name_bytes(&to->exchange)),
+                             name_bytes(&to->key));
     end = store_be8(end, is_mandatory);
-    channel_receive(ch, &(struct frame){FRAME_METHOD, ch->number, {method, (size_t)(end - method)}});
+    channel_receive(ch,
+                    &(struct frame){FRAME_METHOD, ch->number, {method, (size_t)(end - method)}});
     channel_receive(ch, &(struct frame){FRAME_HEADER, ch->number, message->content_header});
     if (message->body.len > 0)
         channel_receive(ch, &(struct frame){FRAME_BODY, ch->number, message->body});
@@ -125,7 +127,8 @@ static void take_message(struct attachment *a, struct channel *ch, pn_delivery_t
     if (pn_delivery_settled(delivery))
         pn_delivery_settle(delivery);
     else
-        ledger_append(&a->unconfirmed, (struct ledger_item){a->published, delivery, PN_ACCEPTED, 0});
+        ledger_append(&a->unconfirmed,
+                      (struct ledger_item){a->published, delivery, PN_ACCEPTED, 0});
     publish(ch, to, is_mandatory, &message);
 }
 
@@ -136,7 +139,8 @@ static enum status gather(struct channel *ch, pn_delivery_t *delivery, struct am
     uint64_t max_bytes = channel_context(ch)->settings->max_message_bytes;
     if (gathered->len + len > max_bytes)
         return amqp_refuse(err, AMQP_CONTENT_TOO_LARGE,
-                           "the message is larger than the configured max size %" PRIu64, max_bytes);
+                           "the message is larger than the configured max size %" PRIu64,
+                           max_bytes);
     pn_link_recv(pn_delivery_link(delivery), (char *)writer_extend(gathered, len), len);
     return pn_delivery_partial(delivery) ? channel_admit_unfinished(ch, err) : ST_OK;
 }
@@ -179,7 +183,7 @@ void transfers_on_delivery(struct attachment *a, pn_delivery_t *delivery)
     pn_link_advance(a->link);
     if (pn_delivery_aborted(delivery))
         pn_delivery_settle(delivery);
-    else if (a->role == ROLE_COORDINATOR)
+    else if (a->purpose == FOR_COORDINATOR)
         coordinator_on_message(a, delivery, writer_bytes(&whole));
     else
         take_message(a, ch, delivery, writer_bytes(&whole));
