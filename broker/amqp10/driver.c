@@ -27,6 +27,8 @@ void amqp10_begin(struct connection *c)
     pn_transport_set_channel_max(transport, MAX_SESSIONS - 1);
     pn_transport_set_idle_timeout(transport, IDLE_TIMEOUT_MS);
     INVARIANT(pn_connection_driver_init(&t->driver, NULL, transport) == 0);
+    /* Now, or an error in the first bytes would raise no event. */
+    pn_connection_driver_bind(&t->driver);
     opening_begin(t);
 }
 
@@ -102,7 +104,7 @@ static void on_event(struct amqp10 *t, pn_event_t *event)
     pn_event_type_t type = pn_event_type(event);
     struct writer frames = {0};
     pn_link_t *link;
-    if (type == PN_TRANSPORT_ERROR) {
+    if (type == PN_TRANSPORT_TAIL_CLOSED && t->connection->state <= CONNECTION_RUNNING) {
         on_transport_error(t);
     } else if (type == PN_CONNECTION_REMOTE_OPEN) {
         opening_on_open(t);
