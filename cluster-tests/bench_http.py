@@ -4,7 +4,6 @@ A client of the same node sends, again and again, a method that needs no commit.
 most processor time that the node's loop used during one such wait, which leaves out what other
 processes took. Fails if a measure is out of bounds."""
 import argparse
-import base64
 import http.client
 import json
 import multiprocessing
@@ -22,7 +21,7 @@ from urllib.parse import urljoin
 
 from pika import spec
 
-from harness.cluster import HOST, ROOT, Cluster, Node
+from harness.cluster import HOST, ROOT, Cluster, Node, basic_login
 from harness.wire import Wire
 from soak_scale import MB, resident_bytes, timed
 
@@ -30,7 +29,7 @@ MAX_PAGE_MS, MAX_HOLD_UP_MS, MAX_STALLED_MB = 100, 20, 400
 RUNS = 3
 SETTLE_S = 5
 STALLED_CLIENTS = 100
-LOGIN = {"Authorization": "Basic " + base64.b64encode(b"guest:guest").decode()}
+LOGIN = {"Authorization": basic_login("guest:guest")}
 
 
 def loop_seconds(node: Node) -> float:

@@ -2,14 +2,13 @@
 import http.client
 import json
 import re
-from base64 import b64encode
 from urllib.parse import quote
 
 import pytest
 
 from conftest import dispose
 from harness.clients import Inbox, channel_to, get_all, publish
-from harness.cluster import HOST, PATIENCE_S, Cluster
+from harness.cluster import HOST, PATIENCE_S, Cluster, basic_login
 from harness.tenants import Tenant
 
 # The name of a user and a vhost, and of a queue and an exchange in it.
@@ -36,12 +35,12 @@ class Site:
         path = route["path"].replace("{vhost}", SECRET)
         path = re.sub(r"(connections|channels)/\*", lambda kind: kind[1] + "/" + quote(
             self.connection + (" (1)" if kind[1] == "channels" else "")), path)
-        login = user and b64encode(f"{user.name}:{user.password}".encode()).decode()
+        login = user and basic_login(f"{user.name}:{user.password}")
         connection = http.client.HTTPConnection(HOST, self.node.http_port, timeout=PATIENCE_S)
         connection.request(
             route["method"], path.replace("*", SECRET),
             json.dumps(BODY) if route["method"] in ("PUT", "POST") else None,
-            {"Authorization": f"Basic {login}"} if login else {})
+            {"Authorization": login} if login else {})
         with connection.getresponse() as response:
             answer = response.status, response.read().decode(errors="replace")
         connection.close()

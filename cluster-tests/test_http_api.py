@@ -86,6 +86,8 @@ def test_a_queue_is_declared_purged_and_deleted(node, channel):
     ("GET", "queues?page=1&page_size=501", None, 400, "1 to 500"),
     ("GET", "queues?page=999999", None, 400, "out of range"),
     ("GET", "queues?page=1&name=(&use_regex=true", None, 400, "parenthesis"),
+    ("PUT", "queues/%2F/%0A", {}, 400, "needs a name"),
+    ("PUT", "policies/%2F/%FF", {"pattern": "x", "definition": {"expires": 1}}, 400, "not UTF-8"),
     ("POST", "overview", {}, 405, "method"),
 ], ids=lambda value: str(value)[:30])
 def test_a_refusal_names_its_cause(node, method, path, body, status, words):

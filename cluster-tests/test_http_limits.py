@@ -1,5 +1,4 @@
 """What an HTTP client can and cannot make a node hold, and requests that are not in order."""
-import base64
 import http.client
 import json
 import re
@@ -10,11 +9,11 @@ from contextlib import ExitStack, closing
 import pytest
 
 from harness.clients import ready_count, send
-from harness.cluster import HOST, wait_until
+from harness.cluster import HOST, basic_login, wait_until
 
 MIB = 2**20
-GUEST = "Basic " + base64.b64encode(b"guest:guest").decode()
-STRANGER = "Basic " + base64.b64encode(b"guest:wrong").decode()
+GUEST = basic_login("guest:guest")
+STRANGER = basic_login("guest:wrong")
 
 
 def call(node):

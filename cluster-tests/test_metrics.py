@@ -1,6 +1,5 @@
 """What Prometheus reads, and the alert rules."""
 import re
-from base64 import b64encode
 from contextlib import closing
 from http.client import HTTPConnection
 from urllib.error import HTTPError
@@ -9,7 +8,7 @@ import pytest
 
 from faults.network import Namespace
 from harness.clients import Inbox, get, publish, ready_count, send
-from harness.cluster import HOST, ROOT, is_free, wait_until
+from harness.cluster import HOST, ROOT, basic_login, is_free, wait_until
 from harness.metrics import fetch, promtool, scrape, total
 
 RULES = ROOT / "deploy/prometheus/alerts.yml"
@@ -132,7 +131,7 @@ def test_from_another_address_even_the_totals_take_a_monitor(machines, new_clust
     def status(login):
         with closing(HTTPConnection(HOST, node.http_port, source_address=(outside, 0))) as client:
             client.request("GET", "/metrics", headers={
-                "Authorization": b"Basic " + b64encode(login)} if login else {})
+                "Authorization": basic_login(login)} if login else {})
             return client.getresponse().status
 
     outside = "192.0.2.1"
@@ -142,7 +141,7 @@ def test_from_another_address_even_the_totals_take_a_monitor(machines, new_clust
         node = new_cluster(1).start()[0]
         for tag in ["management", "monitoring"]:
             node.api("PUT", f"/api/users/{tag}", {"password": "secret", "tags": tag})
-        logins = [None, b"guest:guest", b"management:secret", b"monitoring:secret"]
+        logins = [None, "guest:guest", "management:secret", "monitoring:secret"]
         assert [status(login) for login in logins] == [401, 401, 401, 200]
 
 

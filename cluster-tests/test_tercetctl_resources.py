@@ -63,6 +63,8 @@ def test_topology_is_made_listed_used_and_deleted(do, vhost):
 
 def test_adding_a_vhost_again_changes_only_what_is_named(ctl, vhost):
     ctl("vhost", "add", vhost, "tags=eu,prod")
+    assert "default_queue_type" not in next(
+        each for each in ctl.json("definitions", "export")["vhosts"] if each["name"] == vhost)
     ctl("vhost", "add", vhost, "default_queue_type=quorum")
     ctl("vhost", "add", vhost)
     assert [vhost, "The", "shop", "eu,prod", "quorum"] in rows(ctl("vhosts"))

@@ -1,5 +1,4 @@
 """TLS for clients: AMQP and HTTP, client certificates, renewal, mistakes and bounds."""
-import base64
 import http.client
 import json
 import os
@@ -19,7 +18,7 @@ from pika import spec
 
 from harness.certificates import LOOPBACK, Secured, dial, issue
 from harness.clients import Inbox, declare_queue, get, publish
-from harness.cluster import HOST, PATIENCE_S, TERCETD, Cluster, wait_until
+from harness.cluster import HOST, PATIENCE_S, TERCETD, Cluster, basic_login, wait_until
 from harness.ctl import UNREACHABLE, USAGE, Ctl
 from harness.wire import Wire, publish_frames
 
@@ -131,7 +130,7 @@ def test_one_https_connection_carries_large_bodies_both_ways(tls):
 
     def ask(method, path, **fields):
         api.request(method, path, json.dumps(fields), {
-            "Authorization": "Basic " + base64.b64encode(b"guest:guest").decode(),
+            "Authorization": basic_login("guest:guest"),
             "Content-Type": "application/json"})
         answer = api.getresponse()
         text = answer.read()

@@ -220,7 +220,8 @@ static void put_queue(struct request *r)
     bool durable = false, auto_delete = false;
     struct writer arguments = {0};
     struct amqp_error err;
-    if (r->parameters[1].len == 0)
+    /* A declare drops line breaks from the name, and makes one up if nothing is left. */
+    if (strspn((const char *)r->parameters[1].ptr, "\r\n") == r->parameters[1].len)
         reply_error(r, HTTP_BADREQUEST, "a queue needs a name");
     else if (field_as_flag(r->body, "durable", &durable, &err) ||
              field_as_flag(r->body, "auto_delete", &auto_delete, &err) ||

@@ -159,5 +159,8 @@ bool route_find(struct request *r, enum evhttp_cmd_type method, const struct evh
         r->parameters[i] = decode(m.segments[i]);
     if (m.vhost < m.count)
         r->vhost = r->parameters[m.vhost];
-    return true;
+    for (size_t i = 0; i < m.count && r->http; i++)
+        if (!amqp_text_is_valid(r->parameters[i]))
+            reply_error(r, HTTP_BADREQUEST, "a name in the path is not UTF-8");
+    return r->http != NULL;
 }

@@ -36,14 +36,8 @@ static void parsed(struct request *r)
 void tenant_read(struct request *r, Pb__Definition__KindCase kind, const char *const *fields,
                  handler_fn *then)
 {
-    for (size_t i = 0; fields[i]; i++) {
-        json_t *text = json_stringn((const char *)r->parameters[i].ptr, r->parameters[i].len);
-        if (!text) {
-            reply_error(r, HTTP_BADREQUEST, "the %s in the path is not UTF-8", fields[i]);
-            return;
-        }
-        json_object_set_new(r->body, fields[i], text);
-    }
+    for (size_t i = 0; fields[i]; i++)
+        json_object_set_new(r->body, fields[i], json_of_bytes(r->parameters[i]));
     struct reading *reading = request_keep(r, NEW(struct reading), free_reading);
     *reading = (struct reading){.kind = kind, .then = then};
     request_work(r, json_object_get(r->body, "password") ? SIZE_MAX : 0, parse, parsed);

@@ -71,6 +71,11 @@ def _die_with_parent() -> None:
     _libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def basic_login(login: str) -> str:
+    """The Authorization header for `user:password`."""
+    return f"Basic {base64.b64encode(login.encode()).decode()}"
+
+
 class Answer(NamedTuple):
     status: int
     body: Any
@@ -167,8 +172,7 @@ class Node:
         connection = http.client.HTTPConnection(HOST, self.http_port, timeout=PATIENCE_S)
         try:
             connection.request(method, path, text, {
-                "Authorization": f"Basic {base64.b64encode(login.encode()).decode()}",
-                "Content-Type": content_type})
+                "Authorization": basic_login(login), "Content-Type": content_type})
             response = connection.getresponse()
             return Answer(response.status, json.loads(response.read() or "null"))
         finally:

@@ -1,5 +1,4 @@
 """Scrapes a node as Prometheus does."""
-import base64
 import math
 import re
 import subprocess
@@ -7,7 +6,7 @@ import urllib.request
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from harness.cluster import HOST, PATIENCE_S, Node
+from harness.cluster import HOST, PATIENCE_S, Node, basic_login
 
 LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 
@@ -19,7 +18,7 @@ class Sample(NamedTuple):
 
 
 def fetch(node: Node, path: str = "/metrics", login: str = "guest:guest") -> str:
-    header = {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+    header = {"Authorization": basic_login(login)}
     request = urllib.request.Request(f"http://{HOST}:{node.http_port}{path}",
                                      headers=header if login else {})
     with urllib.request.urlopen(request, timeout=PATIENCE_S) as response:
