@@ -124,10 +124,10 @@ MEASURES := $(subst _,-,$(basename $(notdir $(wildcard cluster-tests/soak_*.py c
 .PHONY: $(MEASURES)
 $(MEASURES):
 	@deploy/install-packages build test
-	@$(MAKE) all $(BUILD)/stream-pump
+	@$(MAKE) all $(BUILD)/stream-pump $(BUILD)/amqp10-pump
 	$(PYTHON) cluster-tests/$(subst -,_,$@).py $(SOAK_ARGS) $(BENCH_ARGS)
 
-$(BUILD)/stream-pump: $(BUILD)/cluster-tests/load/stream_pump.o $(BUILD)/libtercet.a
+$(BUILD)/stream-pump $(BUILD)/amqp10-pump: $(BUILD)/%-pump: $(BUILD)/cluster-tests/load/%_pump.o $(BUILD)/libtercet.a
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
 cluster-tests: all
@@ -164,6 +164,7 @@ $(FUZZ_RUNS:%=run-%): run-fuzz/%: $$(call fuzzer_named,$$*)
 	else tail -n 60 $<.log; echo "FAILED: fuzz/$*; $< INPUT replays it"; exit 1; fi
 
 include cluster-tests/simulator/simulator.mk
+include cluster-tests/rhea/rhea.mk
 include cluster-tests/tools/tools.mk
 include deploy/deploy.mk
 include broker/admin/web/web.mk

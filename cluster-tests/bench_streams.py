@@ -7,6 +7,7 @@ import argparse
 import subprocess
 import tempfile
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
@@ -19,6 +20,7 @@ from harness.wire import Wire
 PUMP = TERCETD.with_name("stream-pump")
 PATIENCE_S = 600
 Rates = dict[tuple[str, int], float]
+Measure = Callable[[list[int], argparse.Namespace], Rates]
 
 
 def connect(port: int) -> Wire:
@@ -49,28 +51,28 @@ def measure(ports: list[int], options: argparse.Namespace) -> Rates:
     return rates
 
 
-def measure_tercet(options: argparse.Namespace) -> Rates:
+def measure_tercet(job: Measure, options: argparse.Namespace) -> Rates:
     # Not the temporary folder, which may be held in memory.
     with tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / "build") as folder:
         cluster = Cluster(Path(folder), 3)
         try:
-            return measure([node.port for node in cluster.start()], options)
+            return job([node.port for node in cluster.start()], options)
         finally:
             cluster.close()
 
 
-def main() -> None:
+def compare(job: Measure, description: str, count: int) -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--ports", type=int, nargs=3, metavar="PORT",
                         help="another broker's nodes on loopback, to compare with")
     parser.add_argument("--sizes", type=int, nargs="+", default=[100, 1024], help="of a body")
-    parser.add_argument("--count", type=int, default=2_000_000, help="messages of each size")
+    parser.add_argument("--count", type=int, default=count, help="messages of each size")
     parser.add_argument("--megabytes", type=int, default=1000, help="at most, of each size")
     parser.add_argument("--window", type=int, default=1000, help="unconfirmed, and the prefetch")
     options = parser.parse_args()
-    ours = measure_tercet(options)
-    theirs = measure(options.ports, options) if options.ports else {}
+    ours = measure_tercet(job, options)
+    theirs = job(options.ports, options) if options.ports else {}
     for (what, size), rate in ours.items():
         other = theirs.get((what, size))
         comparison = f"; the other {other:9,.0f}; {rate / other:.1f} times" if other else ""
@@ -78,4 +80,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    compare(measure, __doc__, count=2_000_000)
