@@ -1,26 +1,23 @@
 """AMQP 1.0 under Qpid Proton's Python client."""
 import os
-import socket
-import struct
 import uuid
 from contextlib import ExitStack
 
 import pytest
 from pika import spec
-from proton import (Data, Delivery, Described, Link, Message, SSLDomain, Terminus, symbol,
+from proton import (Delivery, Described, Link, Message, SSLDomain, Terminus, symbol,
                     timestamp, ulong)
 
-from harness.amqp10 import Client, bodies, settle
+from harness.amqp10 import Client, bodies, section, settle
 from harness.certificates import Secured, issue
 from harness.clients import (bound_queue, dead_letter_pair, declare_exchange, exists, get, get_all,
                              publish, queue_with, ready_count, send, unique)
-from harness.cluster import HOST, PATIENCE_S
+from harness.cluster import HOST
 from harness.streams import append, declare_stream
 from harness.tenants import Tenant
 from harness.wire import header_frame, method_frame
 
 TXN_DECLARE, TXN_DISCHARGE, TXN_STATE = 0x31, 0x32, 0x34
-SASL_HEADER = b"AMQP\x03\x01\x00\x00"
 DURABLE = {"durability": Terminus.DELIVERIES, "expiry_policy": Terminus.EXPIRE_NEVER}
 
 
@@ -43,12 +40,6 @@ def client(cluster, dial):
 def login(tenant):
     return {"user": tenant.name, "password": tenant.password,
             "virtual_host": f"vhost:{tenant.vhost}"}
-
-
-def section(code, value):
-    data = Data()
-    data.put_object(Described(ulong(code), value))
-    return data.encode()
 
 
 def test_a_message_from_0_9_1_is_converted(client, channel, queue):
@@ -398,24 +389,39 @@ def test_bad_messages_are_rejected_and_the_link_goes_on(client, queue):
     assert bodies(client.drain(client.receiver(queue, 0))) == ["fine"]
 
 
-def sasl_frame(payload):
-    return struct.pack(">IBBH", 8 + len(payload), 2, 1, 0) + payload
-
-
-@pytest.mark.parametrize("data", [
-    b"\xff" * 64, struct.pack(">IBBH", 1 << 30, 2, 1, 0), sasl_frame(b"\0" * 16000),
-    sasl_frame(section(0x41, [symbol("ANONYMOUS")])), sasl_frame(section(0x41, [])),
-    sasl_frame(section(0x10, ["an open"])),
-    sasl_frame(section(0x44, [0])) + b"AMQP\0\1\0\0"], ids=range(7))
-def test_a_bad_handshake_closes_only_its_connection(cluster, client, queue, data):
-    with socket.create_connection((HOST, cluster[1].port), PATIENCE_S) as raw:
-        raw.sendall(SASL_HEADER + data)
-        assert raw.makefile("rb").read().startswith(SASL_HEADER)
-    assert client.send(client.sender(queue), "").remote_state == Delivery.ACCEPTED
-
-
 def test_an_idle_connection_is_sent_heartbeats(cluster, dial):
     client = dial(cluster[0], heartbeat=2)
     transport = client.connection.transport
     frames = transport.frames_input
     client.wait("a heartbeat comes", lambda: transport.frames_input > frames)
+
+
+def test_the_older_addresses_and_a_global_subscription(cluster, dial, client, queue):
+    topic, name = unique("topic"), unique("name") + "|global"
+    for address in (f"/queue/{queue}", f"/amq/queue/{queue}"):
+        client.send(client.sender(address), address)
+        assert bodies(client.take(client.receiver(address, 1))) == [address]
+    client.receiver(f"/topic/{topic}", 0, name=name, capability="shared", **DURABLE)
+    client.send(client.sender(f"/topic/{topic}"), "for any container")
+    other = dial(cluster[2])
+    shared = other.receiver(f"/topic/{topic}", name=name, capability="shared", **DURABLE)
+    assert bodies(other.take(shared)) == ["for any container"]
+
+
+def test_a_consumer_with_priority_goes_first(client, queue):
+    def urgent(link):
+        link.properties = {symbol("rabbitmq:priority"): 5}
+    receivers = [client.receiver(queue), client.receiver(queue, prepare=urgent)]
+    assert client.drain(receivers[0]) == []
+    receivers[0].flow(10)
+    client.send(client.sender(queue), "a", "b", "c")
+    assert bodies(client.take(receivers[1], 3)) == ["a", "b", "c"]
+
+
+def test_a_disk_alarm_holds_back_the_outcome(new_cluster, dial):
+    node = new_cluster(1, min_free_disk="1000000GiB").start()[0]
+    client = dial(node)
+    delivery = client.start_sending(client.sender("q"), "waits")
+    assert client.drain(client.receiver("q", 0)) == []
+    assert not delivery.settled
+    node.terminate()

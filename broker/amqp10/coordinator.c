@@ -111,6 +111,7 @@ enum status amqp10_commit(struct channel *ch, struct amqp_error *err)
         channel_used(ch, link);
     }
     arrfree(transaction->enlisted);
+    transaction->is_committing = true;
     return ST_OK;
 }
 
@@ -134,8 +135,11 @@ static void finish(struct attachment *transaction, bool has_succeeded)
         pn_delivery_update(transaction->discharge, PN_ACCEPTED);
         pn_delivery_settle(transaction->discharge);
     } else if (transaction->discharge) {
-        transfer_reject(transaction->discharge, &transaction->error, ROLLED_BACK);
+        /* A full queue refuses only its own part of a commit. */
+        transfer_reject(transaction->discharge, &transaction->error,
+                        transaction->is_committing ? NULL : ROLLED_BACK);
     }
+    transaction->is_committing = false;
     transaction->discharge = NULL;
     transaction->transaction_id = 0;
     roll_back_outcomes(transaction);

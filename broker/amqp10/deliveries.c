@@ -50,6 +50,8 @@ void deliveries_on_update(struct attachment *a, pn_delivery_t *delivery)
         delivery_settle(a, delivery,
                         settlement_of(state, pn_disposition_is_failed(remote),
                                       pn_disposition_is_undeliverable(remote)));
+        if (a->browser)
+            deliveries_on_flow(a);
     }
 }
 
@@ -110,7 +112,11 @@ static void send_backlog(struct attachment *a)
 
 uint32_t deliveries_credit(const struct attachment *a)
 {
-    return a->backlog.len > 0 ? 0 : (uint32_t)MAX(pn_link_credit(a->link), 0);
+    int credit = a->backlog.len > 0 ? 0 : pn_link_credit(a->link);
+    /* A consumer has its channel's prefetch for this. */
+    if (a->browser)
+        credit = MIN(credit, MAX_UNSETTLED - pn_link_unsettled(a->link));
+    return (uint32_t)MAX(credit, 0);
 }
 
 void deliveries_add(struct attachment *a, uint64_t tag, const struct delivery *delivery,

@@ -67,6 +67,18 @@ void driver_write(struct amqp10 *t)
     connection_count_output(c);
 }
 
+/* Proton checks a session's number, but lets a client use the same one again and again. */
+static void begin_session(struct amqp10 *t, pn_session_t *session)
+{
+    if (++t->sessions <= MAX_SESSIONS) {
+        pn_session_open(session);
+        return;
+    }
+    struct amqp_error err;
+    amqp_error_set(&err, AMQP_RESOURCE_ERROR, "a connection may have %d sessions", MAX_SESSIONS);
+    connection_fail(t->connection, &err, 0);
+}
+
 static void end_session(struct amqp10 *t, pn_session_t *session)
 {
     for (size_t i = 0; i < arrlenu(t->attachments); i++) {
@@ -74,6 +86,7 @@ static void end_session(struct amqp10 *t, pn_session_t *session)
         if (a && a->link && pn_link_session(a->link) == session)
             attachment_on_session_end(a);
     }
+    t->sessions--;
     pn_session_close(session);
     pn_session_free(session);
 }
@@ -114,7 +127,7 @@ static void on_event(struct amqp10 *t, pn_event_t *event)
     } else if (t->connection->state != CONNECTION_RUNNING) {
         return;
     } else if (type == PN_SESSION_REMOTE_OPEN) {
-        pn_session_open(pn_event_session(event));
+        begin_session(t, pn_event_session(event));
     } else if (type == PN_SESSION_REMOTE_CLOSE) {
         end_session(t, pn_event_session(event));
     } else if (type == PN_LINK_REMOTE_OPEN) {

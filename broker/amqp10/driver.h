@@ -28,7 +28,8 @@ struct amqp10 {
     size_t early_bytes;              /* Received meanwhile. */
     struct attachment **attachments; /* By the number of their channel, less one; or NULL. */
     uint64_t serials;                /* Given to attachments and to transactions. */
-    size_t backlog_bytes;            /* Of all its attachments. */
+    uint32_t sessions;
+    size_t backlog_bytes; /* Of all its attachments. */
 };
 
 enum purpose { FOR_PUBLISHER, FOR_CONSUMER, FOR_BROWSER, FOR_COORDINATOR, FOR_TRANSACTION };
@@ -82,7 +83,7 @@ struct attachment {
     struct attachment *coordinator;
     uint64_t transaction_id; /* 0 between two. */
     pn_delivery_t *discharge;
-    bool is_rolling_back;
+    bool is_rolling_back, is_committing;
     struct enlisted *enlisted;
 };
 

@@ -147,7 +147,8 @@ static void take_header(struct draft *d, const struct value *section)
     struct items items = items_of(section);
     struct value durable = items_next(&items), priority = items_next(&items);
     struct value ttl = items_next(&items);
-    p->flags |= PROPERTY_DELIVERY_MODE | (priority.type == VALUE_UBYTE ? PROPERTY_PRIORITY : 0);
+    p->flags |= (durable.type == VALUE_BOOL ? PROPERTY_DELIVERY_MODE : 0) |
+                (priority.type == VALUE_UBYTE ? PROPERTY_PRIORITY : 0);
     p->delivery_mode = durable.number ? 2 : 1;
     p->priority = (uint8_t)priority.number;
     if (ttl.type == VALUE_UINT)
@@ -308,7 +309,7 @@ enum status inbound_convert(struct conversion *room, struct bytes encoded, struc
     if (encoded.len == 0)
         return amqp_refuse(err, AMQP_FRAME_ERROR, "the message has no sections");
     room->headers.len = room->sections.len = room->content_header.len = 0;
-    writer_free(&room->body);
+    room->body.len = 0;
     *out = (struct inbound){.to.type = VALUE_NULL, .subject.type = VALUE_NULL};
     struct draft d = {.room = room, .out = out, .unkept = encoded.ptr};
     struct reader r = {.rest = encoded};

@@ -187,8 +187,10 @@ void transfers_on_delivery(struct attachment *a, pn_delivery_t *delivery)
         coordinator_on_message(a, delivery, writer_bytes(&whole));
     else
         take_message(a, ch, delivery, writer_bytes(&whole));
-    if (whole.capacity > MAX_KEPT_BYTES)
+    if (whole.capacity > MAX_KEPT_BYTES) {
         writer_free(&whole);
+        conversion_free(&channel_server(ch)->conversion);
+    }
     whole.len = 0;
     ch->incoming.sections = whole;
     transfers_grant_credit(a);

@@ -5,10 +5,17 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
-from proton import Delivery, Endpoint, Message, Timeout
+from proton import Data, Delivery, Described, Endpoint, Message, Timeout, ulong
 from proton.reactor import Container
 
 from harness.cluster import HOST, Node, wait_until
+
+
+def section(code: int, value: Any) -> bytes:
+    """Encodes a described value: a section of a message, or the body of a frame."""
+    data = Data()
+    data.put_object(Described(ulong(code), value))
+    return bytes(data.encode())
 
 
 def is_ended(endpoint: Any) -> bool:
