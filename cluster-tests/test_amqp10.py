@@ -12,7 +12,7 @@ from harness.amqp10 import Client, bodies, section, settle
 from harness.certificates import Secured, issue
 from harness.clients import (bound_queue, dead_letter_pair, declare_exchange, exists, get, get_all,
                              publish, queue_with, ready_count, send, unique)
-from harness.cluster import HOST
+from harness.cluster import HOST, wait_until
 from harness.streams import append, declare_stream
 from harness.tenants import Tenant
 from harness.wire import header_frame, method_frame
@@ -420,6 +420,8 @@ def test_a_consumer_with_priority_goes_first(client, queue):
 
 def test_a_disk_alarm_holds_back_the_outcome(new_cluster, dial):
     node = new_cluster(1, min_free_disk="1000000GiB").start()[0]
+    wait_until("the alarm is on", lambda: (
+        node.request("GET", "/api/health/checks/alarms").status != 200))
     client = dial(node)
     delivery = client.start_sending(client.sender("q"), "waits")
     assert client.drain(client.receiver("q", 0)) == []

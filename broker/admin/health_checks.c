@@ -185,7 +185,8 @@ static void check_protocols(struct request *r)
     json_t *protocols = listening(r, "protocol"), *missing = json_array();
     char *list = strdup((const char *)r->parameters[0].ptr), *rest = list;
     for (const char *name; (name = strsep(&rest, ","));) {
-        bool is_amqp = strcasecmp(name, "amqp091") == 0 || strcasecmp(name, "amqp0-9-1") == 0;
+        bool is_amqp = strcasecmp(name, "amqp091") == 0 || strcasecmp(name, "amqp0-9-1") == 0 ||
+                       strcasecmp(name, "amqp10") == 0 || strcasecmp(name, "amqp1.0") == 0;
         json_t *protocol = json_of_text(is_amqp                          ? "amqp"
                                         : strcasecmp(name, "amqps") == 0 ? "amqp/ssl"
                                                                          : name);
