@@ -5,6 +5,8 @@
 
 /* Proton gathers its frames in a buffer that never shrinks, so that is emptied this often. */
 enum { WRITE_EVERY_BYTES = 32 * KIB };
+/* Each unsettled delivery holds the memory of a piece, so many of them get smaller ones. */
+enum { MANY_UNSETTLED = 1024, SMALL_PIECE_BYTES = 2 * KIB };
 
 struct ledger_item *delivery_item(const struct attachment *a, pn_delivery_t *delivery)
 {
@@ -91,7 +93,8 @@ static bool send_piece(struct attachment *a)
         driver_write(a->owner);
     if (pn_delivery_pending(delivery) > 0)
         return false;
-    size_t len = MIN(a->unsent_bytes, PIECE_BYTES);
+    bool is_crowded = pn_link_unsettled(a->link) > MANY_UNSETTLED;
+    size_t len = MIN(a->unsent_bytes, is_crowded ? SMALL_PIECE_BYTES : PIECE_BYTES);
     pn_link_send(a->link, (const char *)a->backlog.data + a->backlog_head, len);
     count_backlog(a, len);
     a->unsent_bytes -= len;
