@@ -267,6 +267,29 @@ def test_a_stream_is_read_from_an_offset(client, channel):
     assert reader.credit == 0
 
 
+def test_a_stream_is_filtered_and_remembers_a_named_reader(client, channel):
+    stream = declare_stream(channel)
+    client.send(client.sender(stream), "plain", *(
+        Message(colour, annotations={symbol("x-stream-filter-value"): colour})
+        for colour in ("red", "blue", "green")))
+    filters = {symbol(name): Described(symbol(name), value) for name, value in {
+        "rabbitmq:stream-offset-spec": "first", "rabbitmq:stream-filter": ["blue", "green"],
+        "rabbitmq:stream-match-unfiltered": True, "tercet:stream-consumer": "me"}.items()}
+    for wanted in (["plain", "blue"], ["green"]):
+        reader = client.receiver(stream, len(wanted), filters=filters)
+        taken = client.take(reader, len(wanted))
+        assert bodies(taken) == wanted
+        for each in taken:
+            settle(each)
+        client.end(reader)
+
+
+def test_copies_and_binary_ids(client, channel, queue):
+    other = queue_with(channel)
+    client.send(client.sender(queue), Message(id=b"\xff", annotations={symbol("x-cc"): [other]}))
+    assert get(channel, other).properties.headers == {"CC": [other], "x-message-id": b"\xff"}
+
+
 class Transactions:
     def __init__(self, client):
         self.client = client
@@ -318,6 +341,16 @@ def test_a_commit_fails_whole_if_a_delivery_has_gone_back(client, channel, queue
     assert transactions.ask(TXN_DISCHARGE, transaction, False).remote.condition.name == (
         "amqp:transaction:rollback")
     assert get_all(channel, queue) == [b"1"]
+
+
+def test_a_full_queue_is_reported_by_the_commit(client, channel, queue):
+    transactions = Transactions(client)
+    transaction = transactions.declare()
+    for target in (queue, queue_with(channel, max_length=0, overflow="reject-publish")):
+        transactions.send(transaction, client.sender(target), b"body")
+    assert transactions.ask(TXN_DISCHARGE, transaction, False).remote.condition.name == (
+        "amqp:precondition-failed")
+    assert get_all(channel, queue) == [b"body"]
 
 
 def test_logins_permissions_and_revocation(cluster, dial):
@@ -390,7 +423,7 @@ def test_bad_messages_are_rejected_and_the_link_goes_on(client, queue):
 
 
 def test_an_idle_connection_is_sent_heartbeats(cluster, dial):
-    client = dial(cluster[0], heartbeat=2)
+    client = dial(cluster[0], heartbeat=8)
     transport = client.connection.transport
     frames = transport.frames_input
     client.wait("a heartbeat comes", lambda: transport.frames_input > frames)

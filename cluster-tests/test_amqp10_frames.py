@@ -1,5 +1,4 @@
 """AMQP 1.0 on a bare socket: what a client library would refuse to send."""
-import os
 import random
 import socket
 import struct
@@ -16,7 +15,7 @@ SASL_HEADER, HEADER = b"AMQP\3\1\0\0", b"AMQP\0\1\0\0"
 OPEN, BEGIN, ATTACH, FLOW, TRANSFER, DISPOSITION, DETACH, END, CLOSE = range(0x10, 0x19)
 SOURCE, TARGET, COORDINATOR, SASL_INIT, SASL_OUTCOME = 0x28, 0x29, 0x30, 0x41, 0x44
 WINDOW = uint(1000)
-ROUNDS = int(os.environ.get("MUTATION_ROUNDS", "40"))
+ROUNDS = 40
 
 
 def framed(body, kind=0, channel=0):
