@@ -82,6 +82,7 @@ class Rig:
         problems = []
         for node in nodes:
             self.nodes.remove(node)
+            self._outages = [each for each in self._outages if each.node != node.name]  # For good.
             problems += node.close()
         assert not problems, "\n".join(problems)
 
