@@ -112,6 +112,7 @@ def test_a_dead_node_is_removed_and_replaced(new_cluster):
 
         dead.launch()
         dead.wait_for_log("was removed")
+        wait_until("it listens again", lambda: dead.log().count("max-memory is") == 2)
         assert dead.request("GET", "/api/members").status == 410
         job.wait_for_progress()
         job.finish()
