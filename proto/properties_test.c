@@ -53,14 +53,10 @@ static void test_malformed_properties_are_refused(void **state)
         struct bytes raw;
         const char *want;
     } cases[] = {
-        {WIRE(""), "truncated"},
-        {WIRE("\20\0"), "truncated"},
-        {WIRE("\200\0\3ab"), "truncated"},
-        {WIRE("\40\0\377\377\377\377"), "truncated"},
-        {WIRE("\0\0x"), "stray"},
-        {WIRE("\0\1\0\0"), "unknown property flags"},
-        {WIRE("\0\2"), "truncated"},
-        {WIRE("\40\0\0\0\0\3\1kZ"), "unknown type"},
+        {WIRE(""), "truncated"},           {WIRE("\20\0"), "truncated"},
+        {WIRE("\200\0\3ab"), "truncated"}, {WIRE("\40\0\377\377\377\377"), "truncated"},
+        {WIRE("\0\0x"), "stray"},          {WIRE("\0\1\0\0"), "unknown property flags"},
+        {WIRE("\0\2"), "truncated"},       {WIRE("\40\0\0\0\0\3\1kZ"), "unknown type"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         struct properties p;

@@ -7,11 +7,16 @@
 static bool drop_exclusive(struct catalog *catalog, uint32_t node, uint64_t connection)
 {
     bool dropped = false;
-    for (struct queue_info *q = TAILQ_FIRST(&catalog->exclusive[node]), *next; q; q = next) {
-        next = TAILQ_NEXT(q, exclusive_entry);
-        if (connection == 0 || queue_definition(q)->owner_connection == connection) {
-            queue_info_remove(catalog, q);
-            dropped = true;
+    size_t first = connection % OWNER_BUCKETS, end = connection ? first + 1 : OWNER_BUCKETS;
+    for (size_t bucket = first; bucket < end; bucket++) {
+        for (struct queue_info *q = TAILQ_FIRST(&catalog->exclusive[bucket]), *next; q; q = next) {
+            next = TAILQ_NEXT(q, exclusive_entry);
+            const Pb__QueueDefinition *owned = queue_definition(q);
+            if (owned->owner_node == node &&
+                (connection == 0 || owned->owner_connection == connection)) {
+                queue_info_remove(catalog, q);
+                dropped = true;
+            }
         }
     }
     return dropped;
@@ -340,8 +345,8 @@ struct catalog *catalog_new(void)
     catalog->roster = NEW(struct roster);
     TAILQ_INIT(&catalog->entities);
     TAILQ_INIT(&catalog->unsaved);
-    for (size_t node = 0; node <= MAX_NODES; node++)
-        TAILQ_INIT(&catalog->exclusive[node]);
+    for (size_t bucket = 0; bucket < OWNER_BUCKETS; bucket++)
+        TAILQ_INIT(&catalog->exclusive[bucket]);
     add_default_vhost(catalog);
     return catalog;
 }

@@ -20,6 +20,8 @@ struct binding {
     UT_hash_handle hh;
 };
 
+enum { OWNER_BUCKETS = 1024 };
+
 struct catalog {
     struct machine machine;
     uint64_t version, policy_version;
@@ -31,7 +33,7 @@ struct catalog {
     struct queue_info *queues_by_id; /* In the order of ids. */
     uint32_t named_queues;
     struct binding *bindings[HASH_PARTS];
-    TAILQ_HEAD(, queue_info) exclusive[MAX_NODES + 1]; /* By the node of their owner. */
+    TAILQ_HEAD(, queue_info) exclusive[OWNER_BUCKETS]; /* By their connection. */
     struct import *imports;
 
     /* Not replicated. */

@@ -117,7 +117,8 @@ static struct entity *add_queue(struct catalog *catalog, uint64_t id,
     HASH_ADD_KEYPTR(by_name, queue->destination.vhost->queues, hashable(name), name.len, queue);
     catalog->named_queues++;
     if (definition->owner_node)
-        TAILQ_INSERT_TAIL(&catalog->exclusive[definition->owner_node], queue, exclusive_entry);
+        TAILQ_INSERT_TAIL(&catalog->exclusive[definition->owner_connection % OWNER_BUCKETS], queue,
+                          exclusive_entry);
     return &queue->destination.entity;
 }
 
@@ -304,10 +305,11 @@ void binding_remove(struct catalog *catalog, struct binding *binding)
 void queue_info_remove(struct catalog *catalog, struct queue_info *queue)
 {
     struct exchange **doomed = NULL;
-    uint32_t owner_node = queue_definition(queue)->owner_node;
+    const Pb__QueueDefinition *definition = queue_definition(queue);
     unbind_incoming(catalog, &queue->destination, &doomed);
-    if (owner_node)
-        TAILQ_REMOVE(&catalog->exclusive[owner_node], queue, exclusive_entry);
+    if (definition->owner_node)
+        TAILQ_REMOVE(&catalog->exclusive[definition->owner_connection % OWNER_BUCKETS], queue,
+                     exclusive_entry);
     HASH_DELETE(by_name, queue->destination.vhost->queues, queue);
     catalog->named_queues--;
     entity_end(catalog, &queue->destination.entity);
