@@ -77,6 +77,12 @@ def test_a_bad_handshake_closes_the_connection(cluster, data):
         assert b"failover-server-list" not in raw.heard
 
 
+def test_nothing_but_sasl_is_read_before_the_login(cluster):
+    with Raw(cluster[1]) as raw:
+        raw.sendall(SASL_HEADER + BEGINNING + frame(SASL_INIT, symbol("PLAIN"), b"\0guest\0guest"))
+        assert raw.hear(SASL_OUTCOME).endswith(b"\x50\1")
+
+
 @pytest.mark.parametrize("data, words", [
     (BEGINNING * 256, b"256 sessions"),
     (b"".join(attach(handle, target=described(TARGET)) for handle in range(2048)), b"2047 links"),
@@ -86,6 +92,33 @@ def test_what_is_past_a_limit_closes_the_connection(cluster, data, words):
     with Raw(cluster[1]).open() as raw:
         raw.sendall(data)
         assert words in raw.hear()
+
+
+def listed(*items, count=None):
+    return struct.pack(">BII", 0xD0, 4 + sum(map(len, items)), count or len(items)) + b"".join(items)
+
+
+NULLS = struct.pack(">BIIB", 0xF0, 5, 255, 0x40)
+
+
+@pytest.mark.parametrize("field", [NULLS, b"\0" + NULLS + b"\x40", listed(b"\x40", NULLS, count=1)],
+                         ids=["plain", "descriptor", "uncounted"])
+def test_a_few_bytes_cannot_stand_for_many_items(cluster, field):
+    with Raw(cluster[1]).open() as raw:
+        raw.sendall(framed(bytes([0, 0x53, CLOSE]) + listed(b"\x40", field)))
+        assert b"more items than bytes" in raw.hear(CLOSE)
+
+
+def test_frames_may_come_in_any_pieces(cluster, channel, queue):
+    with Raw(cluster[1]).open() as raw:
+        raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        raw.sendall(attach(0, target=described(TARGET, queue)))
+        raw.hear(FLOW)
+        for byte in framed(b"") + transfer(0, 0, section(0x75, b"whole")) + frame(CLOSE):
+            raw.sendall(bytes([byte]))
+            channel.queue_declare(queue, passive=True)
+        raw.hear(CLOSE)
+    assert get_all(channel, queue) == [b"whole"]
 
 
 def test_an_aborted_transfer_is_dropped(cluster, channel, queue):

@@ -98,6 +98,7 @@ static inline uint8_t read_constructor(struct reader *r, uint8_t *descriptor)
     *descriptor = DESCRIPTOR_NONE;
     while ((code = read_u8(r)) == DESCRIBED && !r->failed) {
         struct value name = read_contents(r, read_u8(r));
+        r->failed |= value_is_compound(&name); /* Reserved, and nothing would look inside it. */
         if (*descriptor == DESCRIPTOR_NONE)
             *descriptor = identify(&name);
     }
@@ -148,6 +149,24 @@ bool value_is_valid(const struct value *value, int depth)
             return false;
     }
     return !items.reader.failed;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+bool value_is_exact(const struct value *value, int depth)
+{
+    if (!value_is_compound(value))
+        return true;
+    if (depth == 0 || value->number > value->data.len)
+        return false;
+    struct items items = items_of(value);
+    if (value->type == VALUE_ARRAY && items.left == 0)
+        read_constructor(&items.reader, &(uint8_t){0});
+    while (items.left > 0 && !items.reader.failed) {
+        struct value item = items_next(&items);
+        if (!value_is_exact(&item, depth - 1))
+            return false;
+    }
+    return !items.reader.failed && items.reader.rest.len == 0;
 }
 
 void value_write_descriptor(struct writer *w, enum descriptor descriptor)

@@ -315,10 +315,8 @@ static struct bytes take_frames(struct connection *c, struct bytes input)
         return input;
     if (c->state == AWAITING_HEADER && amqp10_is_header(bytes_slice(input, 0, PROTOCOL_HEADER.len)))
         amqp10_begin(c);
-    if (c->amqp10) {
-        amqp10_receive(c, input);
-        return (struct bytes){0};
-    }
+    if (c->amqp10)
+        return amqp10_receive(c, input);
     if (c->state == AWAITING_HEADER) {
         take_protocol_header(c, bytes_slice(input, 0, PROTOCOL_HEADER.len));
         input = bytes_from(input, PROTOCOL_HEADER.len);
@@ -347,6 +345,8 @@ static size_t partial_lacks(const struct connection *c)
 {
     if (c->state == AWAITING_HEADER)
         return PROTOCOL_HEADER.len - c->partial.len;
+    if (c->amqp10)
+        return amqp10_frame_size(writer_bytes(&c->partial)) - c->partial.len;
     if (c->partial.len < FRAME_HEADER_SIZE)
         return FRAME_HEADER_SIZE - c->partial.len;
     return load_be32(c->partial.data + 3) + (size_t)FRAME_OVERHEAD - c->partial.len;

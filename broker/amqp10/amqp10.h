@@ -14,7 +14,10 @@ bool amqp10_is_header(struct bytes header);
 /* Sets c->amqp10. All input then goes to amqp10_receive, from the protocol header on. */
 void amqp10_begin(struct connection *c);
 void amqp10_free(struct connection *c);
-void amqp10_receive(struct connection *c, struct bytes input);
+/* Returns the start of a frame that has not all come. */
+struct bytes amqp10_receive(struct connection *c, struct bytes input);
+/* How much has to come, as far as its start tells. */
+size_t amqp10_frame_size(struct bytes start);
 /* Acts on c->replies, and moves what there is to send to c->out. */
 void amqp10_flush(struct connection *c);
 /* Keeps the idle timeouts. Returns when to call it again. */

@@ -147,10 +147,9 @@ static bool take_events(struct amqp10 *t)
     return any;
 }
 
-void amqp10_receive(struct connection *c, struct bytes input)
+static void give_to_proton(struct amqp10 *t, struct bytes input)
 {
-    struct amqp10 *t = c->amqp10;
-    connection_mark_changed(c);
+    struct connection *c = t->connection;
     while (input.len > 0 && c->state <= CONNECTION_RUNNING) {
         pn_rwbytes_t room = pn_connection_driver_read_buffer(&t->driver);
         size_t len = MIN(room.size, input.len);
@@ -170,6 +169,26 @@ void amqp10_receive(struct connection *c, struct bytes input)
         pn_connection_driver_read_done(&t->driver, len);
         take_events(t);
     }
+}
+
+struct bytes amqp10_receive(struct connection *c, struct bytes input)
+{
+    connection_mark_changed(c);
+    struct amqp_error err;
+    enum status status = ST_OK;
+    size_t passed = 0;
+    while (status == ST_OK) {
+        struct bytes rest = bytes_from(input, passed);
+        size_t size = amqp10_frame_size(rest);
+        status = size > rest.len ? ST_AGAIN
+                                 : screening_check(c->amqp10, bytes_slice(rest, 0, size), &err);
+        if (status == ST_OK)
+            passed += size;
+    }
+    give_to_proton(c->amqp10, bytes_slice(input, 0, passed));
+    if (status == ST_REFUSED && c->state <= CONNECTION_RUNNING)
+        connection_fail(c, &err, 0);
+    return c->state <= CONNECTION_RUNNING ? bytes_from(input, passed) : (struct bytes){0};
 }
 
 /* Acting on one may add others, and so move them all. */

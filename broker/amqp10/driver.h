@@ -114,6 +114,9 @@ void driver_tell(struct amqp10 *t, struct writer *frames);
 /* Moves Proton's output to the connection's. */
 void driver_write(struct amqp10 *t);
 
+/* screening.c */
+enum status screening_check(const struct amqp10 *t, struct bytes frame, struct amqp_error *err);
+
 /* opening.c */
 void opening_begin(struct amqp10 *t);
 void opening_on_open(struct amqp10 *t);
