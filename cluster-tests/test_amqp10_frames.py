@@ -5,7 +5,7 @@ import struct
 from contextlib import suppress
 
 import pytest
-from proton import Described, symbol, ubyte, uint, ulong
+from proton import Described, symbol, ubyte, uint, ulong, ushort
 
 from harness.amqp10 import section
 from harness.clients import get_all, publish
@@ -58,10 +58,10 @@ class Raw(socket.socket):
             self.heard += more
         return self.heard
 
-    def open(self):
+    def open(self, frames=frame(OPEN, "raw") + BEGINNING):
         self.sendall(SASL_HEADER + frame(SASL_INIT, symbol("PLAIN"), b"\0guest\0guest"))
         self.hear(SASL_OUTCOME)
-        self.sendall(HEADER + frame(OPEN, "raw") + BEGINNING)
+        self.sendall(HEADER + frames)
         self.hear(BEGIN)
         return self
 
@@ -119,6 +119,18 @@ def test_frames_may_come_in_any_pieces(cluster, channel, queue):
             channel.queue_declare(queue, passive=True)
         raw.hear(CLOSE)
     assert get_all(channel, queue) == [b"whole"]
+
+
+@pytest.mark.parametrize("frames", [
+    BEGINNING + frame(OPEN, "raw") + frame(CLOSE),
+    frame(OPEN, "raw") + BEGINNING], ids=["before open", "twice"])
+def test_a_session_begins_once_and_after_open(cluster, frames):
+    with Raw(cluster[1]).open(frames) as raw:
+        with suppress(ConnectionError):
+            raw.sendall(framed(section(BEGIN, [ushort(0), uint(0), WINDOW, WINDOW]), channel=1)
+                        + frame(END) + attach(0, target=described(TARGET)) + frame(END)
+                        + frame(CLOSE))
+        assert b"begin once" in raw.hear(CLOSE)
 
 
 def test_an_aborted_transfer_is_dropped(cluster, channel, queue):

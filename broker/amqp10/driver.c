@@ -67,15 +67,21 @@ void driver_write(struct amqp10 *t)
     connection_count_output(c);
 }
 
-/* Proton checks a session's number, but lets a client use the same one again and again. */
+/* Proton lets a client begin before it opens, give one session two numbers, and use the same
+ * number again and again. */
 static void begin_session(struct amqp10 *t, pn_session_t *session)
 {
-    if (++t->sessions <= MAX_SESSIONS) {
+    struct amqp_error err;
+    if (t->connection->state < CONNECTION_RUNNING ||
+        !(pn_session_state(session) & PN_LOCAL_UNINIT)) {
+        amqp_error_set(&err, AMQP_NOT_ALLOWED, "a session has to begin once, after open");
+    } else if (++t->sessions > MAX_SESSIONS) {
+        amqp_error_set(&err, AMQP_RESOURCE_ERROR, "a connection may have %d sessions",
+                       MAX_SESSIONS);
+    } else {
         pn_session_open(session);
         return;
     }
-    struct amqp_error err;
-    amqp_error_set(&err, AMQP_RESOURCE_ERROR, "a connection may have %d sessions", MAX_SESSIONS);
     connection_fail(t->connection, &err, 0);
 }
 
@@ -124,10 +130,10 @@ static void on_event(struct amqp10 *t, pn_event_t *event)
     } else if (type == PN_CONNECTION_REMOTE_CLOSE) {
         method_write_close(&frames, 0, &(struct amqp_error){.code = AMQP_REPLY_SUCCESS}, 0);
         driver_tell(t, &frames);
+    } else if (type == PN_SESSION_REMOTE_OPEN && t->connection->state <= CONNECTION_RUNNING) {
+        begin_session(t, pn_event_session(event));
     } else if (t->connection->state != CONNECTION_RUNNING) {
         return;
-    } else if (type == PN_SESSION_REMOTE_OPEN) {
-        begin_session(t, pn_event_session(event));
     } else if (type == PN_SESSION_REMOTE_CLOSE) {
         end_session(t, pn_event_session(event));
     } else if (type == PN_LINK_REMOTE_OPEN) {
