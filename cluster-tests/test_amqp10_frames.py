@@ -87,7 +87,9 @@ def test_nothing_but_sasl_is_read_before_the_login(cluster):
     (BEGINNING * 256, b"256 sessions"),
     (b"".join(attach(handle, target=described(TARGET)) for handle in range(2048)), b"2047 links"),
     (struct.pack(">IBBH", 16385, 2, 0, 0), b"framing-error"),
-    (transfer(9, 0, b""), b"no such handle")], ids=range(4))
+    (transfer(9, 0, b""), b"no such handle"),
+    (attach(0, described(SOURCE, None, None, None, None, True)) + transfer(0, 0, b"x"),
+     b"from the receiver")], ids=range(5))
 def test_what_is_past_a_limit_closes_the_connection(cluster, data, words):
     with Raw(cluster[1]).open() as raw:
         raw.sendall(data)
@@ -95,7 +97,8 @@ def test_what_is_past_a_limit_closes_the_connection(cluster, data, words):
 
 
 def listed(*items, count=None):
-    return struct.pack(">BII", 0xD0, 4 + sum(map(len, items)), count or len(items)) + b"".join(items)
+    data = b"".join(items)
+    return struct.pack(">BII", 0xD0, 4 + len(data), count or len(items)) + data
 
 
 NULLS = struct.pack(">BIIB", 0xF0, 5, 255, 0x40)

@@ -35,6 +35,13 @@ enum settlement settlement_of(uint64_t outcome, bool has_failed, bool is_undeliv
 
 void deliveries_on_update(struct attachment *a, pn_delivery_t *delivery)
 {
+    /* Proton takes a transfer on any link, and would send this one back as if it were ours. */
+    if (!pn_delivery_get_context(delivery)) {
+        struct amqp_error err;
+        amqp_error_set(&err, AMQP_NOT_ALLOWED, "a transfer came from the receiver of a link");
+        connection_fail(a->owner->connection, &err, 0);
+        return;
+    }
     uint64_t state = pn_delivery_remote_state(delivery);
     bool is_outcome = state >= OUTCOME_ACCEPTED && state <= OUTCOME_MODIFIED;
     /* A client can answer one that is still being sent. */
@@ -84,7 +91,8 @@ static bool send_piece(struct attachment *a)
 {
     if (a->unsent_bytes == 0) {
         const uint8_t *head = a->backlog.data + a->backlog_head;
-        pn_delivery(a->link, pn_dtag((const char *)head, sizeof(uint64_t)));
+        pn_delivery_set_context(pn_delivery(a->link, pn_dtag((const char *)head, sizeof(uint64_t))),
+                                a);
         a->unsent_bytes = load_be32(head + sizeof(uint64_t));
         count_backlog(a, sizeof(uint64_t) + sizeof(uint32_t));
     }
