@@ -32,9 +32,18 @@ static void exit_if_stopping(void)
     _exit(0);
 }
 
+static void await_restart(int signal)
+{
+    (void)signal;
+    for (;;)
+        pause();
+}
+
 void process_restart(void)
 {
     exit_if_stopping();
+    /* Linux refuses new threads during an exec, and a thread that wanted one would abort. */
+    signal(SIGABRT, await_restart);
     execvp(arguments[0], arguments);
     log_fatal("cannot run %s again: %s", arguments[0], strerror(errno));
 }

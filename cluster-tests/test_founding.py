@@ -1,5 +1,6 @@
 """However nodes are started, they make one cluster or none."""
 import itertools
+import shutil
 
 import pytest
 
@@ -67,3 +68,25 @@ def test_two_clusters_with_data_never_merge(new_cluster, connect):
     assert len(cluster_names(cluster)) == 2
     assert [[queue["name"] for queue in node.api("GET", "/api/queues")] for node in cluster] == [
         [queue] for queue in queues]
+
+
+def test_a_damaged_node_waits_for_its_own_cluster_and_not_its_seeds(new_cluster):
+    cluster = new_cluster().start()
+    cluster.wait_settled()
+    node = cluster[0]
+    wait_until("it has noted the others", (node.data_dir / "MEMBERS").exists)
+    name = cluster_names(cluster)
+    cluster.kill()
+    foreigner = cluster.add(seeds="")
+    foreigner.start()
+    cluster.retire(foreigner)
+    shutil.rmtree(node.data_dir / "db")
+    node.settings["seeds"] = foreigner.settings["peer_listen"]
+
+    node.launch()
+    node.wait_for_log("waiting for the members")
+
+    for other in cluster.without(node):
+        other.launch()
+    cluster.wait_settled()
+    assert cluster_names(cluster) == name

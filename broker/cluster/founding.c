@@ -96,11 +96,13 @@ static uint64_t choose_cluster(struct cluster *c)
         gossip_seek(c, c->remembered->cards[i]->peer);
     for (size_t i = 0; i < seeds->count; i++) {
         const Pb__Card *card = card_at(c, &seeds->items[i]);
-        chosen = !chosen && is_member(card) ? card->cluster_id : chosen;
+        /* A seed may have gone to another cluster since, while ours counts on us. */
+        if (!chosen && !remembered && is_member(card))
+            chosen = card->cluster_id;
     }
     ARRAY_FOREACH (s, c->strangers) {
-        bool misses_us = is_member(s->card) && !chosen && s->knows_our_name;
-        if (misses_us && !remembered)
+        bool misses_us = is_member(s->card) && !chosen && !remembered && s->knows_our_name;
+        if (misses_us)
             gossip_remember_now(c, s->card);
         if (misses_us || (is_member(s->card) && s->card->cluster_id == remembered))
             chosen = s->card->cluster_id;
