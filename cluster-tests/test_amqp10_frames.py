@@ -191,3 +191,19 @@ def test_muddled_conversations_harm_no_other_client(new_cluster, connect):
     channel.queue_declare("calm", durable=True)
     sent = publish(channel, "calm", 1)
     assert get_all(channel, "calm") == sent
+
+
+def test_a_link_that_ends_behind_a_full_session_window_holds_up_no_other(cluster, channel, queue):
+    def flow(handle, window):
+        return frame(FLOW, uint(0), uint(window), uint(0), WINDOW, uint(handle), uint(0), WINDOW)
+
+    for _ in range(300):
+        channel.basic_publish("", queue, bytes(8000))
+    with Raw(cluster[1]).open() as raw:
+        raw.sendall(attach(0, described(SOURCE, queue)) + flow(0, 1))
+        raw.hear(TRANSFER)
+        raw.sendall(frame(DETACH, uint(0), True))
+        raw.hear(DETACH)
+        raw.sendall(attach(1, described(SOURCE, queue))
+                    + frame(FLOW, uint(1), WINDOW, uint(0), WINDOW, uint(1), uint(0), WINDOW))
+        assert raw.hear(TRANSFER, 301).count(bytes([0, 0x53, TRANSFER])) == 301
