@@ -125,7 +125,8 @@ def test_a_cluster_lives_through_every_runbook(site):
         site.follow(RUNBOOKS["Restart or upgrade"].replace("n1", name))
     left.remove("Restart or upgrade")
     follow("Spread replicas over zones", "n1 n2 n3 n4")
-    assert all({"n2", "n3"} < set(shard["replicas"]) for shard in site.ask("/api/shards"))
+    wait_until("each shard is in every zone", lambda: all(
+        {"n2", "n3"} < set(shard["replicas"]) for shard in site.ask("/api/shards")))
     follow("Remove a node", "n1 n2 n3")
     follow("A disk is wiped or damaged", "n1 n2 n3")
     follow("Change an address", "n1 n2 n3")

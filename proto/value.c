@@ -140,7 +140,10 @@ bool value_is_valid(const struct value *value, int depth)
 {
     if (!value_is_compound(value))
         return true;
-    if (depth == 0 || (value->type == VALUE_MAP && value->number % 2))
+    /* Nulls in an array take no bytes, so a few nested arrays could stand for millions. */
+    enum { MAX_ITEMS_WITHOUT_BYTES = 16 };
+    if (depth == 0 || (value->type == VALUE_MAP && value->number % 2) ||
+        value->number > value->data.len + MAX_ITEMS_WITHOUT_BYTES)
         return false;
     struct items items = items_of(value);
     while (items.left > 0 && !items.reader.failed) {

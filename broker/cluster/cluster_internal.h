@@ -246,6 +246,8 @@ void joining_note_removal(struct cluster *c);
 /* planner.c */
 /* A draft of the next roster, with what we know of health and load. */
 struct plan planner_draft(const struct cluster *c);
+/* Takes in the names and zones that members have now. */
+void planner_follow_cards(const struct cluster *c, struct plan *plan);
 /* Whether our roster is fresh, with no proposal of ours under way. */
 bool planner_is_free(const struct cluster *c);
 /* Frees the plan. Returns whether it changes anything; if so it may or may not take effect. */

@@ -74,6 +74,13 @@ static void follow_card(struct plan *plan, uint32_t node, const Pb__Card *card)
     }
 }
 
+void planner_follow_cards(const struct cluster *c, struct plan *plan)
+{
+    MEMBER_FOREACH (node, c)
+        if (member_card(c, node) && member_is_alive(c, node))
+            follow_card(plan, node, member_card(c, node));
+}
+
 static bool is_moving(const struct cluster *c)
 {
     bool moving = false;
@@ -103,9 +110,8 @@ void planner_tick(struct cluster *c)
         if (plan.roster->members[node].standing == STANDING_REMOVING &&
             can_be_vacated(c, plan.roster, node))
             plan_vacate(&plan, node);
-        else if (member_card(c, node) && member_is_alive(c, node))
-            follow_card(&plan, node, member_card(c, node));
     }
+    planner_follow_cards(c, &plan);
     if (due) {
         c->spread_ms = c->ctx->now_ms;
         plan_spread(&plan);

@@ -262,6 +262,7 @@ enum step_result step_advance(struct cluster *c, struct step *step)
         return add(c, step);
     if (step->kind == STEP_REBALANCE) {
         struct plan plan = planner_draft(c);
+        planner_follow_cards(c, &plan);
         plan_rebalance(&plan, 0);
         return propose(c, step, &plan);
     }
