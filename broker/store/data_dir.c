@@ -43,9 +43,7 @@ static void make_directories(const char *path)
         *slash = '/';
     }
     free(prefix);
-    while (disk_must_retry(mkdir(path, 0700) == 0 || errno == EEXIST, "create the data directory",
-                           path))
-        continue;
+    disk_make_directory("create the data directory", path);
 }
 
 static void sync_directory(const char *path)
@@ -169,8 +167,7 @@ void data_dir_start_over(const char *path)
 static void set_data_aside(const char *path)
 {
     struct path aside = path_in(path, SET_ASIDE);
-    while (disk_must_retry(mkdir(aside.text, 0700) == 0 || errno == EEXIST, "create", aside.text))
-        continue;
+    disk_make_directory("create", aside.text);
     for (size_t i = 0; i < ARRAY_LEN(DATA); i++) {
         if (!exists(path, DATA[i]))
             continue;

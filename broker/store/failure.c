@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <stdarg.h>
+#include <sys/stat.h>
 
 void disk_check(bool ok, const char *action, const char *path)
 {
@@ -21,11 +22,17 @@ void disk_wait_for_room(const char *path)
 
 bool disk_must_retry(bool ok, const char *action, const char *path)
 {
-    if (!ok && (errno == ENOSPC || errno == EDQUOT))
+    if (!ok && errno_is_full_disk())
         disk_wait_for_room(path);
     else
         disk_check(ok, action, path);
     return !ok;
+}
+
+void disk_make_directory(const char *action, const char *path)
+{
+    while (disk_must_retry(mkdir(path, 0700) == 0 || errno == EEXIST, action, path))
+        continue;
 }
 
 void disk_damaged(const char *data_dir, const char *format, ...)
@@ -49,4 +56,9 @@ void disk_damaged(const char *data_dir, const char *format, ...)
 bool errno_is_damage(void)
 {
     return errno == ENOENT || errno == EIO || errno == EBADMSG || errno == EUCLEAN;
+}
+
+bool errno_is_full_disk(void)
+{
+    return errno == ENOSPC || errno == EDQUOT;
 }

@@ -9,6 +9,8 @@ void disk_check(bool ok, const char *action, const char *path);
 /* The same, but if the disk is full it waits a moment and returns true. */
 bool disk_must_retry(bool ok, const char *action, const char *path);
 void disk_wait_for_room(const char *path);
+/* Unless it exists. Waits for room. */
+void disk_make_directory(const char *action, const char *path);
 
 /* The node may have forgotten what it promised, so it starts again with its data set aside, and
  * rejoins as a new member. With no other members, it stops. The text says what is damaged. */
@@ -17,3 +19,4 @@ _Noreturn void disk_damaged(const char *data_dir, const char *format, ...)
 
 /* Whether errno says that a file is gone or cannot be read. */
 bool errno_is_damage(void);
+bool errno_is_full_disk(void);

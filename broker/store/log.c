@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -20,8 +19,7 @@ struct log *log_open(const struct log_options *options)
     struct log *log = NEW(struct log);
     log->options = *options;
     snprintf(log->path, sizeof log->path, "%s/log", options->data_dir);
-    while (disk_must_retry(mkdir(log->path, 0700) == 0 || errno == EEXIST, "create", log->path))
-        continue;
+    disk_make_directory("create", log->path);
     log->dir_fd = open(log->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int parent = open(options->data_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     disk_check(log->dir_fd >= 0 && parent >= 0 && fsync(parent) == 0, "open", log->path);
@@ -164,7 +162,7 @@ void log_flush(struct log *log)
         return;
     }
     /* Only the thread may wait for room. */
-    disk_check(!is_quick || errno == ENOSPC || errno == EDQUOT, "write to", log->path);
+    disk_check(!is_quick || errno_is_full_disk(), "write to", log->path);
     worker_submit(log->writer, &log->write.job);
 }
 
