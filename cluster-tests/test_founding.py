@@ -29,9 +29,8 @@ def test_fifteen_nodes_started_at_once_make_one_cluster(new_cluster, connect):
     cluster = new_cluster()
     for _ in range(12):
         cluster.add(seeds=cluster[0].settings["seeds"])
-    cluster.start().wait_settled()
+    assert {member["leaders"] for member in cluster.start().wait_settled()} == {2}
     assert len(cluster_names(cluster)) == 1
-    assert {member["leaders"] for member in cluster[0].members().values()} == {2}
     queue = declare_queue(connect(cluster[14]))
     assert publish(connect(cluster[0]), queue, 3) == get_all(connect(cluster[7]), queue)
 

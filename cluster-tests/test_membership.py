@@ -66,7 +66,7 @@ def test_one_node_grows_to_six_and_ends_as_three_others(new_cluster, with_kills)
             settle(newcomers[0] if count == 2 else cluster[0])
             job.add_clients(newcomers[:1], pairs=1)
         assert {(member["leaders"], member["replicas"])
-                for member in cluster[0].members().values()} == {(2, 6)}
+                for member in cluster.wait_settled()} == {(2, 6)}
         for turn, node in enumerate(cluster.nodes[:3]):
             begin_removal(cluster, node, through=cluster[-1])
             settle(cluster[-1 - turn])
@@ -91,8 +91,7 @@ def test_each_node_is_drained_and_restarted_in_turn(new_cluster):
             assert (member["status"], member["leaders"]) == ("draining", 0)
             node.kill()
             node.start()
-            cluster.wait_settled()
-            assert node.members()[node.name]["leaders"] == 2
+            assert {member["leaders"] for member in cluster.wait_settled()} == {2}
             job.add_clients([node], pairs=1)
         job.wait_for_progress()
         job.finish()
@@ -210,10 +209,9 @@ def test_replicas_spread_over_zones(new_cluster):
     zones = dict(zip((node.name for node in cluster), "aabbcc"))
     for node in cluster:
         node.settings["zone"] = zones[node.name]
-    cluster.start()
-    wait_until("each shard is in every zone", lambda: all(
-        sorted(map(zones.get, shard["replicas"])) == list("abc") for shard in shards(cluster[0])))
-    cluster.wait_settled()
+    cluster.start().wait_settled()
+    for shard in shards(cluster[0]):
+        assert sorted(map(zones.get, shard["replicas"])) == list("abc")
 
 
 def test_steps_that_would_cost_a_majority_are_refused(new_cluster):

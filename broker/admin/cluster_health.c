@@ -146,6 +146,7 @@ static void get_cluster(struct request *r)
     sum_up_groups(&s, groups);
     ARRAY_FOREACH (m, members)
         sum_up_member(&s, m);
+    s.settled = s.settled && !s.unavailable && !report_expects_moves(r->cluster);
 
     const char *health = s.unavailable                 ? "unavailable"
                          : json_array_size(s.problems) ? "degraded"
@@ -156,8 +157,8 @@ static void get_cluster(struct request *r)
                          json_of_text(r->ctx->settings->name), "health", health, "can_lose",
                          s.can_lose, "queues", catalog_queue_count(cluster_catalog(r->cluster)),
                          "shards", s.shards, "moving_shards", s.moving, "copied_bytes",
-                         (json_int_t)s.copied_bytes, "settled", s.settled && !s.unavailable,
-                         "problems", s.problems, "members", json_of_members(members)));
+                         (json_int_t)s.copied_bytes, "settled", s.settled, "problems", s.problems,
+                         "members", json_of_members(members)));
     report_free_groups(groups);
     arrfree(members);
 }

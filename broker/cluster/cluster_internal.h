@@ -250,6 +250,9 @@ struct plan planner_draft(const struct cluster *c);
 void planner_follow_cards(const struct cluster *c, struct plan *plan);
 /* Whether our roster is fresh, with no proposal of ours under way. */
 bool planner_is_free(const struct cluster *c);
+/* The roster is about to change: a step spreads replicas only over the members that are heard at
+ * that moment, and leaves the rest to the next look of the catalog's leader. */
+bool planner_has_work(const struct cluster *c);
 /* Frees the plan. Returns whether it changes anything; if so it may or may not take effect. */
 bool planner_propose(struct cluster *c, struct plan *plan);
 /* What the catalog's leader does by itself. */

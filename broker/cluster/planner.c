@@ -81,6 +81,16 @@ void planner_follow_cards(const struct cluster *c, struct plan *plan)
             follow_card(plan, node, member_card(c, node));
 }
 
+bool planner_has_work(const struct cluster *c)
+{
+    struct plan plan = planner_draft(c);
+    planner_follow_cards(c, &plan);
+    plan_spread(&plan);
+    bool changed = plan.changed;
+    plan_free(&plan);
+    return changed || !has_no_proposal(c);
+}
+
 static bool is_moving(const struct cluster *c)
 {
     bool moving = false;

@@ -14,6 +14,11 @@ bool report_is_certain(const struct cluster *c)
     return recovery_is_clear(c);
 }
 
+bool report_expects_moves(const struct cluster *c)
+{
+    return planner_has_work(c);
+}
+
 static enum member_status status_of(const struct cluster *c, uint32_t node)
 {
     enum health health = member_health(c, node);

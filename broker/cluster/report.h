@@ -40,3 +40,5 @@ struct group_report *report_groups(const struct cluster *c);
 void report_free_groups(struct group_report *groups);
 /* False while it is too early to say which groups are lost. */
 bool report_is_certain(const struct cluster *c);
+/* Replicas or homes are due to move, although none may have begun to. */
+bool report_expects_moves(const struct cluster *c);

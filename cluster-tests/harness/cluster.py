@@ -221,14 +221,25 @@ class Node:
         return [f"{self.name} {problem}" for problem in problems]
 
 
-def wait_settled(nodes: Sequence[Node]) -> None:
-    """Until each node says that these are the members, all is well, and nothing will move."""
-    def agrees(node: Node) -> bool:
-        view = node.api("GET", "/api/cluster")
-        return bool(view["settled"] and view["health"] == "healthy" and
-                    {member["name"] for member in view["members"]} == names)
-    names = {node.settings["name"] for node in nodes}
-    wait_until("the cluster has settled", lambda: all(map(agrees, nodes)))
+def wait_settled(nodes: Sequence[Node]) -> list[Any]:
+    """Until each node says that these are the members, all is well, and nothing will move.
+    Returns the members as they were then."""
+    views: list[Any] = []
+
+    def shares(view: Any) -> dict[str, tuple[int, int]]:
+        return {each["name"]: (each["leaders"], each["replicas"]) for each in view["members"]}
+
+    def all_agree() -> bool:
+        views.clear()
+        for node in nodes:
+            views.append(view := node.api("GET", "/api/cluster"))
+            # One that has yet to hear of a change calls the cluster settled as it was before.
+            if not (view["settled"] and view["health"] == "healthy" and
+                    shares(view) == shares(views[0])):
+                return False
+        return shares(views[0]).keys() == {node.settings["name"] for node in nodes}
+    wait_until("the cluster has settled", all_agree)
+    return list(views[0]["members"])
 
 
 class Cluster:
@@ -262,8 +273,8 @@ class Cluster:
         self.nodes.remove(node)
         self.retired.append(node)
 
-    def wait_settled(self) -> None:
-        wait_settled(self.nodes)
+    def wait_settled(self) -> list[Any]:
+        return wait_settled(self.nodes)
 
     def __getitem__(self, index: int) -> Node:
         return self.nodes[index]
