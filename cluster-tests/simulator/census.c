@@ -174,6 +174,8 @@ static const char *unrest_on(const struct host *host, const struct cluster *c)
 {
     if (!c || !cluster_is_ready(c) || !cluster_takes_clients(c))
         return complaint("%s does not serve", host->name);
+    if (planner_has_work(c))
+        return complaint("%s expects replicas to move", host->name);
     GROUP_FOREACH (g, c) {
         uint32_t home = group_placement(c, g)->home;
         if (!group_is_led(c, g) || (home && g->leader != home))

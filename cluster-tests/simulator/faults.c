@@ -273,18 +273,22 @@ static void run_fault(void *argument)
     census.claimed &= ~claim;
 }
 
-void faults_inject(uint64_t duration_us)
+void faults_inject(uint64_t duration_us, bool dense)
 {
     /* With only some kinds in each seed, the rare mixes come up too. */
     const struct fault **kinds = NULL;
     for (uint64_t count = random_scale(1, 2 * ARRAY_LEN(FAULTS)); count > 0; count--) {
         const struct fault *kind = &FAULTS[random_below(ARRAY_LEN(FAULTS))];
-        for (int times = kind->is_often_barred ? 3 : 1; times > 0; times--)
+        int times = (kind->is_often_barred ? 3 : 1) * (dense && kind->needs_process ? 3 : 1);
+        for (; times > 0; times--)
             arrput(kinds, kind);
     }
-    bool one_at_a_time = one_in(3);
-    uint64_t max_gap_us = random_scale(200 * MS, 5 * SECOND);
-    max_fault_us = one_in(3) ? random_scale(600 * MS, MAX_FAULT_US) : MAX_FAULT_US;
+    bool one_at_a_time = !dense && one_in(3);
+    uint64_t max_gap_us =
+        dense ? random_scale(100 * MS, SECOND) : random_scale(200 * MS, 5 * SECOND);
+    max_fault_us = dense       ? random_scale(600 * MS, 2 * SECOND)
+                   : one_in(3) ? random_scale(600 * MS, MAX_FAULT_US)
+                               : MAX_FAULT_US;
 
     struct fiber **started = NULL;
     for (uint64_t end_us = now_us() + duration_us; now_us() < end_us;) {

@@ -2,5 +2,6 @@
 #pragma once
 #include "cluster-tests/simulator/system/host.h"
 
-/* Returns once the time is up and every fault has been undone. */
-void faults_inject(uint64_t duration_us);
+/* Returns once the time is up and every fault has been undone. `dense` ones are short, overlap,
+ * and mostly end a process. */
+void faults_inject(uint64_t duration_us, bool dense);

@@ -10,7 +10,7 @@
 
 enum { STEP_TIMEOUT_US = 5 * SECOND, POLL_US = 100 * MS };
 
-static uint64_t end_us;
+static uint64_t end_us, slowest_pace_us;
 static uint32_t most_hosts; /* In a small cluster, more faults matter. */
 static uint32_t in_hand;    /* The hosts that some task is about. */
 static uint32_t retired;    /* Their disks say that they were removed. */
@@ -196,7 +196,7 @@ static const struct task {
 static void operate(void *unused)
 {
     (void)unused;
-    uint64_t max_gap_us = random_scale(100 * MS, 5 * SECOND);
+    uint64_t max_gap_us = random_scale(100 * MS, slowest_pace_us);
     for (; now_us() < end_us; fiber_sleep(random_scale(10 * MS, max_gap_us))) {
         const struct task *task = &TASKS[random_below(ARRAY_LEN(TASKS))];
         struct host *host =
@@ -210,11 +210,12 @@ static void operate(void *unused)
     }
 }
 
-void operator_start(uint64_t duration_us)
+void operator_start(uint64_t duration_us, bool dense)
 {
+    slowest_pace_us = dense ? 500 * MS : 5 * SECOND;
     end_us = now_us() + duration_us;
     most_hosts = one_in(4) ? MAX_HOSTS : 4 + random_below(2);
-    for (uint64_t count = one_in(3) ? 0 : random_scale(1, 2); count > 0; count--)
+    for (uint64_t count = !dense && one_in(3) ? 0 : random_scale(1, 2); count > 0; count--)
         arrput(operators, fiber_start(NULL, operate, NULL));
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 #include "cluster-tests/simulator/system/host.h"
 
-/* Begins tasks for so long, in some seeds. */
-void operator_start(uint64_t duration_us);
+/* Begins tasks for so long, in some seeds; if `dense`, always, and with hardly a pause. */
+void operator_start(uint64_t duration_us, bool dense);
 /* Returns once each of them has been carried out. */
 void operator_finish(void);
 /* Returns once those hosts are no members any more, at any cost. */

@@ -71,14 +71,16 @@ static void direct(void *unused)
 {
     (void)unused;
     bool heavy = one_in(16);
+    /* Traffic brings syncs and checkpoints, which soon cover up what a crash would have lost. */
+    bool restless = !heavy && one_in(4);
     hosts_init();
     deployment_choose(heavy);
     found();
 
     uint64_t duration_us = random_scale(5 * SECOND, 30 * SECOND);
-    workload_start(heavy, duration_us);
-    operator_start(duration_us);
-    faults_inject(duration_us);
+    workload_start(heavy ? LOAD_HEAVY : restless ? LOAD_TRICKLE : LOAD_LIGHT, duration_us);
+    operator_start(duration_us, restless);
+    faults_inject(duration_us, restless);
 
     trace("the faults are over");
     be_patient("the operator cannot finish a task");

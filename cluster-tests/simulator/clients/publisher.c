@@ -129,7 +129,7 @@ static void use_connection(struct publisher *p)
             mark_sent(p);
             await_confirms(p, one_in(4) ? 0 : MAX_UNCONFIRMED);
         }
-        client_idle(c, random_scale(100, workload.max_rest_us));
+        client_idle(c, random_scale(workload.min_rest_us, workload.max_rest_us));
     }
     if (one_in(4)) {
         client_abort(c);

@@ -128,24 +128,26 @@ static struct model_queue *add_queue(const struct queue_kind *kind)
     return q;
 }
 
-void workload_start(bool heavy, uint64_t duration_us)
+void workload_start(enum load load, uint64_t duration_us)
 {
+    bool heavy = load == LOAD_HEAVY, trickle = load == LOAD_TRICKLE;
     workload.max_message_bytes =
-        heavy ? random_scale(256 * KIB, 5 * MIB) : random_scale(64, 96 * KIB);
-    workload.max_burst = workload.max_message_bytes < KIB ? random_scale(4, 300) : 12;
+        heavy ? random_scale(256 * KIB, 5 * MIB) : random_scale(64, trickle ? 4 * KIB : 96 * KIB);
+    workload.max_burst = trickle ? 2 : workload.max_message_bytes < KIB ? random_scale(4, 300) : 12;
+    workload.min_rest_us = trickle ? 100 * MS : 100;
     workload.max_rest_us = random_scale(200 * MS, 2 * SECOND);
     workload.bytes_left = heavy ? HEAVY_BYTES : LIGHT_BYTES;
     workload.backlog_until_us = heavy || one_in(4) ? now_us() + random_below(duration_us) : 0;
-    for (uint64_t queues = random_scale(1, 4); queues > 0; queues--) {
+    for (uint64_t queues = trickle ? 1 : random_scale(1, 4); queues > 0; queues--) {
         struct model_queue *q = add_queue(&KINDS[random_below(ARRAY_LEN(KINDS))]);
         for (uint64_t count = random_scale(1, 3); count > 0; count--)
             arrput(workload.publishers, fiber_start(NULL, publisher_run, q));
         if (q->kind->has_policy)
             arrput(workload.publishers, fiber_start(NULL, policymaker_run, q));
     }
-    if (one_in(4))
+    if (!trickle && one_in(4))
         arrput(workload.publishers, fiber_start(NULL, tenant_run, NULL));
-    if (one_in(2))
+    if (!trickle && one_in(2))
         arrput(workload.publishers, fiber_start(NULL, binder_run, NULL));
 }
 

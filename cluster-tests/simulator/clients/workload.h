@@ -9,10 +9,16 @@ enum phase {
     PHASE_OVER,
 };
 
+enum load {
+    LOAD_TRICKLE, /* One queue, and a few small messages. */
+    LOAD_LIGHT,
+    LOAD_HEAVY, /* A backlog that does not fit in the nodes' memory. */
+};
+
 struct workload {
     enum phase phase;
     uint32_t max_message_bytes, max_burst;
-    uint64_t max_rest_us;
+    uint64_t min_rest_us, max_rest_us;
     int64_t bytes_left;
     uint64_t backlog_until_us; /* Consumers start then. */
     struct model_queue **queues;
@@ -21,8 +27,7 @@ struct workload {
 
 extern struct workload workload;
 
-/* A heavy one has a backlog that does not fit in the nodes' memory. */
-void workload_start(bool heavy, uint64_t duration_us);
+void workload_start(enum load load, uint64_t duration_us);
 void workload_stop_publishing(void);
 /* Returns once every message that is owed has been consumed. */
 void workload_drain(void);
