@@ -15,6 +15,7 @@ SASL_HEADER, HEADER = b"AMQP\3\1\0\0", b"AMQP\0\1\0\0"
 OPEN, BEGIN, ATTACH, FLOW, TRANSFER, DISPOSITION, DETACH, END, CLOSE = range(0x10, 0x19)
 SOURCE, TARGET, COORDINATOR, SASL_INIT, SASL_OUTCOME = 0x28, 0x29, 0x30, 0x41, 0x44
 WINDOW = uint(1000)
+PRE_SETTLED, MIXED = ubyte(1), ubyte(2)
 ROUNDS = 40
 
 
@@ -30,8 +31,8 @@ def described(code, *fields):
     return Described(ulong(code), list(fields))
 
 
-def attach(handle, source=None, target=None):
-    return frame(ATTACH, f"link-{handle}", uint(handle), target is None, ubyte(2), ubyte(0), source,
+def attach(handle, source=None, target=None, settling=MIXED):
+    return frame(ATTACH, f"link-{handle}", uint(handle), target is None, settling, ubyte(0), source,
                  target, None, False, uint(0))
 
 
@@ -77,6 +78,17 @@ def test_a_bad_handshake_closes_the_connection(cluster, data):
         assert b"failover-server-list" not in raw.heard
 
 
+@pytest.mark.parametrize("password", [b"guest", b"wrong"])
+def test_a_client_need_not_wait_for_any_answer_of_the_handshake(cluster, channel, queue, password):
+    channel.basic_publish("", queue, b"eager")
+    with Raw(cluster[1]) as raw:
+        raw.sendall(SASL_HEADER + frame(SASL_INIT, symbol("PLAIN"), b"\0guest\0" + password)
+                    + HEADER + frame(OPEN, "raw") + BEGINNING + attach(0, described(SOURCE, queue))
+                    + frame(FLOW, None, WINDOW, uint(0), WINDOW, uint(0), None, WINDOW))
+        heard = raw.hear(TRANSFER)
+    assert b"eager" in heard if password == b"guest" else heard.endswith(b"\x50\1")
+
+
 def test_nothing_but_sasl_is_read_before_the_login(cluster):
     with Raw(cluster[1]) as raw:
         raw.sendall(SASL_HEADER + BEGINNING + frame(SASL_INIT, symbol("PLAIN"), b"\0guest\0guest"))
@@ -89,7 +101,9 @@ def test_nothing_but_sasl_is_read_before_the_login(cluster):
     (struct.pack(">IBBH", 16385, 2, 0, 0), b"framing-error"),
     (transfer(9, 0, b""), b"no such handle"),
     (attach(0, described(SOURCE, None, None, None, None, True)) + transfer(0, 0, b"x"),
-     b"from the receiver")], ids=range(5))
+     b"from the receiver"),
+    (attach(0, described(SOURCE, *[None] * 7, {symbol("many"): [None] * 15000})), b"512 values"),
+    (framed(bytes([0, 0x53, CLOSE]) + b"\0\x40" * 5000 + b"\x45"), b"512 values")], ids=range(7))
 def test_what_is_past_a_limit_closes_the_connection(cluster, data, words):
     with Raw(cluster[1]).open() as raw:
         raw.sendall(data)
@@ -193,17 +207,24 @@ def test_muddled_conversations_harm_no_other_client(new_cluster, connect):
     assert get_all(channel, "calm") == sent
 
 
-def test_a_link_that_ends_behind_a_full_session_window_holds_up_no_other(cluster, channel, queue):
-    def flow(handle, window):
-        return frame(FLOW, uint(0), uint(window), uint(0), WINDOW, uint(handle), uint(0), WINDOW)
+@pytest.mark.parametrize("settling", [MIXED, PRE_SETTLED], ids=["unsettled", "pre-settled"])
+def test_links_that_end_behind_a_full_session_window_hold_up_no_other(
+        cluster, channel, queue, settling):
+    def flow(handle, received, window):
+        return frame(FLOW, uint(received), uint(window), uint(0), WINDOW, uint(handle), uint(0),
+                     WINDOW)
 
-    for _ in range(300):
-        channel.basic_publish("", queue, bytes(8000))
+    links, messages = 40, 100
+    for _ in range(messages):
+        channel.basic_publish("", queue, bytes(16000))
     with Raw(cluster[1]).open() as raw:
-        raw.sendall(attach(0, described(SOURCE, queue)) + flow(0, 1))
-        raw.hear(TRANSFER)
-        raw.sendall(frame(DETACH, uint(0), True))
-        raw.hear(DETACH)
-        raw.sendall(attach(1, described(SOURCE, queue))
-                    + frame(FLOW, uint(1), WINDOW, uint(0), WINDOW, uint(1), uint(0), WINDOW))
-        assert raw.hear(TRANSFER, 301).count(bytes([0, 0x53, TRANSFER])) == 301
+        for handle in range(links):
+            raw.sendall(attach(handle, described(SOURCE, queue), settling=settling)
+                        + flow(handle, handle, 1))
+            raw.hear(TRANSFER, handle + 1)
+            raw.sendall(frame(DETACH, uint(handle), True))
+            raw.hear(DETACH, handle + 1)
+        raw.sendall(attach(links, described(SOURCE, queue)) + flow(links, links, WINDOW))
+        # Only what has been sent is gone from the queue.
+        total = messages if settling == PRE_SETTLED else messages + links
+        assert raw.hear(TRANSFER, total).count(bytes([0, 0x53, TRANSFER])) == total

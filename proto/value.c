@@ -154,19 +154,30 @@ bool value_is_valid(const struct value *value, int depth)
     return !items.reader.failed;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion) */
-bool value_is_exact(const struct value *value, int depth)
+static size_t count_descriptors(struct bytes constructor)
 {
+    size_t count = 0;
+    for (struct reader r = {.rest = constructor}; read_u8(&r) == DESCRIBED && !r.failed; count++)
+        read_contents(&r, read_u8(&r));
+    return count;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+bool value_is_exact(const struct value *value, int depth, size_t *count)
+{
+    *count += 1 + (value->descriptor ? count_descriptors(value->raw) : 0);
     if (!value_is_compound(value))
         return true;
     if (depth == 0 || value->number > value->data.len)
         return false;
     struct items items = items_of(value);
+    if (value->type == VALUE_ARRAY)
+        *count += count_descriptors(value->data);
     if (value->type == VALUE_ARRAY && items.left == 0)
         read_constructor(&items.reader, &(uint8_t){0});
     while (items.left > 0 && !items.reader.failed) {
         struct value item = items_next(&items);
-        if (!value_is_exact(&item, depth - 1))
+        if (!value_is_exact(&item, depth - 1, count))
             return false;
     }
     return !items.reader.failed && items.reader.rest.len == 0;

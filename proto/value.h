@@ -62,8 +62,9 @@ struct value value_read(struct reader *r);
 /* Whether all that is in it parses, within `depth` levels. */
 bool value_is_valid(const struct value *value, int depth);
 /* Whether each size in it is just that of the items, and they are no more than its bytes. A decoder
- * that goes by the counts alone then finds the same items. */
-bool value_is_exact(const struct value *value, int depth);
+ * that goes by the counts alone then finds the same items.
+ * Adds its values and descriptors, at every depth, to `count`. */
+bool value_is_exact(const struct value *value, int depth, size_t *count);
 
 static inline bool value_is_text(const struct value *value)
 {

@@ -100,21 +100,10 @@ void attachment_close(struct attachment *a, const struct amqp_error *err)
     driver_tell(a->owner, &w);
 }
 
-/* Proton would keep what waits for the session's window, and our output would stay full. */
-static void abort_unsent(pn_link_t *link)
-{
-    for (pn_delivery_t *each = pn_unsettled_head(link), *next; each; each = next) {
-        next = pn_unsettled_next(each);
-        if (pn_delivery_pending(each) > 0)
-            pn_delivery_abort(each);
-    }
-}
-
 static void free_with_link(struct attachment *a)
 {
     if (a->link) {
-        if (pn_link_is_sender(a->link))
-            abort_unsent(a->link);
+        deliveries_abandon(a);
         pn_link_set_context(a->link, NULL);
         pn_link_free(a->link);
     }
@@ -148,6 +137,7 @@ void attachment_on_detach(struct attachment *a)
 void attachment_on_session_end(struct attachment *a)
 {
     attachment_close(a, NULL);
+    deliveries_abandon(a);
     pn_link_set_context(a->link, NULL);
     a->link = NULL;
     ledger_free(&a->unconfirmed);

@@ -8,12 +8,23 @@ enum { WRITE_EVERY_BYTES = 32 * KIB };
 /* Each unsettled delivery holds the memory of a piece, so many of them get smaller ones. */
 enum { MANY_UNSETTLED = 1024, SMALL_PIECE_BYTES = 2 * KIB };
 
-struct ledger_item *delivery_item(const struct attachment *a, pn_delivery_t *delivery)
+enum { MAX_STRANDED = 1024 };
+
+static uint64_t tag_of(pn_delivery_t *delivery)
+{
+    return load_be64((const uint8_t *)pn_delivery_tag(delivery).start);
+}
+
+static struct ledger_item *item_tagged(const struct attachment *a, uint64_t tag)
 {
     struct channel *ch = attachment_channel(a);
-    uint64_t tag = load_be64((const uint8_t *)pn_delivery_tag(delivery).start);
     struct ledger_item *item = ch ? ledger_seek(&ch->unacked, tag) : NULL;
     return item && item->key == tag ? item : NULL;
+}
+
+struct ledger_item *delivery_item(const struct attachment *a, pn_delivery_t *delivery)
+{
+    return item_tagged(a, tag_of(delivery));
 }
 
 void delivery_settle(struct attachment *a, pn_delivery_t *delivery, enum settlement how)
@@ -77,13 +88,68 @@ void deliveries_drop_backlog(struct attachment *a)
     a->backlog_head = a->unsent_bytes = 0;
 }
 
+/* A session's context is the size of its stranded deliveries. */
+size_t deliveries_queued_bytes(pn_session_t *session)
+{
+    return pn_session_outgoing_bytes(session) - (uintptr_t)pn_session_get_context(session);
+}
+
+static bool has_unsent(const struct attachment *a)
+{
+    return a->unsent && pn_link_queued(a->link) > 0;
+}
+
+void deliveries_abandon(struct attachment *a)
+{
+    if (!pn_link_is_sender(a->link))
+        return;
+    for (pn_delivery_t *each = pn_unsettled_head(a->link), *next; each; each = next) {
+        next = pn_unsettled_next(each);
+        if (pn_delivery_pending(each) > 0)
+            pn_delivery_abort(each);
+    }
+    if (has_unsent(a))
+        driver_write(a->owner);
+    if (!has_unsent(a))
+        return;
+    /* A settled one cannot be aborted, and stays with Proton until the connection ends. */
+    pn_session_t *session = pn_link_session(a->link);
+    uintptr_t stranded_bytes =
+        (uintptr_t)pn_session_get_context(session) + pn_delivery_pending(a->unsent);
+    pn_session_set_context(session, (void *)stranded_bytes); /* NOLINT(performance-no-int-to-ptr) */
+    if (++a->owner->stranded <= MAX_STRANDED)
+        return;
+    struct amqp_error err;
+    amqp_error_set(
+        &err, AMQP_RESOURCE_ERROR,
+        "more than %d links have ended with a settled delivery behind a full session window",
+        MAX_STRANDED);
+    connection_fail(a->owner->connection, &err, 0);
+}
+
+/* False while a delivery that is settled in advance waits for the session's window. */
+static bool ack_once_sent(struct attachment *a)
+{
+    if (has_unsent(a))
+        return false;
+    struct ledger_item *item = a->unsent ? item_tagged(a, a->unsent_tag) : NULL;
+    if (item)
+        settle_item(attachment_channel(a), item, SETTLE_ACK);
+    a->unsent = NULL;
+    return true;
+}
+
 static void finish_delivery(struct attachment *a, pn_delivery_t *delivery)
 {
     pn_link_advance(a->link);
-    if (pn_link_snd_settle_mode(a->link) == PN_SND_SETTLED)
-        delivery_settle(a, delivery, SETTLE_ACK);
-    else if (pn_delivery_updated(delivery))
+    if (pn_link_snd_settle_mode(a->link) == PN_SND_SETTLED) {
+        a->unsent = delivery;
+        a->unsent_tag = tag_of(delivery);
+        pn_delivery_settle(delivery);
+        driver_write(a->owner);
+    } else if (pn_delivery_updated(delivery)) {
         deliveries_on_update(a, delivery);
+    }
 }
 
 /* False if the session's window is full. */
@@ -113,9 +179,10 @@ static bool send_piece(struct attachment *a)
 
 static void send_backlog(struct attachment *a)
 {
-    while (a->backlog_head < a->backlog.len)
-        if (!send_piece(a))
-            return;
+    while (ack_once_sent(a) && a->backlog_head < a->backlog.len && send_piece(a))
+        continue;
+    if (a->backlog_head < a->backlog.len)
+        return;
     a->backlog.len = a->backlog_head = 0;
     if (a->backlog.capacity > WRITE_EVERY_BYTES)
         writer_free(&a->backlog);

@@ -5,7 +5,7 @@
 
 enum {
     MAX_SESSIONS = 256,
-    MAX_EARLY_BYTES = 256 * KIB,
+    MAX_HELD_BYTES = 256 * KIB,
     IDLE_TIMEOUT_MS = HEARTBEAT_S * 1000, /* Proton announces half of it. */
 };
 
@@ -39,6 +39,7 @@ void amqp10_free(struct connection *c)
         if (*a)
             attachment_free(*a);
     arrfree(t->attachments);
+    writer_free(&t->held);
     pn_connection_driver_destroy(&t->driver);
     free(t);
 }
@@ -63,7 +64,7 @@ void driver_write(struct amqp10 *t)
     }
     c->queued_bytes = t->backlog_bytes;
     for (pn_session_t *s = pn_session_head(t->driver.connection, 0); s; s = pn_session_next(s, 0))
-        c->queued_bytes += pn_session_outgoing_bytes(s);
+        c->queued_bytes += deliveries_queued_bytes(s);
     connection_count_output(c);
 }
 
@@ -147,8 +148,7 @@ static void on_event(struct amqp10 *t, pn_event_t *event)
 static bool take_events(struct amqp10 *t)
 {
     bool any = false;
-    for (pn_event_t *event; !t->is_opening && (event = pn_connection_driver_next_event(&t->driver));
-         any = true)
+    for (pn_event_t *event; (event = pn_connection_driver_next_event(&t->driver)); any = true)
         on_event(t, event);
     return any;
 }
@@ -161,15 +161,7 @@ static void give_to_proton(struct amqp10 *t, struct bytes input)
         size_t len = MIN(room.size, input.len);
         if (len == 0)
             return;
-        /* Until then, Proton would keep all that it is sent. */
-        if (c->state < CONNECTION_RUNNING && (t->early_bytes += len) > MAX_EARLY_BYTES) {
-            struct amqp_error err;
-            amqp_error_set(&err, AMQP_NOT_ALLOWED,
-                           "more than %d KiB came before the connection was open",
-                           MAX_EARLY_BYTES / KIB);
-            connection_fail(c, &err, 0);
-            return;
-        }
+
         memcpy(room.start, input.ptr, len);
         input = bytes_from(input, len);
         pn_connection_driver_read_done(&t->driver, len);
@@ -177,24 +169,52 @@ static void give_to_proton(struct amqp10 *t, struct bytes input)
     }
 }
 
+static enum status hold(struct amqp10 *t, struct bytes frame, struct amqp_error *err)
+{
+    if (t->held.len + frame.len > MAX_HELD_BYTES)
+        return amqp_refuse(err, AMQP_NOT_ALLOWED,
+                           "more than %d KiB came before the connection was open",
+                           MAX_HELD_BYTES / KIB);
+    write_bytes(&t->held, frame);
+    return ST_OK;
+}
+
 struct bytes amqp10_receive(struct connection *c, struct bytes input)
 {
+    struct amqp10 *t = c->amqp10;
     connection_mark_changed(c);
     struct amqp_error err;
     enum status status = ST_OK;
-    size_t passed = 0;
-    while (status == ST_OK) {
+    size_t given = 0, passed = 0;
+    while (status == ST_OK && c->state <= CONNECTION_RUNNING) {
         struct bytes rest = bytes_from(input, passed);
         size_t size = amqp10_frame_size(rest);
-        status = size > rest.len ? ST_AGAIN
-                                 : screening_check(c->amqp10, bytes_slice(rest, 0, size), &err);
-        if (status == ST_OK)
-            passed += size;
+        if (size > rest.len)
+            break;
+        struct bytes frame = bytes_slice(rest, 0, size);
+        status = t->is_waiting ? hold(t, frame, &err)
+                               : screening_check(frame, t->is_authenticated, &err);
+        if (status != ST_OK)
+            break;
+        passed += size;
+        /* A client need not wait for answers, but any frame of a handshake can make us wait. */
+        if (c->state < CONNECTION_RUNNING && !t->is_waiting)
+            give_to_proton(t, frame);
+        if (t->is_waiting || c->state != CONNECTION_RUNNING)
+            given = passed;
     }
-    give_to_proton(c->amqp10, bytes_slice(input, 0, passed));
+    give_to_proton(t, bytes_slice(input, given, passed - given));
     if (status == ST_REFUSED && c->state <= CONNECTION_RUNNING)
         connection_fail(c, &err, 0);
     return c->state <= CONNECTION_RUNNING ? bytes_from(input, passed) : (struct bytes){0};
+}
+
+static void take_held_frames(struct amqp10 *t)
+{
+    struct writer held = t->held;
+    t->held = (struct writer){0};
+    amqp10_receive(t->connection, writer_bytes(&held));
+    writer_free(&held);
 }
 
 /* Acting on one may add others, and so move them all. */
@@ -229,6 +249,8 @@ void amqp10_flush(struct connection *c)
     do {
         if (c->replies.len > 0)
             take_replies(t);
+        if (t->held.len > 0 && !t->is_waiting)
+            take_held_frames(t);
         take_events(t);
         driver_write(t);
     } while (take_events(t) || c->replies.len > 0);
@@ -243,7 +265,7 @@ uint64_t amqp10_tick(struct connection *c)
     pn_transport_set_idle_timeout(driver->transport, is_heard ? IDLE_TIMEOUT_MS : 0);
     int64_t due_ms = pn_transport_tick(driver->transport, (int64_t)connection_context(c)->now_ms);
     if (pn_connection_driver_write_buffer(driver).size > 0 ||
-        (!c->amqp10->is_opening && pn_connection_driver_has_event(driver)))
+        pn_connection_driver_has_event(driver))
         connection_mark_changed(c);
     return due_ms ? (uint64_t)due_ms : UINT64_MAX;
 }

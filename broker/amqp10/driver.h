@@ -24,12 +24,13 @@ struct amqp10 {
     struct connection *connection;
     pn_connection_driver_t driver;
     bool is_authenticated;
-    bool is_opening;                 /* Events wait until the connection has been admitted. */
-    size_t early_bytes;              /* Received meanwhile. */
+    bool is_waiting;                 /* For the answer to its login or its open. */
+    struct writer held;              /* The frames that have come meanwhile. */
     struct attachment **attachments; /* By the number of their channel, less one; or NULL. */
     uint64_t serials;                /* Given to attachments and to transactions. */
     uint32_t sessions;
     size_t backlog_bytes; /* Of all its attachments. */
+    uint32_t stranded;    /* Deliveries that Proton can neither send nor drop. */
 };
 
 enum purpose { FOR_PUBLISHER, FOR_CONSUMER, FOR_BROWSER, FOR_COORDINATOR, FOR_TRANSACTION };
@@ -73,9 +74,11 @@ struct attachment {
     /* A consumer's or a browser's. */
     struct writer backlog; /* Messages that Proton has yet to take: tag, size, sections. */
     size_t backlog_head, unsent_bytes; /* The latter is of the message that it has begun. */
-    bool has_probed;                   /* For the drain that is under way, */
-    uint64_t quiet_ms;                 /* and when that last saw a delivery. */
-    struct browser *browser;           /* NULL once it has seen all. */
+    pn_delivery_t *unsent;   /* Settled in advance, but yet to get through the session's window, */
+    uint64_t unsent_tag;     /* and so not yet acked. */
+    bool has_probed;         /* For the drain that is under way, */
+    uint64_t quiet_ms;       /* and when that last saw a delivery. */
+    struct browser *browser; /* NULL once it has seen all. */
     struct browsing browsing;
     uint64_t browsed;
 
@@ -115,7 +118,9 @@ void driver_tell(struct amqp10 *t, struct writer *frames);
 void driver_write(struct amqp10 *t);
 
 /* screening.c */
-enum status screening_check(const struct amqp10 *t, struct bytes frame, struct amqp_error *err);
+/* Proton takes 160 bytes for each value of an attach, for as long as the link lives. */
+enum { MAX_PERFORMATIVE_VALUES = 512 };
+enum status screening_check(struct bytes frame, bool is_authenticated, struct amqp_error *err);
 
 /* opening.c */
 void opening_begin(struct amqp10 *t);
@@ -182,6 +187,10 @@ uint32_t deliveries_credit(const struct attachment *a);
 void deliveries_on_flow(struct attachment *a);
 void deliveries_on_update(struct attachment *a, pn_delivery_t *delivery);
 void deliveries_drop_backlog(struct attachment *a);
+/* For a link that is about to be freed: gives up what waits for the session's window. */
+void deliveries_abandon(struct attachment *a);
+/* What Proton holds for the client, and will send. */
+size_t deliveries_queued_bytes(pn_session_t *session);
 /* The channel's record of it, or NULL. */
 struct ledger_item *delivery_item(const struct attachment *a, pn_delivery_t *delivery);
 void delivery_settle(struct attachment *a, pn_delivery_t *delivery, enum settlement how);

@@ -33,7 +33,9 @@ static void log_in(pn_transport_t *transport, const char *mechanism, const pn_by
     write_long_string(&w, (struct bytes){(const uint8_t *)response->start, response->size});
     write_short_string(&w, (struct bytes){0});
     method_end(&w, start);
-    driver_tell(pnx_sasl_get_context(transport), &w);
+    struct amqp10 *t = pnx_sasl_get_context(transport);
+    t->is_waiting = true;
+    driver_tell(t, &w);
 }
 
 static void ignore_bytes(pn_transport_t *transport, const pn_bytes_t *bytes)
@@ -87,6 +89,7 @@ static void on_logged_in(struct amqp10 *t)
 {
     enum { TUNE_SIZE = 8 };
     t->is_authenticated = t->connection->hears_cancel = true;
+    t->is_waiting = false;
     pnx_sasl_set_succeeded(t->driver.transport, "", NULL);
     pnx_sasl_set_desired_state(t->driver.transport, SASL_POSTED_OUTCOME);
     struct writer w = {0};
@@ -127,7 +130,7 @@ void opening_on_open(struct amqp10 *t)
         return;
     }
     note_client(t);
-    t->is_opening = true;
+    t->is_waiting = true;
     struct writer w = {0};
     uint8_t *to = method_extend(&w, 0, CONNECTION_OPEN, 1 + vhost.len + 2);
     store_be16(store_short_string(to, vhost), 0);
@@ -195,7 +198,7 @@ static void send_open(struct amqp10 *t, bool is_admitted)
                      (const char *[]){"ANONYMOUS-RELAY", "SHARED-SUBS", NULL});
     pn_connection_set_container(connection, node);
     pn_connection_open(connection);
-    t->is_opening = false;
+    t->is_waiting = false;
 }
 
 static void send_close(struct amqp10 *t, const struct amqp_error *err)
@@ -212,6 +215,11 @@ static void send_close(struct amqp10 *t, const struct amqp_error *err)
         data_set(pn_condition_info(condition), &w);
     }
     pn_connection_close(connection);
+    /* Proton would keep our close until the client's open has come. */
+    if (err && (pn_connection_state(connection) & PN_REMOTE_UNINIT)) {
+        condition_set(pn_transport_condition(t->driver.transport), err);
+        pn_connection_driver_read_close(&t->driver);
+    }
 }
 
 static void on_failed(struct amqp10 *t, const struct amqp_error *err)

@@ -11,19 +11,24 @@ size_t amqp10_frame_size(struct bytes start)
     return size > HEADER_SIZE && size <= PIECE_BYTES ? size : HEADER_SIZE;
 }
 
-enum status screening_check(const struct amqp10 *t, struct bytes frame, struct amqp_error *err)
+enum status screening_check(struct bytes frame, bool is_authenticated, struct amqp_error *err)
 {
     size_t offset = (size_t)frame.ptr[OFFSET_AT] * OFFSET_UNIT;
     if (frame.len == HEADER_SIZE || offset >= frame.len)
         return ST_OK;
-    if (!t->is_authenticated && frame.ptr[TYPE_AT] != TYPE_SASL)
+    if (!is_authenticated && frame.ptr[TYPE_AT] != TYPE_SASL)
         return amqp_refuse(err, AMQP_NOT_ALLOWED, "only SASL frames may come before the login");
     struct reader r = {.rest = bytes_from(frame, offset)};
     struct value performative = value_read(&r);
-    if (!r.failed && value_is_exact(&performative, TABLE_DEPTH_MAX))
-        return ST_OK;
-    return amqp_refuse(err, AMQP_FRAME_ERROR,
-                       "a performative is malformed, is nested more than %d deep, or has an array "
-                       "of more items than bytes",
-                       TABLE_DEPTH_MAX);
+    size_t count = 0;
+    if (r.failed || !value_is_exact(&performative, TABLE_DEPTH_MAX, &count))
+        return amqp_refuse(
+            err, AMQP_FRAME_ERROR,
+            "a performative is malformed, is nested more than %d deep, or has an array "
+            "of more items than bytes",
+            TABLE_DEPTH_MAX);
+    if (count > MAX_PERFORMATIVE_VALUES)
+        return amqp_refuse(err, AMQP_RESOURCE_ERROR, "a performative may hold %d values, not %zu",
+                           MAX_PERFORMATIVE_VALUES, count);
+    return ST_OK;
 }
