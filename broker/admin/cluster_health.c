@@ -60,8 +60,9 @@ __attribute__((format(printf, 2, 3))) static void add_problem(struct summary *s,
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
 
-    char *advice = text, *problem = strsep(&advice, "\n");
-    json_array_append_new(s->problems, json_pack("{s:o, s:o}", "problem", json_of_text(problem),
+    char *advice = strrchr(text, '\n');
+    *advice++ = '\0';
+    json_array_append_new(s->problems, json_pack("{s:o, s:o}", "problem", json_of_text(text),
                                                  "advice", json_of_text(advice)));
 }
 
@@ -135,6 +136,14 @@ static void sum_up_member(struct summary *s, const struct member_report *m)
                     "%s is low on disk space, so publishers are blocked\nFree some, or let "
                     "consumers catch up",
                     m->name);
+    if (m->damaged_queue)
+        add_problem(
+            s,
+            "Messages of queue '%.*s' in vhost '%.*s' are damaged on %s, and no replica within "
+            "reach has them\nBring back any member that is down. Otherwise they are lost: "
+            "purge or delete the queue, as its shard cannot be copied until then",
+            BYTES_FORMAT(m->damaged_queue->destination.name),
+            BYTES_FORMAT(m->damaged_queue->destination.vhost->name), m->name);
 }
 
 static void get_cluster(struct request *r)

@@ -16,7 +16,7 @@ struct cluster *cluster_new(struct context *ctx, struct loop *loop, int wake_fd)
     const struct settings *settings = ctx->settings;
     struct cluster *c = NEW(struct cluster);
     c->ctx = c->checkpointer.ctx = ctx;
-    c->started_ms = c->repair.round_ms = ctx->now_ms;
+    c->started_ms = c->scrubbing.round_ms = ctx->now_ms;
     ctx->clock_offset_ms = ctx->wall_ms - ctx->now_ms;
     c->catalog = catalog_new();
     ctx->store = store_open(settings->data_dir, wake_fd);
@@ -28,7 +28,7 @@ struct cluster *cluster_new(struct context *ctx, struct loop *loop, int wake_fd)
         .generation = ctx->boot,
         .segment_bytes = MIN(SEGMENT_BYTES, settings->checkpoint_bytes / SEGMENTS_PER_CHECKPOINT),
         .wake_fd = wake_fd});
-    repair_check_log(c);
+    vouching_check_log(c);
     ctx->peers =
         peers_new(loop, settings, c->state->uid, ctx->boot, wake_fd, cluster_peer_handlers(c));
 
@@ -146,6 +146,19 @@ static void take_readings(struct cluster *c, struct node_readings readings)
     c->rate_ms = ctx->now_ms;
 }
 
+/* What was set aside may hold the only copy of something, until every replica is back. But it must
+ * not take the room that they need. */
+static void drop_set_aside(struct cluster *c)
+{
+    if (c->has_dropped_set_aside || !cluster_can_route(c))
+        return;
+    GROUP_FOREACH (g, c)
+        if (!group_is_led(c, g) || !(group_placement(c, g)->settled || cluster_self(c)->disk_alarm))
+            return;
+    c->has_dropped_set_aside = true;
+    store_drop_set_aside(c->ctx->store);
+}
+
 void cluster_tick(struct cluster *c, struct node_readings readings)
 {
     gossip_tick(c);
@@ -170,7 +183,10 @@ void cluster_tick(struct cluster *c, struct node_readings readings)
     }
     joining_tick(c);
     planner_tick(c);
-    repair_tick(c);
+    disk_watch_tick(c);
+    scrubbing_tick(c);
+    mending_tick(c);
+    drop_set_aside(c);
 
     checkpointer_trim(&c->checkpointer);
     if (log_bytes_written(c->ctx->log) == c->ticked_log_bytes)

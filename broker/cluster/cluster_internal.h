@@ -19,7 +19,7 @@ struct member {
     uint64_t relay_losses; /* Those of its relay, when we last sent it everything again. */
 
     /* As in its status. */
-    uint64_t reaches, losses, write_rate, copied_bytes;
+    uint64_t reaches, losses, write_rate, copied_bytes, damaged_queue;
     uint32_t connections, behind;
     bool congested, leaving, has_served, disk_alarm, drained, stalled;
 };
@@ -88,12 +88,20 @@ struct departure {
     struct shard *shard;
 };
 
-struct repair {
-    uint64_t round_ms; /* When the round of scrubbing began, or will. */
-    uint64_t scrubbed_bytes, scrubbed_frame, last_frame;
+struct scrubbing {
+    uint64_t round_ms; /* When the round began, or will. */
+    uint64_t bytes_read, frame, last_frame;
+};
+
+struct disk_watch {
     uint64_t synced_frame, synced_ms; /* When the log was last seen to advance. */
-    uint64_t complained_ms;
-    bool has_tidied;
+};
+
+/* One damaged page at a time is watched, to see whether mending it fails. */
+struct mending {
+    struct damaged_page watched;
+    uint64_t since_ms; /* 0 if there is none. */
+    uint64_t found_ms, checked_ms, complained_ms;
 };
 
 struct cluster {
@@ -127,7 +135,10 @@ struct cluster {
     struct routing_lease lease;
     uint64_t plan_mark, spread_ms; /* Of our last proposal in the catalog's link; our last look. */
     uint64_t routable_ms;          /* When this node could first route. */
-    struct repair repair;
+    struct scrubbing scrubbing;
+    struct disk_watch disk_watch;
+    struct mending mending;
+    bool has_dropped_set_aside;
     bool alarm;
     uint64_t complained_ms;
     uint64_t ticked_log_bytes, rate_log_bytes, rate_ms;
@@ -313,16 +324,24 @@ uint64_t relay_reachable(const struct cluster *c);
 void relay_forward(struct cluster *c, uint32_t from, enum peer_lane lane,
                    const Pb__Envelope *envelope, struct span payload);
 
-/* repair.c */
+/* vouching.c */
 /* At start-up: before the log is recovered, and after. */
-void repair_check_log(struct cluster *c);
-void repair_note_log(struct cluster *c);
-void repair_begin_checkpoint(struct cluster *c, struct checkpoint *cp);
-void repair_end_checkpoint(struct cluster *c);
-void repair_replay_checkpoint(const struct cluster *c, const struct log_record *record);
-void repair_receive(struct cluster *c, uint32_t from, const struct group *g, const Pb__Mend *mend,
-                    struct span page);
-void repair_tick(struct cluster *c);
+void vouching_check_log(struct cluster *c);
+void vouching_note_log(struct cluster *c);
+void vouching_begin_checkpoint(struct cluster *c, struct checkpoint *cp);
+void vouching_end_checkpoint(struct cluster *c);
+void vouching_replay_checkpoint(const struct cluster *c, const struct log_record *record);
+
+/* mending.c */
+void mending_receive(struct cluster *c, uint32_t from, const struct group *g, const Pb__Mend *mend,
+                     struct span page);
+void mending_tick(struct cluster *c);
+
+/* scrubbing.c */
+void scrubbing_tick(struct cluster *c);
+
+/* disk_watch.c */
+void disk_watch_tick(struct cluster *c);
 
 /* replies.c */
 void replies_receive(struct cluster *c, uint32_t from, const Pb__Envelope *envelope,

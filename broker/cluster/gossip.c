@@ -67,15 +67,28 @@ static Pb__Card **other_cards(const struct cluster *c)
     return cards;
 }
 
+/* A node can lose its data between its admission and showing its card, and is then still missed. */
+static char **cardless_names(const struct cluster *c)
+{
+    char **names = NULL;
+    MEMBER_FOREACH (node, c)
+        if (!member_card(c, node))
+            arrput(names, (char *)member_name(c, node));
+    return names;
+}
+
 static void send_cards(struct cluster *c, uint64_t uid, enum peer_lane lane, Pb__Card **cards,
                        bool wants_reply)
 {
     Pb__Gossip gossip = PB__GOSSIP__INIT;
     arrins(cards, 0, c->card);
     PB_SET_ARRAY(gossip, cards, cards);
+    char **cardless = cardless_names(c);
+    PB_SET_ARRAY(gossip, cardless, cardless);
     gossip.wants_reply = wants_reply;
     peers_send(c->ctx->peers, uid, lane, ENVELOPE(0, GOSSIP, gossip, &gossip), NULL, 0);
     arrfree(cards);
+    arrfree(cardless);
 }
 
 void gossip_send_card(struct cluster *c, uint64_t uid, enum peer_lane lane)
@@ -186,10 +199,12 @@ void gossip_receive(struct cluster *c, uint64_t uid, enum peer_lane lane, const 
     if (lane != PEER_CONTROL)
         return;
     struct stranger *s = stranger_add(c, protobuf_clone(&own->base));
-    s->cluster_size = (uint32_t)gossip->n_cards;
+    s->cluster_size = (uint32_t)(gossip->n_cards + gossip->n_cardless);
     s->knows_our_name = false;
     for (size_t i = 1; i < gossip->n_cards; i++)
         s->knows_our_name |= strcmp(gossip->cards[i]->name, c->ctx->settings->name) == 0;
+    for (size_t i = 0; i < gossip->n_cardless; i++)
+        s->knows_our_name |= strcmp(gossip->cardless[i], c->ctx->settings->name) == 0;
     founding_advance(c);
     joining_tick(c);
 }

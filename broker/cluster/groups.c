@@ -92,7 +92,7 @@ static bool must_arrive(const struct cluster *c, const struct group *g)
 static void begin_checkpoint(struct checkpointer *checkpointer, struct checkpoint *cp)
 {
     struct cluster *c = CONTAINER_OF(checkpointer, struct cluster, checkpointer);
-    repair_begin_checkpoint(c, cp);
+    vouching_begin_checkpoint(c, cp);
     ARRAY_FOREACH (each, c->groups) {
         struct group *g = *each;
         if (must_depart(c, g)) {
@@ -153,7 +153,7 @@ static void end_checkpoint(struct checkpointer *checkpointer)
 {
     struct cluster *c = CONTAINER_OF(checkpointer, struct cluster, checkpointer);
     bool changed = c->departures || c->roster_version != cluster_roster(c)->version;
-    repair_end_checkpoint(c);
+    vouching_end_checkpoint(c);
     if (c->departures)
         store_after_reads(c->ctx->store, on_reads_ended, c->departures);
     c->departures = NULL;
@@ -173,7 +173,7 @@ static void replay_record(void *context, const struct log_record *record,
 {
     const struct cluster *c = context;
     if (record->type == LOG_CHECKPOINT)
-        repair_replay_checkpoint(c, record);
+        vouching_replay_checkpoint(c, record);
     else if (record->group < arrlenu(c->groups) && c->groups[record->group]->replica)
         replica_replay(c->groups[record->group]->replica, record, position);
 }
@@ -199,7 +199,7 @@ void groups_start(struct cluster *c)
     }
     arrfree(stored);
     log_recover(ctx->log, oldest, newest, replay_record, c);
-    repair_note_log(c);
+    vouching_note_log(c);
     gossip_meet_members(c);
     follow_roster(c);
 }

@@ -69,7 +69,7 @@ static void take_from_member(struct cluster *c, uint32_t node, const Pb__Envelop
     else if (envelope->body_case == PB__ENVELOPE__BODY_TALLY)
         tally_receive(c, node, g, envelope->tally);
     else if (envelope->body_case == PB__ENVELOPE__BODY_MEND)
-        repair_receive(c, node, g, envelope->mend, payload);
+        mending_receive(c, node, g, envelope->mend, payload);
     else if (envelope->body_case == PB__ENVELOPE__BODY_BROWSE)
         browse_receive(c, node, g->id, envelope->browse, payload);
     else if (g->replica)

@@ -69,6 +69,7 @@ static struct member_report report_member(const struct cluster *c, uint32_t node
     report.write_rate = m->write_rate;
     report.copied_bytes = m->copied_bytes;
     report.disk_alarm = m->disk_alarm;
+    report.damaged_queue = catalog_queue_by_id(c->catalog, m->damaged_queue);
     report.safe_to_stop = is_safe_to_stop(c, node);
     return report;
 }

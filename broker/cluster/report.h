@@ -15,6 +15,7 @@ struct member_report {
     enum member_status status;
     uint32_t connections, replicas, leaders, queues, behind;
     uint64_t write_rate, copied_bytes;
+    const struct queue_info *damaged_queue; /* It has a page that cannot be mended; or NULL. */
     bool removing, safe_to_stop, disk_alarm;
 };
 

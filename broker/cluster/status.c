@@ -151,6 +151,7 @@ void status_receive(struct cluster *c, uint32_t from, const Pb__Status *status)
     m->write_rate = status->write_rate;
     m->behind = status->behind;
     m->copied_bytes = status->copied_bytes;
+    m->damaged_queue = status->damaged_queue;
     if (status->echo_ms > c->ctx->now_ms)
         return;
     status_update(c);
@@ -235,6 +236,7 @@ static void send_status(struct cluster *c, uint32_t node, Pb__Leadership *descri
     status.write_rate = self->write_rate;
     status.behind = self->behind;
     status.copied_bytes = self->copied_bytes;
+    status.damaged_queue = self->damaged_queue;
     PB_SET_ARRAY(status, groups, groups);
     context_send(c->ctx, node, PEER_CONTROL, ENVELOPE(0, STATUS, status, &status), NULL, 0);
     arrfree(groups);

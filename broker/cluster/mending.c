@@ -1,4 +1,4 @@
-/* Noticing damage to this node's data, and mending pages from the other replicas.
+/* Replacing damaged pages with the messages of another replica.
  *
  * A damaged page costs the node none of its promises, so it keeps its votes. That matters, as pages
  * are nearly all that it stores, and two nodes may well have a bad one at the same time. */
@@ -11,52 +11,11 @@
 #include <inttypes.h>
 
 enum {
-    /* A round of scrubbing starts at full speed, and then slows down to this. */
-    SCRUB_BURST_BYTES = 64 * MIB,
-    SCRUB_BYTES_PER_MS = 4 * KIB,
     MENDED_BYTES_PER_TICK = 4 * MIB,
-    STALL_MS = 1000,
+    RECHECK_MS = 500,
+    /* A page that is still damaged after this long is reported to the operator. */
+    PATIENCE_MS = 2000,
 };
-
-/* The log and the database vouch for each other */
-
-void repair_check_log(struct cluster *c)
-{
-    bool has_log = log_has_segments(c->ctx->log);
-    if (has_log && !c->state->member_id)
-        store_damaged(c->ctx->store, "is older than the log");
-    if (!has_log && c->state->checkpoints > 0)
-        disk_damaged(c->ctx->settings->data_dir, "the log is missing");
-}
-
-void repair_note_log(struct cluster *c)
-{
-    if (c->state->checkpoints > 0)
-        return;
-    c->state->checkpoints++;
-    store_put_node(c->ctx->store, c->state);
-}
-
-void repair_begin_checkpoint(struct cluster *c, struct checkpoint *cp)
-{
-    c->state->checkpoints++;
-    checkpoint_put_node(cp, c->state);
-}
-
-/* RocksDB takes a manifest that was cut short for a torn write, and goes back in time unasked. */
-void repair_end_checkpoint(struct cluster *c)
-{
-    log_append(c->ctx->log,
-               &(struct log_record){.type = LOG_CHECKPOINT, .index = c->state->checkpoints});
-}
-
-void repair_replay_checkpoint(const struct cluster *c, const struct log_record *record)
-{
-    if (record->index > c->state->checkpoints)
-        store_damaged(c->ctx->store, "is older than the log");
-}
-
-/* Mending */
 
 /* At random, as the one that was asked before may have the same page damaged. */
 static uint32_t choose_source(const struct cluster *c, const struct group *g)
@@ -83,7 +42,7 @@ static void ask_for_page(struct cluster *c, const struct damaged_page *page)
     if (c->present == node_bit(c->ctx->node))
         disk_damaged(c->ctx->settings->data_dir, "%s", what);
     uint32_t source = choose_source(c, g);
-    if (log_is_due(&c->repair.complained_ms, c->ctx->now_ms))
+    if (log_is_due(&c->mending.complained_ms, c->ctx->now_ms))
         log_error("the data in %s is damaged: %s. %s", c->ctx->settings->data_dir, what,
                   source ? "Fetching them from another node"
                          : "They wait, as no other copy is within reach");
@@ -124,7 +83,7 @@ static void send_page(void *context, uint64_t lane, uint64_t offset, struct buff
     free(order);
 }
 
-void repair_receive(struct cluster *c, uint32_t from, const struct group *g, const Pb__Mend *mend,
+void mending_receive(struct cluster *c, uint32_t from, const struct group *g, const Pb__Mend *mend,
                     struct span page)
 {
     if (!g->shard)
@@ -145,70 +104,51 @@ void repair_receive(struct cluster *c, uint32_t from, const struct group *g, con
     }
 }
 
-static void scrub(struct cluster *c)
+static void ignore_pages(void *context, uint64_t lane, uint64_t offset, struct buffer **pages)
 {
-    struct context *ctx = c->ctx;
-    struct repair *r = &c->repair;
-    uint64_t paced_bytes = r->scrubbed_bytes - MIN(r->scrubbed_bytes, SCRUB_BURST_BYTES);
-    if (ctx->now_ms < r->round_ms + paced_bytes / SCRUB_BYTES_PER_MS ||
-        store_is_scrubbing(ctx->store) || log_is_scrubbing(ctx->log))
-        return;
-    if (r->scrubbed_frame == 0 && store_scrub(ctx->store)) {
-        r->scrubbed_bytes += SCRUB_PART_BYTES;
-        return;
+    (void)context, (void)lane, (void)offset, (void)pages;
+}
+
+static void note_finding(struct cluster *c, const struct damaged_page *page)
+{
+    struct mending *m = &c->mending;
+    if (!m->since_ms) {
+        m->watched = *page;
+        m->since_ms = m->checked_ms = c->ctx->now_ms;
     }
-    /* A busy log grows faster than it is read, so the round ends where the log did. */
-    if (r->scrubbed_frame == 0)
-        r->last_frame = log_segment_start(ctx->log, log_synced_frame(ctx->log));
-    uint64_t bytes =
-        r->scrubbed_frame < r->last_frame ? log_scrub(ctx->log, &r->scrubbed_frame) : 0;
-    r->scrubbed_bytes += bytes;
-    if (bytes > 0)
+    if (page->group == m->watched.group && page->lane == m->watched.lane &&
+        page->last == m->watched.last)
+        m->found_ms = c->ctx->now_ms;
+}
+
+/* Reading the page finds it again, unless it has been mended or its messages have gone. */
+static void watch_page(struct cluster *c)
+{
+    struct mending *m = &c->mending;
+    uint64_t now_ms = c->ctx->now_ms;
+    const struct group *g = c->groups[m->watched.group];
+    if (!g->shard || now_ms > m->found_ms + PATIENCE_MS)
+        m->since_ms = 0;
+    bool is_unmended = m->since_ms && m->found_ms > m->since_ms + PATIENCE_MS;
+    cluster_self(c)->damaged_queue = is_unmended ? lane_queue_id(m->watched.lane) : 0;
+    if (!m->since_ms || now_ms < m->checked_ms + RECHECK_MS)
         return;
-    r->round_ms = MAX(ctx->now_ms, r->round_ms + ctx->settings->scrub_interval_ms);
-    r->scrubbed_bytes = r->scrubbed_frame = 0;
+    m->checked_ms = now_ms;
+    store_read_pages(replica_machine(g->replica)->space, m->watched.lane, m->watched.last, 0,
+                     ignore_pages, NULL);
 }
 
-static void watch_for_stall(struct cluster *c)
+void mending_tick(struct cluster *c)
 {
-    const struct context *ctx = c->ctx;
-    struct repair *r = &c->repair;
-    if (log_is_settled(ctx->log) || log_synced_frame(ctx->log) != r->synced_frame)
-        r->synced_ms = ctx->now_ms;
-    r->synced_frame = log_synced_frame(ctx->log);
-    bool checkpoint_is_stuck = c->checkpointer.running &&
-                               ctx->resident_bytes > RESIDENT_MAX_BYTES &&
-                               ctx->now_ms > c->checkpointer.started_ms + 3 * STALL_MS;
-    bool stalled = checkpoint_is_stuck || ctx->now_ms > r->synced_ms + STALL_MS;
-    if (stalled != cluster_self(c)->stalled)
-        log_warn(stalled ? "the disk has stalled; handing over what this node leads"
-                         : "the disk works again");
-    cluster_self(c)->stalled = stalled;
-}
-
-/* What was set aside may hold the only copy of something, until every replica is back. But it must
- * not take the room that they need. */
-static void drop_set_aside(struct cluster *c)
-{
-    if (c->repair.has_tidied || !cluster_can_route(c))
-        return;
-    GROUP_FOREACH (g, c)
-        if (!group_is_led(c, g) || !(group_placement(c, g)->settled || cluster_self(c)->disk_alarm))
-            return;
-    c->repair.has_tidied = true;
-    store_drop_set_aside(c->ctx->store);
-}
-
-void repair_tick(struct cluster *c)
-{
-    watch_for_stall(c);
-    scrub(c);
-    drop_set_aside(c);
     /* Just after a start, nobody seems to be there to ask. */
     struct damaged_page page;
     for (size_t bytes = 0; bytes < MENDED_BYTES_PER_TICK && cluster_can_route(c) &&
                            store_take_damaged_page(c->ctx->store, &page);
-         bytes += page.size)
-        if (page.group < arrlenu(c->groups) && c->groups[page.group]->shard)
+         bytes += page.size) {
+        if (page.group < arrlenu(c->groups) && c->groups[page.group]->shard) {
             ask_for_page(c, &page);
+            note_finding(c, &page);
+        }
+    }
+    watch_page(c);
 }
