@@ -30,12 +30,12 @@ def find(folder, body):
 
 
 def fill(cluster, channel):
-    """Returns a queue and its messages, of which the first is in each node's database."""
+    """Returns a queue and its messages, of which the first is in each node's pages."""
     queue, bodies = declare_queue(channel), []
     for _ in range(2):  # When the second checkpoint is being written, the first is complete.
         bodies += (batch := publish_noise(channel, queue, 12))
         for node in cluster:
-            wait_until("a checkpoint is written", lambda: find(node.data_dir / "db", batch[0]))
+            wait_until("a checkpoint is written", lambda: find(node.data_dir / "pages", batch[0]))
     return queue, bodies
 
 
@@ -43,9 +43,9 @@ def fill(cluster, channel):
 
 def in_page(damage):
     def apply(node, body):
-        path, offset = find(node.data_dir / "db", body)
+        path, offset = find(node.data_dir / "pages", body)
         damage(path, offset)
-        return "db"
+        return path.name
     return pytest.param(apply, id=f"{damage.__name__} page")
 
 
@@ -85,7 +85,7 @@ def assert_repaired(cluster, node, connect, queue, bodies):
     in_page(flip_bit), in_page(truncate), in_page(remove), in_each("db/*.sst", flip_bit, 20),
     in_each("db/MANIFEST-*", flip_bit, 20), in_each("db/CURRENT", remove),
     in_each("log/*.seg", flip_bit, 8), in_each("FORMAT", flip_bit), in_each("FORMAT", remove),
-    without("log"), without("db"), in_each("[FM][OE]*", flip_bit)])
+    without("log"), without("db"), without("pages"), in_each("[FM][OE]*", flip_bit)])
 def test_a_node_that_starts_on_damage_rebuilds_itself(new_cluster, connect, damage):
     cluster = new_cluster(**SCRUBBED).start()
     node = cluster[0]
@@ -115,7 +115,7 @@ def test_a_damaged_page_is_not_copied_to_a_peer(new_cluster, connect):
     leader, intact, stale = cluster
     stale.kill()
     queue, bodies = fill([leader, intact], connect(leader))
-    flip_bit(*find(leader.data_dir / "db", bodies[0]))
+    flip_bit(*find(leader.data_dir / "pages", bodies[0]))
     stale.wipe()
 
     stale.start()
@@ -130,7 +130,7 @@ def test_every_node_has_a_different_page_damaged(new_cluster, connect):
     filled = [fill(cluster, channel) for _ in cluster]
     cluster.terminate()
     for node, (_, bodies) in zip(cluster, filled):
-        flip_bit(*find(node.data_dir / "db", bodies[0]))
+        flip_bit(*find(node.data_dir / "pages", bodies[0]))
 
     for node in cluster.start():
         node.wait_for_log("mended")
@@ -198,7 +198,7 @@ def test_a_lone_node_stops_and_leaves_its_data_alone(new_cluster, connect, damag
     _, bodies = fill(cluster, connect(node))
     node.terminate()
     name = damage(node, bodies[0])
-    pages = {path: path.read_bytes() for path in node.data_dir.glob("db/*.blob")}
+    pages = {path: path.read_bytes() for path in node.data_dir.glob("pages/*")}
 
     node.launch()
 

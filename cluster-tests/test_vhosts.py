@@ -69,7 +69,7 @@ def test_deleting_a_vhost_frees_its_messages_and_leaves_nothing_to_its_namesake(
         send(channel, "q", os.urandom(1 << 20))
 
     def stored_mib():
-        with os.scandir(node.data_dir / "db") as files:
+        with os.scandir(node.data_dir / "pages") as files:
             try:
                 return sum(file.stat().st_size for file in files) >> 20
             except FileNotFoundError:

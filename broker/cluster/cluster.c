@@ -19,7 +19,7 @@ struct cluster *cluster_new(struct context *ctx, struct loop *loop, int wake_fd)
     c->started_ms = c->scrubbing.round_ms = ctx->now_ms;
     ctx->clock_offset_ms = ctx->wall_ms - ctx->now_ms;
     c->catalog = catalog_new();
-    ctx->store = store_open(settings->data_dir, wake_fd);
+    ctx->store = store_open(settings->data_dir, settings->checkpoint_bytes, wake_fd);
     gossip_load(c);
     founding_load(c);
     ctx->log = log_open(&(struct log_options){

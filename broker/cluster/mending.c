@@ -36,9 +36,9 @@ static void ask_for_page(struct cluster *c, const struct damaged_page *page)
     const struct queue_info *queue = catalog_queue_by_id(c->catalog, lane_queue_id(page->lane));
     char what[KIB];
     snprintf(what, sizeof what,
-             "messages %" PRIu64 " to %" PRIu64 " of queue '%.*s' cannot be read from db: %s",
-             page->first, page->last,
-             BYTES_FORMAT(queue ? queue->destination.name : BYTES_LITERAL("")), page->problem);
+             "messages %" PRIu64 " to %" PRIu64 " of queue '%.*s' cannot be read: %s", page->first,
+             page->last, BYTES_FORMAT(queue ? queue->destination.name : BYTES_LITERAL("")),
+             page->problem);
     if (c->present == node_bit(c->ctx->node))
         disk_damaged(c->ctx->settings->data_dir, "%s", what);
     uint32_t source = choose_source(c, g);

@@ -107,12 +107,12 @@ static void write_pages(const struct checkpoint *cp, rocksdb_writebatch_t *batch
         if (m != &arrlast(cp->messages) && share_a_block(m, m + 1) &&
             page.len + m[1].message.bytes.len <= PAGE_TARGET_BYTES)
             continue;
-        page_put(batch, (struct keyspace){.group = m->group}, m->lane, m->offset,
+        page_put(batch, (struct keyspace){cp->store, m->group, 0}, m->lane, m->offset,
                  writer_bytes(&page));
-        db_write_if_full(cp->store, batch);
+        pages_write_if_full(cp->store, batch);
         page.len = 0;
     }
-    db_write(cp->store, batch);
+    pages_write(cp->store, batch);
     writer_free(&page);
 }
 
@@ -123,13 +123,13 @@ static void sweep_pages(const struct checkpoint *cp, rocksdb_writebatch_t *batch
     ARRAY_FOREACH (sweep, cp->sweeps) {
         markers.prefix = key_prefix(KEY_MARKER, sweep->space);
         pages_sweep(batch, sweep->space, &markers, sweep->lane, sweep->number, sweep->states);
-        db_write_if_full(cp->store, batch);
+        pages_write_if_full(cp->store, batch);
     }
     cursor_close(&markers);
-    db_write(cp->store, batch);
+    pages_write(cp->store, batch);
 }
 
-/* So that db_reclaim knows when their space is worth a compaction. */
+/* So that store_reclaim knows when their space is worth the work. */
 static void count_deleted_pages(const struct checkpoint *cp)
 {
     ARRAY_FOREACH (group, cp->deleted_groups) {
@@ -166,7 +166,7 @@ static void end_checkpoint(struct job *job)
     rocksdb_writebatch_destroy(cp->state);
     if (cp->done)
         cp->done(cp->context);
-    db_reclaim(cp->store);
+    store_reclaim(cp->store);
     free(cp);
 }
 
@@ -180,6 +180,8 @@ void checkpoint_write(struct checkpoint *cp, void (*done)(void *context), void *
 
 void checkpoint_write_now(struct checkpoint *cp)
 {
-    run_checkpoint(&cp->job);
+    INVARIANT(!cp->messages && !cp->sweeps && !cp->deleted_groups);
+    db_write(cp->store, cp->state);
+    db_flush(cp->store);
     end_checkpoint(&cp->job);
 }

@@ -1,5 +1,5 @@
-/* broker/store/checkpoint.h: gathers what has changed on the event loop, then writes it to
- * RocksDB on another thread: first the pages, then all the state in one write batch. */
+/* broker/store/checkpoint.h: gathers what has changed on the event loop, then writes it
+ * on another thread: first the pages, then all the state in one write batch. */
 #pragma once
 #include "broker/store/store.h"
 
@@ -26,5 +26,5 @@ void checkpoint_add_message(struct checkpoint *cp, uint32_t group, uint64_t lane
 
 /* Calls `done` once all of it is durable, and frees the checkpoint. */
 void checkpoint_write(struct checkpoint *cp, void (*done)(void *context), void *context);
-/* The same on this thread, for a node that has yet to serve. */
+/* The same on this thread, for a node that has yet to serve. It takes no pages. */
 void checkpoint_write_now(struct checkpoint *cp);

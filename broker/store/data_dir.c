@@ -20,7 +20,7 @@
 #define START_OVER_FILE "START-OVER"
 #define SET_ASIDE "set-aside"
 
-static const char *const DATA[] = {"log", "db"};
+static const char *const DATA[] = {"log", "db", "pages"};
 
 struct path {
     char text[PATH_MAX + 32];

@@ -3,8 +3,6 @@
 #include "broker/store/failure.h"
 #include "broker/store/store_internal.h"
 
-enum { FULL_BATCH_BYTES = 2 * MIB };
-
 struct key key_prefix(enum key_space kind, struct keyspace space)
 {
     struct key key;
@@ -71,6 +69,14 @@ bool db_must_retry(const struct store *store, char **error, const char *action)
     return true;
 }
 
+rocksdb_readoptions_t *db_view(const rocksdb_snapshot_t *snapshot)
+{
+    rocksdb_readoptions_t *view = rocksdb_readoptions_create();
+    rocksdb_readoptions_set_snapshot(view, snapshot);
+    rocksdb_readoptions_set_fill_cache(view, 0);
+    return view;
+}
+
 struct buffer *db_get(struct store *store, const rocksdb_readoptions_t *view, struct key key)
 {
     char *error = NULL;
@@ -117,14 +123,6 @@ void db_write(struct store *store, rocksdb_writebatch_t *batch)
     rocksdb_writebatch_clear(batch);
 }
 
-void db_write_if_full(struct store *store, rocksdb_writebatch_t *batch)
-{
-    size_t size;
-    rocksdb_writebatch_data(batch, &size);
-    if (size >= FULL_BATCH_BYTES)
-        db_write(store, batch);
-}
-
 void db_flush(struct store *store)
 {
     char *error = NULL;
@@ -156,7 +154,7 @@ static bool cursor_load(struct cursor *c)
     }
     struct bytes key;
     key.ptr = (const uint8_t *)rocksdb_iter_key(c->iterator, &key.len);
-    if (!bytes_has_prefix(key, (struct bytes){c->prefix.data, c->prefix.len}))
+    if (!bytes_has_prefix(key, key_bytes(&c->prefix)))
         return false;
     c->suffix = bytes_from(key, c->prefix.len);
     c->value.ptr = (const uint8_t *)rocksdb_iter_value(c->iterator, &c->value.len);

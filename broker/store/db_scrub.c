@@ -15,10 +15,8 @@ static const struct key END = {{UINT8_MAX}, 1};
 
 static size_t check_page(struct store *store, rocksdb_t *db, const struct cursor *c)
 {
-    enum { PREFIX_BYTES = 5 };
     struct keyspace space = {.store = store, .group = load_be32(c->suffix.ptr + 1)};
-    struct marker marker = marker_at(
-        &(struct cursor){.suffix = bytes_from(c->suffix, PREFIX_BYTES), .value = c->value});
+    struct marker marker = marker_at(c);
     buffer_unref(page_get(space, db, store->latest, marker));
     return MAX(marker.size, PAGE_COST_BYTES);
 }

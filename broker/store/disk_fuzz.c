@@ -84,7 +84,7 @@ static void make_seeds(struct seeds *seeds)
 {
     struct writer w = {0}, message = {0};
     write_sample_message(&message);
-    struct log_frame frame = {.sequence = 2, .generation = 1, .size = LOG_BLOCK_BYTES};
+    struct log_frame frame = {.sequence = 2, .generation = 1, .size = DISK_BLOCK_BYTES};
     log_frame_store(writer_extend(&w, LOG_FRAME_HEADER_SIZE), SALT, &frame);
     for (enum log_record_type type = LOG_ENTRY; type <= LOG_VOTE; type++)
         log_record_write(&w, log_frame_seed(SALT, &frame),

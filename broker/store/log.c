@@ -19,11 +19,7 @@ struct log *log_open(const struct log_options *options)
     struct log *log = NEW(struct log);
     log->options = *options;
     snprintf(log->path, sizeof log->path, "%s/log", options->data_dir);
-    disk_make_directory("create", log->path);
-    log->dir_fd = open(log->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int parent = open(options->data_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    disk_check(log->dir_fd >= 0 && parent >= 0 && fsync(parent) == 0, "open", log->path);
-    close(parent);
+    log->dir_fd = folder_open(options->data_dir, log->path);
     log->write_fd = log->read_fd = -1;
     log->writer = worker_new("log-writer", options->wake_fd);
     log->cleaner = worker_new("log-cleaner", options->wake_fd);
@@ -62,10 +58,9 @@ void log_begin_frame(struct log *log, uint64_t frame)
 /* Makes room for `len` more bytes and the padding, in memory that is aligned for direct writes. */
 static void grow_frame(struct writer *frame, size_t len)
 {
-    size_t needed = roundup(MAX(frame->len, LOG_FRAME_HEADER_SIZE) + len, LOG_BLOCK_BYTES);
+    size_t needed = roundup(MAX(frame->len, LOG_FRAME_HEADER_SIZE) + len, DISK_BLOCK_BYTES);
     if (needed > frame->capacity) {
-        struct writer larger = {.capacity = MAX(needed, 2 * frame->capacity)};
-        INVARIANT((larger.data = aligned_alloc(LOG_BLOCK_BYTES, larger.capacity)) != NULL);
+        struct writer larger = direct_writer(MAX(needed, 2 * frame->capacity));
         write_bytes(&larger, writer_bytes(frame));
         writer_free(frame);
         *frame = larger;
@@ -134,7 +129,7 @@ void log_flush(struct log *log)
     struct log_frame frame = {log->open_frame, log->options.generation, log->open.len};
     log_frame_store(log->open.data, log->options.salt, &frame);
     log->sealed = frame.size == LOG_FRAME_HEADER_SIZE;
-    size_t padding = roundup(frame.size, LOG_BLOCK_BYTES) - frame.size;
+    size_t padding = roundup(frame.size, DISK_BLOCK_BYTES) - frame.size;
     memset(writer_extend(&log->open, padding), 0, padding);
 
     struct segment *segment = &arrlast(log->segments);
@@ -159,6 +154,10 @@ void log_flush(struct log *log)
     bool is_quick = log->typical_sync_us <= MAX_INLINE_SYNC_US && frame.size <= MAX_INLINE_BYTES;
     if (is_quick && try_write(log)) {
         end_write(&log->write.job);
+        /* One buffer is enough then, and it stays in the cache. */
+        log->open = log->write.bytes;
+        log->open.len = 0;
+        log->write.bytes = spare;
         return;
     }
     /* Only the thread may wait for room. */

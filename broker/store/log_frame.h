@@ -4,9 +4,9 @@
  * record has its own checksum, seeded by its frame, so it can be read back alone and nothing left
  * in a recycled file can pass for it. */
 #pragma once
-#include "proto/bytes.h"
+#include "broker/store/files.h"
 
-enum { LOG_BLOCK_BYTES = 4096, LOG_FRAME_HEADER_SIZE = 32, LOG_RECORD_HEADER_SIZE = 42 };
+enum { LOG_FRAME_HEADER_SIZE = 32, LOG_RECORD_HEADER_SIZE = 42 };
 
 enum log_record_type { LOG_ENTRY = 1, LOG_VOTE = 2, LOG_CHECKPOINT = 3 };
 

@@ -43,11 +43,7 @@ struct log {
     bool scrubbing;
 };
 
-struct segment_name {
-    char text[24];
-};
-
-struct segment_name segment_name(uint64_t first_frame);
+struct file_name segment_name(uint64_t first_frame);
 /* The names of the segment files, in order, as an stb_ds array. */
 uint64_t *segments_list(const struct log *log);
 /* The position in log->segments of the one that holds `frame`. */

@@ -62,7 +62,7 @@ bool frame_reader_next(struct frame_reader *r, bool with_records)
         !(read_at(r, r->offset + LOG_FRAME_HEADER_SIZE, r->frame.size - LOG_FRAME_HEADER_SIZE) &&
           walk_records(r, r->offset, NULL, NULL)))
         return false;
-    r->offset += roundup(r->frame.size, LOG_BLOCK_BYTES);
+    r->offset += roundup(r->frame.size, DISK_BLOCK_BYTES);
     r->next_frame++;
     return true;
 }
@@ -71,7 +71,8 @@ bool frame_reader_next(struct frame_reader *r, bool with_records)
 static bool has_later_frame(struct frame_reader *r)
 {
     bool is_intact;
-    for (uint64_t offset = r->offset; read_header(r, offset, &is_intact); offset += LOG_BLOCK_BYTES)
+    for (uint64_t offset = r->offset; read_header(r, offset, &is_intact);
+         offset += DISK_BLOCK_BYTES)
         if (is_intact && r->frame.sequence > r->next_frame)
             return true;
     return false;

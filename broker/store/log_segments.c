@@ -2,46 +2,24 @@
 #include "broker/store/failure.h"
 #include "broker/store/log_internal.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { NAME_DIGITS = 16, MAX_SPARES = 24 };
+enum { MAX_SPARES = 24 };
 
-struct segment_name segment_name(uint64_t first_frame)
-{
-    struct segment_name name;
-    snprintf(name.text, sizeof name.text, "%0*" PRIx64 ".seg", NAME_DIGITS, first_frame);
-    return name;
-}
+static const char SUFFIX[] = ".seg";
 
-static int is_segment(const struct dirent *entry)
+struct file_name segment_name(uint64_t first_frame)
 {
-    return strspn(entry->d_name, "0123456789abcdef") == NAME_DIGITS &&
-           strcmp(entry->d_name + NAME_DIGITS, ".seg") == 0;
-}
-
-static uint64_t *list_names(int dir_fd, const char *path)
-{
-    struct dirent **found;
-    int count = scandirat(dir_fd, ".", &found, is_segment, alphasort);
-    disk_check(count >= 0, "list", path);
-    uint64_t *names = NULL;
-    for (int i = 0; i < count; i++) {
-        arrput(names, strtoull(found[i]->d_name, NULL, 16));
-        free(found[i]);
-    }
-    free(found);
-    return names;
+    return file_name(first_frame, SUFFIX);
 }
 
 uint64_t *segments_list(const struct log *log)
 {
-    return list_names(log->dir_fd, log->path);
+    return folder_list(log->dir_fd, log->path, SUFFIX);
 }
 
 bool log_has_segments(const struct log *log)
@@ -66,8 +44,8 @@ static bool lengthen(int fd, uint64_t size, uint64_t *file_bytes)
     if (fstat(fd, &info) != 0)
         return false;
     uint64_t present = (uint64_t)info.st_size;
-    uint64_t blocks_end =
-        MAX(roundup(size, LOG_BLOCK_BYTES) + LOG_BLOCK_BYTES, present - present % LOG_BLOCK_BYTES);
+    uint64_t blocks_end = MAX(roundup(size, DISK_BLOCK_BYTES) + DISK_BLOCK_BYTES,
+                              present - present % DISK_BLOCK_BYTES);
     uint64_t wanted = blocks_end + SEGMENT_TAIL_BYTES;
     if (wanted != present && (ftruncate(fd, (off_t)wanted) != 0 || fsync(fd) != 0))
         return false;
@@ -80,7 +58,7 @@ void segments_upgrade(const char *path)
     int dir_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (dir_fd < 0)
         return;
-    uint64_t *names = list_names(dir_fd, path);
+    uint64_t *names = folder_list(dir_fd, path, SUFFIX);
     ARRAY_FOREACH (name, names) {
         int fd = openat(dir_fd, segment_name(*name).text, O_WRONLY | O_CLOEXEC);
         struct stat info;
@@ -101,15 +79,15 @@ static uint64_t usual_size(const struct log *log)
 
 bool segment_reserve(struct log *log, uint64_t size)
 {
-    return size + LOG_BLOCK_BYTES <= log->write_file_bytes ||
+    return size + DISK_BLOCK_BYTES <= log->write_file_bytes ||
            lengthen(log->write_fd, size, &log->write_file_bytes);
 }
 
 bool segment_create(struct log *log, uint64_t first_frame, uint64_t recycle)
 {
     /* It gets its name only once it has its tail. */
-    struct segment_name name = segment_name(first_frame);
-    struct segment_name draft = recycle ? segment_name(recycle) : (struct segment_name){"draft"};
+    struct file_name name = segment_name(first_frame);
+    struct file_name draft = recycle ? segment_name(recycle) : (struct file_name){"draft"};
     if (log->write_fd >= 0)
         close(log->write_fd);
     /* A draft that a killed process left may have a size that was never synced. */
@@ -127,7 +105,7 @@ bool segment_create(struct log *log, uint64_t first_frame, uint64_t recycle)
 bool segment_link(const struct log *log, struct segment segment, uint64_t next_frame)
 {
     /* To recovery, any header beyond the frame that it expects shows that there was more. */
-    uint8_t block[LOG_BLOCK_BYTES] = {0};
+    uint8_t block[DISK_BLOCK_BYTES] = {0};
     log_frame_store(block, log->options.salt, &(struct log_frame){.sequence = next_frame + 1});
     int fd = segment_open(log, segment.first_frame, O_WRONLY);
     if (fd < 0)
@@ -139,7 +117,7 @@ bool segment_link(const struct log *log, struct segment segment, uint64_t next_f
 
 void segment_prepare(struct log *log, uint64_t first_frame)
 {
-    size_t size = roundup(log->options.segment_bytes, LOG_BLOCK_BYTES);
+    size_t size = roundup(log->options.segment_bytes, DISK_BLOCK_BYTES);
     void *zeros = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     INVARIANT(zeros != MAP_FAILED);
     while (disk_must_retry(segment_create(log, first_frame, 0) &&
@@ -156,7 +134,7 @@ int segment_open(const struct log *log, uint64_t first_frame, int mode)
     struct stat info;
     bool opened = fd >= 0 && fstat(fd, &info) == 0;
     disk_check(opened || errno_is_damage(), "open a segment in", log->path);
-    if (opened && info.st_size % LOG_BLOCK_BYTES == SEGMENT_TAIL_BYTES)
+    if (opened && info.st_size % DISK_BLOCK_BYTES == SEGMENT_TAIL_BYTES)
         return fd;
     if (fd >= 0)
         close(fd);

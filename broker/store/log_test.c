@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-enum { SALT = 7, SEGMENT_BYTES = 8 * LOG_BLOCK_BYTES, MAX_PAYLOAD = 3 * LOG_BLOCK_BYTES };
+enum { SALT = 7, SEGMENT_BYTES = 8 * DISK_BLOCK_BYTES, MAX_PAYLOAD = 3 * DISK_BLOCK_BYTES };
 
 struct written {
     struct log_position position;
@@ -198,7 +198,7 @@ static void test_records_gather_during_a_slow_write(void **state)
 
 static void test_trimmed_segments_are_recycled_or_removed(void **state)
 {
-    enum { FRAMES_PER_SEGMENT = SEGMENT_BYTES / LOG_BLOCK_BYTES, SEGMENTS = 40 };
+    enum { FRAMES_PER_SEGMENT = SEGMENT_BYTES / DISK_BLOCK_BYTES, SEGMENTS = 40 };
     struct bench b = start(*state);
     write_small_frames(&b, (size_t)SEGMENTS * FRAMES_PER_SEGMENT);
     uint64_t from = log_frame_bytes_ago(b.log, SEGMENT_BYTES + 1);
@@ -225,7 +225,7 @@ static void tear_and_recover(struct disk *disk, size_t frames_before, size_t cut
     struct bench b = start(disk);
     write_small_frames(&b, frames_before);
     append(&b, 100);
-    append(&b, (size_t)2 * LOG_BLOCK_BYTES);
+    append(&b, (size_t)2 * DISK_BLOCK_BYTES);
     flush(&b);
     uint64_t segment = log_segment_start(b.log, frames_before + 1);
     size_t at = b.records[frames_before].position.offset - LOG_FRAME_HEADER_SIZE + cut;
@@ -249,11 +249,11 @@ static void test_a_torn_last_frame_is_cut_off_whole(void **state)
 {
     enum {
         FIRST_END = LOG_FRAME_HEADER_SIZE + LOG_RECORD_HEADER_SIZE + 100,
-        END = FIRST_END + LOG_RECORD_HEADER_SIZE + 2 * LOG_BLOCK_BYTES,
+        END = FIRST_END + LOG_RECORD_HEADER_SIZE + 2 * DISK_BLOCK_BYTES,
     };
     const size_t cuts[] = {0, 7, 8, 24, 31, 32, 40, 73, 74, FIRST_END, 512, 4096, 8192, END - 1};
     /* The torn frame is the log's first, lies within a segment, or starts one. */
-    const size_t frames_before[] = {0, 2, SEGMENT_BYTES / LOG_BLOCK_BYTES};
+    const size_t frames_before[] = {0, 2, SEGMENT_BYTES / DISK_BLOCK_BYTES};
     for (size_t i = 0; i < ARRAY_LEN(frames_before); i++)
         for (size_t j = 0; j < ARRAY_LEN(cuts); j++)
             for (enum tear tear = 0; tear < TEARS; tear++)
@@ -297,7 +297,7 @@ static bool is_fatal(struct bench *b, uint64_t from, uint64_t must_reach,
 static void test_other_damage_stops_the_node(void **state)
 {
     /* Frames 1 to 20, of a block each, lie in segments 1, 9 and 17. */
-    enum { BLOCK = LOG_BLOCK_BYTES, REMOVE = -1, CUT = -2 };
+    enum { BLOCK = DISK_BLOCK_BYTES, REMOVE = -1, CUT = -2 };
     const struct {
         const char *name;
         uint64_t segment;

@@ -24,9 +24,33 @@ static void note_damage(struct keyspace space, struct marker marker, const char 
     pthread_mutex_unlock(&store->damage_lock);
 }
 
+/* False if no marker is stored under that offset. */
+static bool find_marker(struct keyspace space, uint64_t lane, uint64_t last, struct marker *out)
+{
+    struct cursor c = cursor_open(space.store, space.store->latest, key_prefix(KEY_MARKER, space));
+    bool found = cursor_seek(&c, key_in_lane(KEY_MARKER, space, lane, last));
+    *out = found ? marker_at(&c) : (struct marker){0};
+    cursor_close(&c);
+    return found && out->lane == lane && out->last == last;
+}
+
+static struct buffer *read_from_file(struct keyspace space, struct marker marker)
+{
+    char problem[PAGE_PROBLEM_SIZE];
+    struct buffer *page = page_files_read(&space.store->files, marker.place, marker.size, problem);
+    /* Since the caller saw the marker, the page may have moved or died, and its file gone. */
+    struct marker latest;
+    if (!page && find_marker(space, marker.lane, marker.last, &latest) &&
+        latest.place.file == marker.place.file && latest.place.offset == marker.place.offset)
+        note_damage(space, marker, problem);
+    return page;
+}
+
 struct buffer *page_get(struct keyspace space, rocksdb_t *db, const rocksdb_readoptions_t *view,
                         struct marker marker)
 {
+    if (marker.place.file)
+        return read_from_file(space, marker);
     struct key key = key_in_lane(KEY_PAGE, space, marker.lane, marker.last);
     char *error = NULL;
     size_t len;
@@ -72,17 +96,14 @@ static void run_mending(struct job *job)
     const struct mending *m = CONTAINER_OF(job, struct mending, job);
     struct store *store = m->space.store;
     Pb__Block *block = store_get_block(m->space, m->lane, m->last / BLOCK_SLOTS);
-    struct cursor c = cursor_open(store, store->latest, key_prefix(KEY_MARKER, m->space));
-    bool found = block && cursor_seek(&c, key_in_lane(KEY_MARKER, m->space, m->lane, m->last));
-    struct marker marker = found ? marker_at(&c) : (struct marker){0};
-    cursor_close(&c);
-    if (found && marker.lane == m->lane && marker.last == m->last &&
+    struct marker marker;
+    if (block && find_marker(m->space, m->lane, m->last, &marker) &&
         covers(m->page.bytes, marker, bytes_of_pb(block->states))) {
         rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
+        page_delete(batch, m->space, marker);
         page_put(batch, m->space, m->lane, m->last, m->page.bytes);
-        db_write(store, batch);
+        pages_write(store, batch);
         rocksdb_writebatch_destroy(batch);
-        store->deleted_bytes += marker.size;
         log_info("mended messages %" PRIu64 " to %" PRIu64 " of a queue in group %u", marker.first,
                  marker.last, m->space.group);
     }

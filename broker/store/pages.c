@@ -1,14 +1,23 @@
-/* Pages in RocksDB: storing, reading and sweeping them. */
+/* Pages: storing, reading and sweeping them. */
 #include "broker/store/store_internal.h"
 #include "proto/page.h"
 
+enum { MIN_FILED_BYTES = 2 * KIB, FULL_BATCH_BYTES = 2 * MIB };
+
 struct marker marker_at(const struct cursor *c)
 {
-    return (struct marker){.lane = load_be64(c->suffix.ptr),
-                           .last = load_be64(c->suffix.ptr + 8),
-                           .first = load_be64(c->value.ptr),
-                           .count = load_be32(c->value.ptr + 8),
-                           .size = load_be32(c->value.ptr + 12)};
+    const uint8_t *key_end = c->suffix.ptr + c->suffix.len;
+    struct marker marker = {.lane = load_be64(key_end - 16), .last = load_be64(key_end - 8)};
+    struct reader value = {.rest = c->value};
+    marker.first = read_u64(&value);
+    marker.count = read_u32(&value);
+    marker.size = read_u32(&value);
+    if (value.rest.len > 0) {
+        marker.place.file = read_u64(&value);
+        marker.place.offset = read_u64(&value);
+        marker.place.checksum = read_u64(&value);
+    }
+    return marker;
 }
 
 void page_put(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane, uint64_t last,
@@ -18,11 +27,31 @@ void page_put(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane,
     struct page_item item;
     for (struct reader r = {.rest = page}; page_next(&r, &item);)
         count++;
-    uint8_t marker[16];
-    store_be32(store_be32(store_be64(marker, load_be64(page.ptr)), count), (uint32_t)page.len);
+    uint8_t marker[40];
+    uint8_t *end =
+        store_be32(store_be32(store_be64(marker, load_be64(page.ptr)), count), (uint32_t)page.len);
+    if (page.len >= MIN_FILED_BYTES) {
+        struct page_place place = page_files_append(&space.store->files, page);
+        end = store_be64(store_be64(store_be64(end, place.file), place.offset), place.checksum);
+    } else {
+        db_put(batch, key_in_lane(KEY_PAGE, space, lane, last), page);
+    }
     db_put(batch, key_in_lane(KEY_MARKER, space, lane, last),
-           (struct bytes){marker, sizeof marker});
-    db_put(batch, key_in_lane(KEY_PAGE, space, lane, last), page);
+           (struct bytes){marker, (size_t)(end - marker)});
+}
+
+void pages_write(struct store *store, rocksdb_writebatch_t *batch)
+{
+    page_files_sync(&store->files);
+    db_write(store, batch);
+}
+
+void pages_write_if_full(struct store *store, rocksdb_writebatch_t *batch)
+{
+    size_t size;
+    rocksdb_writebatch_data(batch, &size);
+    if (size >= FULL_BATCH_BYTES)
+        pages_write(store, batch);
 }
 
 bool slot_is_live(struct bytes states, uint64_t offset)
@@ -30,10 +59,11 @@ bool slot_is_live(struct bytes states, uint64_t offset)
     return offset % BLOCK_SLOTS < states.len && states.ptr[offset % BLOCK_SLOTS] != 0;
 }
 
-static void delete_page(rocksdb_writebatch_t *batch, struct keyspace space, struct marker marker)
+void page_delete(rocksdb_writebatch_t *batch, struct keyspace space, struct marker marker)
 {
     db_delete(batch, key_in_lane(KEY_MARKER, space, marker.lane, marker.last));
-    db_delete(batch, key_in_lane(KEY_PAGE, space, marker.lane, marker.last));
+    if (!marker.place.file)
+        db_delete(batch, key_in_lane(KEY_PAGE, space, marker.lane, marker.last));
     space.store->deleted_bytes += marker.size;
 }
 
@@ -48,7 +78,7 @@ static void sweep_page(rocksdb_writebatch_t *batch, struct keyspace space, struc
     struct buffer *old =
         live ? page_get(space, space.store->db, space.store->latest, marker) : NULL;
     if (old || !live)
-        delete_page(batch, space, marker);
+        page_delete(batch, space, marker);
     if (!old)
         return;
     struct writer kept = {0};
@@ -83,11 +113,11 @@ void generation_clear(struct keyspace space)
             cursor_open(space.store, space.store->latest, key_prefix(kinds[i], space));
         for (bool found = cursor_seek(&c, c.prefix); found; found = cursor_next(&c)) {
             db_delete(batch, key_append(c.prefix, c.suffix));
-            db_write_if_full(space.store, batch);
+            pages_write_if_full(space.store, batch);
         }
         cursor_close(&c);
     }
-    db_write(space.store, batch);
+    pages_write(space.store, batch);
     rocksdb_writebatch_destroy(batch);
 }
 
@@ -109,19 +139,19 @@ static void run_tidying(struct job *job)
         if (block && marker.last % BLOCK_SLOTS < block->states.len)
             sweep_page(batch, space, marker, bytes_of_pb(block->states));
         else
-            delete_page(batch, space, marker);
+            page_delete(batch, space, marker);
         protobuf_free(block);
-        db_write_if_full(space.store, batch);
+        pages_write_if_full(space.store, batch);
     }
     cursor_close(&c);
-    db_write(space.store, batch);
+    pages_write(space.store, batch);
     rocksdb_writebatch_destroy(batch);
 }
 
 static void end_tidying(struct job *job)
 {
     struct tidying *t = CONTAINER_OF(job, struct tidying, job);
-    db_reclaim(t->space.store);
+    store_reclaim(t->space.store);
     free(t);
 }
 

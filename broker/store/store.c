@@ -1,4 +1,4 @@
-/* Opening RocksDB, reading records, and giving disk space back. */
+/* Opening the store, and reading records. */
 #include "broker/store/checkpoint.h"
 #include "broker/store/data_dir.h"
 #include "broker/store/failure.h"
@@ -8,12 +8,12 @@
 
 enum {
     MEMTABLE_BYTES = 12 * MIB,
-    MIN_BLOB_BYTES = 2 * KIB,
     LEVEL_BYTES = 32 * MIB,
     MAX_OPEN_FILES = 128,
     MAX_SCRUBBED_FILES = 20,
     ROOM_TO_OPEN_BYTES = 4 * MIB,
-    MIN_RECLAIM_BYTES = 64 * MIB,
+    MAX_UNRECLAIMED_BYTES = 64 * MIB,
+    FILES_PER_RECLAIM = 2,
 };
 
 static rocksdb_options_t *make_options(bool direct)
@@ -24,9 +24,6 @@ static rocksdb_options_t *make_options(bool direct)
 
     rocksdb_options_set_write_buffer_size(options, MEMTABLE_BYTES);
     rocksdb_options_set_compression(options, rocksdb_no_compression);
-    rocksdb_options_set_enable_blob_files(options, 1);
-    rocksdb_options_set_min_blob_size(options, MIN_BLOB_BYTES);
-    rocksdb_options_set_blob_gc_age_cutoff(options, 1.0);
     rocksdb_options_set_level_compaction_dynamic_level_bytes(options, 1);
     rocksdb_options_set_max_bytes_for_level_base(options, LEVEL_BYTES);
     rocksdb_options_set_target_file_size_base(options, LEVEL_BYTES / 4);
@@ -41,7 +38,7 @@ static rocksdb_options_t *make_options(bool direct)
     return options;
 }
 
-struct store *store_open(const char *data_dir, int wake_fd)
+struct store *store_open(const char *data_dir, uint64_t checkpoint_bytes, int wake_fd)
 {
     char *error = NULL;
     struct store *store = NEW(struct store);
@@ -55,6 +52,8 @@ struct store *store_open(const char *data_dir, int wake_fd)
         store->db = rocksdb_open(options, store->path, &error);
     } while (db_must_retry(store, &error, "open"));
     rocksdb_options_destroy(options);
+    store->min_reclaim_bytes = MIN(checkpoint_bytes / 2, MAX_UNRECLAIMED_BYTES);
+    page_files_open(&store->files, data_dir, store->min_reclaim_bytes / FILES_PER_RECLAIM);
     pthread_mutex_init(&store->damage_lock, NULL);
     store->latest = rocksdb_readoptions_create();
     store->no_wal = rocksdb_writeoptions_create();
@@ -85,6 +84,7 @@ void store_close(struct store *store)
     rocksdb_cancel_all_background_work(store->db, 0);
     worker_free(store->compactor);
     rocksdb_close(store->db);
+    page_files_close(&store->files);
     rocksdb_readoptions_destroy(store->latest);
     rocksdb_writeoptions_destroy(store->no_wal);
     pthread_mutex_destroy(&store->damage_lock);
@@ -149,62 +149,4 @@ void store_scan_records(struct keyspace space, uint8_t type, record_fn *visit, v
         visit(context, (struct record_key){type, load_be64(key), load_be64(key + 8)}, c.value);
     }
     cursor_close(&c);
-}
-
-static uint64_t property(const struct store *store, const char *name)
-{
-    uint64_t value;
-    INVARIANT(rocksdb_property_int(store->db, name, &value) == 0);
-    return value;
-}
-
-static void compact(const struct store *store)
-{
-    rocksdb_compactoptions_t *options = rocksdb_compactoptions_create();
-    rocksdb_compactoptions_set_exclusive_manual_compaction(options, 0);
-    rocksdb_compactoptions_set_bottommost_level_compaction(options, 1);
-    rocksdb_compact_range_opt(store->db, options, NULL, 0, NULL, 0);
-    rocksdb_compactoptions_destroy(options);
-}
-
-static void set_blob_collection(const struct store *store, const char *enabled)
-{
-    char *error = NULL;
-    rocksdb_set_options(store->db, 1, (const char *[]){"enable_blob_garbage_collection"}, &enabled,
-                        &error);
-    free(error); /* It fails only while closing. */
-}
-
-/* Queues drain in order, so most blob files die whole and cost nothing to free. Moving the
- * survivors out of the others is worth it only when they pin more than their own size. */
-static void run_compaction(struct job *job)
-{
-    const struct store *store = CONTAINER_OF(job, struct store, compaction);
-    compact(store);
-    uint64_t garbage = property(store, "rocksdb.live-blob-file-garbage-size");
-    if (garbage > 2 * MIN_RECLAIM_BYTES &&
-        2 * garbage > property(store, "rocksdb.live-blob-file-size")) {
-        set_blob_collection(store, "true");
-        compact(store);
-        set_blob_collection(store, "false");
-    }
-}
-
-static void end_compaction(struct job *job)
-{
-    struct store *store = CONTAINER_OF(job, struct store, compaction);
-    store->compacting = false;
-    db_reclaim(store);
-}
-
-void db_reclaim(struct store *store)
-{
-    /* A compaction rewrites every table, so it has to free more than they weigh. */
-    if (store->compacting || store->closing || store->deleted_bytes < MIN_RECLAIM_BYTES ||
-        2 * store->deleted_bytes < property(store, "rocksdb.live-sst-files-size"))
-        return;
-    store->deleted_bytes = 0;
-    store->compacting = true;
-    store->compaction = (struct job){.run = run_compaction, .done = end_compaction};
-    worker_submit(store->compactor, &store->compaction);
 }

@@ -1,4 +1,4 @@
-/* broker/store/store.h: what lasts, in RocksDB: each group's records, blocks and pages as of the
+/* broker/store/store.h: what lasts: each group's records, blocks and pages as of the
  * last checkpoint. Calls come from the event loop; those with a callback run on other threads and
  * answer in store_collect. A damaged page is noted; see failure.h for any other error. */
 #pragma once
@@ -22,7 +22,7 @@ struct record_key {
 };
 
 /* Writes to the eventfd `wake_fd` when store_collect has something to do. */
-struct store *store_open(const char *data_dir, int wake_fd);
+struct store *store_open(const char *data_dir, uint64_t checkpoint_bytes, int wake_fd);
 /* Finishes what is under way, with its callbacks. */
 void store_close(struct store *store);
 void store_collect(struct store *store);

@@ -4,12 +4,13 @@
  *   G group                             GroupState
  *   R group generation type id part     a record
  *   B group generation lane number      Block
- *   M group lane last-offset            a page's marker: first offset, message count, size
- *   P group lane last-offset            the page
+ *   M group lane last-offset            a page's marker: first offset, message count, size, and
+ *                                       for one in a file, that file, offset and checksum
+ *   P group lane last-offset            a page that is too small for a file, or is of format 1
  *
- * Pages live in blob files, which compaction does not rewrite. An iterator would read every one
- * that it passes, so searches go through the markers. */
+ * An iterator would read every page that it passes, so searches go through the markers. */
 #pragma once
+#include "broker/store/page_files.h"
 #include "broker/store/store.h"
 #include "broker/store/worker.h"
 
@@ -39,15 +40,22 @@ struct store {
     rocksdb_readoptions_t *latest;
     rocksdb_writeoptions_t *no_wal;
     struct worker *writer, *reader, *compactor;
-    atomic_size_t deleted_bytes; /* Of pages, since the last compaction that we asked for. */
-    struct job compaction;
-    bool compacting, closing;
+    struct page_files files;
+    atomic_size_t deleted_bytes; /* Of pages, since space was last reclaimed. */
+    uint64_t min_reclaim_bytes;
+    uint32_t snapshot_sources;
+    bool reclaiming, closing;
 
     struct key scrub_from; /* Empty between rounds. */
     bool scrubbing;
     pthread_mutex_t damage_lock;
     struct damaged_page *damaged_pages;
 };
+
+static inline struct bytes key_bytes(const struct key *key)
+{
+    return (struct bytes){key->data, key->len};
+}
 
 /* What all of a replica's keys in one space start with. */
 struct key key_prefix(enum key_space kind, struct keyspace space);
@@ -63,6 +71,8 @@ bool db_error_is_damage(const char *error);
 bool db_must_retry(const struct store *store, char **error, const char *action);
 /* A second view of the files, which shares no cache and no descriptor with the first. */
 rocksdb_t *db_open_afresh(const struct store *store);
+/* For reading a snapshot through, past the cache. */
+rocksdb_readoptions_t *db_view(const rocksdb_snapshot_t *snapshot);
 /* NULL if there is no such key. */
 struct buffer *db_get(struct store *store, const rocksdb_readoptions_t *view, struct key key);
 void *db_get_message(struct store *store, const rocksdb_readoptions_t *view, struct key key,
@@ -72,11 +82,9 @@ void db_put_message(rocksdb_writebatch_t *batch, struct key key, const ProtobufC
 void db_delete(rocksdb_writebatch_t *batch, struct key key);
 /* Writes the batch and empties it. Nothing is durable before db_flush. */
 void db_write(struct store *store, rocksdb_writebatch_t *batch);
-/* db_write, if the batch has grown large. */
-void db_write_if_full(struct store *store, rocksdb_writebatch_t *batch);
 void db_flush(struct store *store);
 /* Gives deleted pages' disk space back, in the background, if there is enough of it. */
-void db_reclaim(struct store *store);
+void store_reclaim(struct store *store);
 
 /* Walks the keys that have a prefix. */
 struct cursor {
@@ -96,8 +104,10 @@ bool cursor_next(struct cursor *c);
 struct marker {
     uint64_t lane, first, last;
     uint32_t count, size;
+    struct page_place place;
 };
 
+/* For a cursor over markers, of one group or of all. */
 struct marker marker_at(const struct cursor *c);
 /* NULL if it is gone, or is damaged and has been noted as such. */
 struct buffer *page_get(struct keyspace space, rocksdb_t *db, const rocksdb_readoptions_t *view,
@@ -105,6 +115,11 @@ struct buffer *page_get(struct keyspace space, rocksdb_t *db, const rocksdb_read
 /* Stores a page and its marker under `last`, which is no lower than any offset in it. */
 void page_put(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane, uint64_t last,
               struct bytes page);
+void page_delete(rocksdb_writebatch_t *batch, struct keyspace space, struct marker marker);
+/* db_write, for the writing thread. The pages that the batch names are synced first. */
+void pages_write(struct store *store, rocksdb_writebatch_t *batch);
+/* That, if the batch has grown large. */
+void pages_write_if_full(struct store *store, rocksdb_writebatch_t *batch);
 bool slot_is_live(struct bytes states, uint64_t offset);
 /* Deletes the pages of a block that hold nothing live, and rewrites those that are mostly dead.
  * `states` has a byte for each message of the block, 0 for one that is gone. */

@@ -15,7 +15,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-enum { WAKE_TIMEOUT_MS = 20 * 1000, UNUSED_GROUP = 1 << 30 };
+enum { WAKE_TIMEOUT_MS = 20 * 1000, CHECKPOINT_BYTES = 2 * MIB, UNUSED_GROUP = 1 << 30 };
 
 struct disk {
     char dir[PATH_MAX / 2];
@@ -48,7 +48,7 @@ static inline int disk_set_up(void **state)
 {
     disk_set_up_empty(state);
     struct disk *disk = *state;
-    disk->store = store_open(disk->dir, disk->wake_fd);
+    disk->store = store_open(disk->dir, CHECKPOINT_BYTES, disk->wake_fd);
     return 0;
 }
 

@@ -36,9 +36,8 @@ struct snapshot_source *snapshot_source_new(struct store *store, uint32_t group,
     for (size_t i = 0; i < have_len; i++)
         arrput(e->have, have[i]);
     e->snapshot = rocksdb_create_snapshot(store->db);
-    e->view = rocksdb_readoptions_create();
-    rocksdb_readoptions_set_snapshot(e->view, e->snapshot);
-    rocksdb_readoptions_set_fill_cache(e->view, 0);
+    e->view = db_view(e->snapshot);
+    store->snapshot_sources++;
     e->state = db_get_message(store, e->view, key_prefix(KEY_GROUP, e->space),
                               &pb__group_state__descriptor);
     e->space.generation = e->state ? e->state->generation : 0;
@@ -49,6 +48,8 @@ void snapshot_source_free(struct snapshot_source *e)
 {
     rocksdb_readoptions_destroy(e->view);
     rocksdb_release_snapshot(e->space.store->db, e->snapshot);
+    e->space.store->snapshot_sources--;
+    store_reclaim(e->space.store);
     protobuf_free(e->state);
     arrfree(e->have);
     free(e);
@@ -186,7 +187,7 @@ static void run_import(struct job *job)
         else
             db_put(batch, key_append(key_prefix(item.kind, write->staging), item.key), item.value);
     }
-    db_write(write->staging.store, batch);
+    pages_write(write->staging.store, batch);
     rocksdb_writebatch_destroy(batch);
 }
 

@@ -26,8 +26,8 @@ def remove(path: Path, offset: int) -> None:
 def at_random(data_dir: Path) -> str:
     """Damages one file, and says how. A running node may delete the chosen one first."""
     while True:
-        folder = data_dir / random.choice([".", "log", "log", "db", "db"])
-        with suppress(FileNotFoundError):
+        folder = data_dir / random.choice([".", "log", "log", "db", "pages"])
+        with suppress(FileNotFoundError, IndexError):
             path = random.choice([path for path in folder.iterdir() if not path.is_dir()])
             # A segment that was never recycled is mostly zeros, which nobody needs.
             if used := len(path.read_bytes().rstrip(b"\0")):

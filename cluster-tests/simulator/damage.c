@@ -5,7 +5,7 @@
 #include "cluster-tests/simulator/report.h"
 #include "cluster-tests/simulator/system/database.h"
 
-enum { MIN_BLOB_BYTES = 2 * KIB, CHECKSUM_BYTES = 8 };
+enum { CHECKSUM_BYTES = 8 };
 
 static struct location locate(const struct host *host, const char *name)
 {
@@ -67,14 +67,19 @@ static void harm_format(struct host *host)
         harm_file(host, locate(host, "FORMAT"), strlen("tercet "));
 }
 
-/* A page that is large enough to be stored apart from its neighbours, or else any other. */
-static struct record *choose_record(const struct database *db, bool blob)
+static struct marker marker_in(const struct record *record)
+{
+    return marker_at(&(struct cursor){.suffix = record->key, .value = record->value});
+}
+
+/* The marker of a page that is in a file, or else any record. */
+static struct record *choose_record(const struct database *db, bool of_page)
 {
     struct record *chosen = NULL;
     uint64_t candidates = 0;
     for (struct record *r = version_seek(db->latest, (struct bytes){0}, false); r;
          r = version_seek(db->latest, r->key, true))
-        if (blob == (r->key.ptr[0] == KEY_PAGE && r->value.len >= MIN_BLOB_BYTES) &&
+        if ((!of_page || (r->key.ptr[0] == KEY_MARKER && marker_in(r).place.file)) &&
             one_in(++candidates))
             chosen = r;
     return chosen;
@@ -90,14 +95,28 @@ static bool may_be_last_copy(const struct host *host, const struct record *page)
     return false;
 }
 
-static void harm_record(struct host *host, struct database *db, bool blob)
+static void harm_record(struct host *host, struct database *db)
 {
-    struct record *record = choose_record(db, blob);
-    if (!record || (blob && may_be_last_copy(host, record)))
+    struct record *record = choose_record(db, false);
+    if (!record)
         return;
-    note(blob ? TALLY_BAD_PAGES : TALLY_BAD_RECORDS, "bad record", host,
-         (char[]){(char)record->key.ptr[0], 0});
+    note(TALLY_BAD_RECORDS, "bad record", host, (char[]){(char)record->key.ptr[0], 0});
     record->damaged = true;
+    arrput(db->damaged, record);
+}
+
+/* The damage lasts for as long as its marker does. */
+static void harm_page(struct host *host, struct database *db)
+{
+    struct record *record = choose_record(db, true);
+    if (!record || may_be_last_copy(host, record))
+        return;
+    struct marker marker = marker_in(record);
+    struct file_name name = file_name(marker.place.file, ".pages");
+    struct inode *file = directory_find(locate(host, "pages").inode, name.text);
+    note(TALLY_BAD_PAGES, "bad page", host, name.text);
+    size_t offset = marker.place.offset + random_below(marker.size);
+    file->durable.data[offset] = ++file->cached.data[offset];
     arrput(db->damaged, record);
 }
 
@@ -112,7 +131,7 @@ static void harm_database(struct host *host)
     } else if (one_in(4)) {
         remove_file(host, locate(host, one_in(2) ? "db" : "db/CURRENT"));
     } else {
-        harm_record(host, db, false);
+        harm_record(host, db);
     }
 }
 
@@ -137,5 +156,5 @@ void damage_pages(struct host *host)
     if (!knows_other_copies(host) || !census_allow_bad_pages())
         return;
     for (uint64_t count = random_scale(1, 16); count > 0; count--)
-        harm_record(host, database_on(&host->disk), true);
+        harm_page(host, database_on(&host->disk));
 }

@@ -1,0 +1,60 @@
+#include "broker/store/files.h"
+
+#include "broker/store/failure.h"
+#include "proto/containers.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { NAME_DIGITS = 16, HUGE_PAGE_BYTES = 2 * MIB, MIN_HUGE_BYTES = 256 * KIB };
+
+struct file_name file_name(uint64_t number, const char *suffix)
+{
+    struct file_name name;
+    snprintf(name.text, sizeof name.text, "%0*" PRIx64 "%.8s", NAME_DIGITS, number, suffix);
+    return name;
+}
+
+uint64_t *folder_list(int dir_fd, const char *path, const char *suffix)
+{
+    struct dirent **found;
+    int count = scandirat(dir_fd, ".", &found, NULL, alphasort);
+    disk_check(count >= 0, "list", path);
+    uint64_t *numbers = NULL;
+    for (int i = 0; i < count; i++) {
+        const char *name = found[i]->d_name;
+        if (strspn(name, "0123456789abcdef") == NAME_DIGITS &&
+            strcmp(name + NAME_DIGITS, suffix) == 0)
+            arrput(numbers, strtoull(name, NULL, 16));
+        free(found[i]);
+    }
+    free(found);
+    return numbers;
+}
+
+int folder_open(const char *data_dir, const char *path)
+{
+    disk_make_directory("create", path);
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int parent = open(data_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    disk_check(fd >= 0 && parent >= 0 && fsync(parent) == 0, "open", path);
+    close(parent);
+    return fd;
+}
+
+/* A huge page reaches the disk as one piece instead of 512, in half the time. */
+struct writer direct_writer(size_t capacity)
+{
+    size_t alignment = capacity >= MIN_HUGE_BYTES ? HUGE_PAGE_BYTES : DISK_BLOCK_BYTES;
+    struct writer w = {.capacity = roundup(capacity, alignment)};
+    INVARIANT((w.data = aligned_alloc(alignment, w.capacity)) != NULL);
+    if (alignment == HUGE_PAGE_BYTES) {
+        madvise(w.data, w.capacity, MADV_DONTNEED); /* Small pages that are there would stay. */
+        madvise(w.data, w.capacity, MADV_HUGEPAGE);
+    }
+    return w;
+}
