@@ -62,9 +62,10 @@ $(BUILD)/tercetd: $(BUILD)/broker/main.o $(BUILD)/libtercet.a
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
 # Without RocksDB, which takes longer to load than tercetctl takes to run.
-$(BUILD)/tercetctl: $(call objects_of,$(wildcard broker/ctl/*.c) broker/base64.c broker/settings_values.c)
+$(BUILD)/tercetctl: $(call objects_of,$(filter-out %_test.c,$(filter broker/ctl/%,$(SOURCES)))) \
+                    $(BUILD)/libtercet.a
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ \
-	    -levent_extra -levent_openssl -levent_core -ljansson -lssl -lcrypto
+	    -levent_extra -levent_openssl -levent_core -ljansson -lssl -lcrypto -lstb
 
 .SECONDEXPANSION:
 $(UNIT_TESTS): $(BUILD)/%: $(BUILD)/%.o $$(call testkit_beside,$$*) $(BUILD)/libtercet.a

@@ -31,7 +31,7 @@ static void on_answer(struct evhttp_request *response, void *arg)
     struct call *call = arg;
     call->status = response ? evhttp_request_get_response_code(response) : 0;
     const char *tls_problem =
-        !call->status && call->url->is_https
+        !call->status && call->url->is_tls
             ? trust_problem(evhttp_connection_get_bufferevent(call->connection))
             : NULL;
     if (call->status) {
@@ -90,7 +90,7 @@ static void dial_next_address(evutil_socket_t fd, short events, void *arg)
                           NI_NUMERICHOST) == 0);
 
     hang_up(call);
-    struct bufferevent *tls = call->url->is_https ? trust_new_stream(call->base, call->url) : NULL;
+    struct bufferevent *tls = call->url->is_tls ? trust_new_stream(call->base, call->url) : NULL;
     call->connection =
         evhttp_connection_base_bufferevent_new(call->base, NULL, tls, host, call->url->port);
     INVARIANT(call->connection != NULL);

@@ -12,6 +12,7 @@ const struct section SECTIONS[] = {
     {"Messages and backups", MESSAGE_COMMANDS},
     {"Clients", CLIENT_COMMANDS},
     {"Vhosts and users", ACCESS_COMMANDS},
+    {"Speed", PERF_COMMANDS},
     {0},
 };
 

@@ -8,7 +8,7 @@ struct command {
     /* One word for each, or NULL. One in brackets may be left out, and one with dots repeated. */
     const char *operands;
     const char *summary, *details, *example;
-    unsigned options; /* OPTION_BITs, besides the general options. */
+    uint64_t options; /* OPTION_BITs, besides the general options. */
     enum outcome (*run)(struct ctl *ctl);
     /* The path of a list of objects with a "name", to complete the first operand. */
     const char *choices;
@@ -25,7 +25,7 @@ struct section {
 
 extern const struct section SECTIONS[];
 extern const struct command CLUSTER_COMMANDS[], TOPOLOGY_COMMANDS[], MESSAGE_COMMANDS[],
-    CLIENT_COMMANDS[], ACCESS_COMMANDS[];
+    CLIENT_COMMANDS[], ACCESS_COMMANDS[], PERF_COMMANDS[];
 
 #define COMMAND_FOREACH(command)                                                                   \
     for (const struct section *section = SECTIONS; section->title; section++)                      \

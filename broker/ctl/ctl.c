@@ -1,14 +1,17 @@
 #include "broker/ctl/ctl.h"
 
+#include "broker/ctl/commands.h"
 #include "broker/ctl/trust.h"
 #include "broker/settings_values.h"
 
 enum outcome ctl_open(struct ctl *ctl)
 {
     uint64_t timeout_ms;
-    enum outcome outcome = options_timeout(&ctl->line, &timeout_ms, &ctl->failure);
+    enum outcome outcome = options_duration(&ctl->line, OPTION_TIMEOUT, &timeout_ms, &ctl->failure);
     if (outcome == CTL_OK)
-        outcome = url_list_parse(options_urls(&ctl->line), &ctl->urls, &ctl->failure);
+        outcome = url_list_parse(options_urls(&ctl->line),
+                                 command_takes(ctl->command, OPTION_CONSUME_URL), &ctl->urls,
+                                 &ctl->failure);
     if (outcome == CTL_OK)
         outcome = trust_load(&ctl->urls, options_ca_file(&ctl->line), &ctl->failure);
     if (outcome == CTL_OK)

@@ -11,7 +11,7 @@ enum { GETOPT_WORD = 1, GETOPT_FIRST_OPTION = 256, DASHES = 2, MAX_SLIPS = 2 };
 
 const struct option_info OPTIONS[OPTION_COUNT] = {
     [OPTION_URL] = {"--url", "URL,...", "the nodes to ask, in turn (TERCET_URL)", true},
-    [OPTION_CA_FILE] = {"--ca-file", "FILE", "the authorities to trust for https (TERCET_CA_FILE)",
+    [OPTION_CA_FILE] = {"--ca-file", "FILE", "the authorities to trust for TLS (TERCET_CA_FILE)",
                         true},
     [OPTION_JSON] = {"--json", NULL, "print JSON, for scripts", true},
     [OPTION_VHOST] = {"--vhost", "NAME", "the virtual host: / by default, or all in a list", true},
@@ -31,6 +31,43 @@ const struct option_info OPTIONS[OPTION_COUNT] = {
     [OPTION_TO] = {"--to", "QUEUE", "move them all to this queue", false},
     [OPTION_APPEND] = {"--append", NULL, "add to queues that hold messages already", false},
     [OPTION_DRY_RUN] = {"--dry-run", NULL, "only check the file; it needs no cluster", false},
+    [OPTION_PUBLISH_URL] = {"--publish-url", "URL,...", "where producers connect, if not to --url",
+                            false},
+    [OPTION_CONSUME_URL] = {"--consume-url", "URL,...", "where consumers connect, if not to --url",
+                            false},
+    [OPTION_AMQP10] = {"--amqp10", NULL, "publish and consume with AMQP 1.0", false},
+    [OPTION_TIME] = {"--time", "TIME", "publish for this long (10s, unless there is a --count)",
+                     false},
+    [OPTION_RATE] = {"--rate", "N", "messages a second, from all producers (no limit)", false},
+    [OPTION_SIZE] = {"--size", "SIZE", "of each body, from 16, such as 64KiB (100)", false},
+    [OPTION_QUEUES] = {"--queues", "N", "producers go round this many queues (1)", false},
+    [OPTION_PRODUCERS] = {"--producers", "N", "connections that publish (1)", false},
+    [OPTION_CONSUMERS] = {"--consumers", "N", "connections that consume; 0 checks nothing (1)",
+                          false},
+    [OPTION_WINDOW] = {"--window", "N", "unconfirmed, per producer (1000, or 64MiB if less)",
+                       false},
+    [OPTION_PREFETCH] = {"--prefetch", "N", "unacked, per consumer and queue (the same)", false},
+    [OPTION_ACK_EVERY] = {"--ack-every", "N", "ack up to this many with one frame (1)", false},
+    [OPTION_ROUTING] = {"--routing", "TYPE", "through a direct, fanout, topic or headers exchange",
+                        false},
+    [OPTION_PROPERTIES] = {"--properties", NULL, "give each message the usual properties", false},
+    [OPTION_HEADERS] = {"--headers", "N", "give each message this many headers", false},
+    [OPTION_TRANSIENT] = {"--transient", NULL, "do not mark messages as persistent", false},
+    [OPTION_NO_CONFIRMS] = {"--no-confirms", NULL, "publish without confirms", false},
+    [OPTION_NO_ACK] = {"--no-ack", NULL, "consume without acks", false},
+    [OPTION_GET] = {"--get", NULL, "consume with basic.get", false},
+    [OPTION_TRANSACTION] = {"--transaction", "N", "publish in transactions of this many", false},
+    [OPTION_PRIORITIES] = {"--priorities", "N", "go round this many priorities", false},
+    [OPTION_TTL] = {"--ttl", "TIME", "give each message this expiration", false},
+    [OPTION_DELAY] = {"--delay", "TIME", "delay each message this long", false},
+    [OPTION_DEAD_LETTER] = {"--dead-letter", NULL,
+                            "reject each message, and consume its dead letter", false},
+    [OPTION_STREAM] = {"--stream", NULL, "use streams in place of quorum queues", false},
+    [OPTION_BACKLOG] = {"--backlog", NULL, "publish everything first, and then consume", false},
+    [OPTION_CHURN] = {"--churn", "WHAT", "only open and close connections, or queues", false},
+    [OPTION_GRACE] = {"--grace", "TIME", "how long to wait for a missing message (--timeout)",
+                      false},
+    [OPTION_KEEP] = {"--keep", NULL, "leave the queues, and what is in them", false},
 };
 
 /* Leaves out the value, which may be a password. */
@@ -93,9 +130,10 @@ enum outcome options_parse(int argc, char *argv[], struct command_line *out,
     return outcome;
 }
 
-enum outcome options_timeout(const struct command_line *line, uint64_t *ms, struct failure *failure)
+enum outcome options_duration(const struct command_line *line, enum option_id option, uint64_t *ms,
+                              struct failure *failure)
 {
-    const char *given = line->options[OPTION_TIMEOUT];
+    const char *given = line->options[option];
     *ms = 0;
     if (!given)
         return CTL_OK;
@@ -104,8 +142,8 @@ enum outcome options_timeout(const struct command_line *line, uint64_t *ms, stru
     bool is_valid = settings_parse_duration(duration, ms) == NULL && *ms > 0;
     free(duration);
     return is_valid ? CTL_OK
-                    : ctl_fail(failure, CTL_USAGE,
-                               "--timeout takes a time such as 30s or 5min, not '%s'", given);
+                    : ctl_fail(failure, CTL_USAGE, "%s takes a time such as 30s or 5min, not '%s'",
+                               OPTIONS[option].name, given);
 }
 
 static const char *option_or_variable(const char *option, const char *name, const char *fallback)

@@ -23,10 +23,41 @@ enum option_id {
     OPTION_TO,
     OPTION_APPEND,
     OPTION_DRY_RUN,
+    OPTION_PUBLISH_URL,
+    OPTION_CONSUME_URL,
+    OPTION_AMQP10,
+    OPTION_TIME,
+    OPTION_RATE,
+    OPTION_SIZE,
+    OPTION_QUEUES,
+    OPTION_PRODUCERS,
+    OPTION_CONSUMERS,
+    OPTION_WINDOW,
+    OPTION_PREFETCH,
+    OPTION_ACK_EVERY,
+    OPTION_ROUTING,
+    OPTION_PROPERTIES,
+    OPTION_HEADERS,
+    OPTION_TRANSIENT,
+    OPTION_NO_CONFIRMS,
+    OPTION_NO_ACK,
+    OPTION_GET,
+    OPTION_TRANSACTION,
+    OPTION_PRIORITIES,
+    OPTION_TTL,
+    OPTION_DELAY,
+    OPTION_DEAD_LETTER,
+    OPTION_STREAM,
+    OPTION_BACKLOG,
+    OPTION_CHURN,
+    OPTION_GRACE,
+    OPTION_KEEP,
     OPTION_COUNT,
 };
 
-#define OPTION_BIT(id) (1u << (id))
+#define OPTION_BIT(id) (UINT64_C(1) << (id))
+/* From `first` to `last`. */
+#define OPTION_BITS(first, last) (2 * OPTION_BIT(last) - OPTION_BIT(first))
 
 enum { MAX_WORDS = 64 };
 
@@ -48,9 +79,9 @@ struct command_line {
 enum outcome options_parse(int argc, char *argv[], struct command_line *out,
                            struct failure *failure);
 
-/* Gives 0 if there is no --timeout. */
-enum outcome options_timeout(const struct command_line *line, uint64_t *ms,
-                             struct failure *failure);
+/* Gives 0 if the option is not there. */
+enum outcome options_duration(const struct command_line *line, enum option_id option, uint64_t *ms,
+                              struct failure *failure);
 
 /* --url, else TERCET_URL, else the default. */
 const char *options_urls(const struct command_line *line);

@@ -2,6 +2,8 @@
 
 #include "broker/ctl/text.h"
 
+#include <float.h>
+
 #include <ctype.h>
 
 enum { COLUMN_GAP = 2 };
@@ -164,6 +166,6 @@ void output_fields(json_t *object)
 void output_json(const json_t *value)
 {
     /* In ASCII, because JSON lets the C1 controls through as they are. */
-    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(DBL_DIG));
     putchar('\n');
 }

@@ -19,7 +19,7 @@ static SSL_CTX *context_new(const char *ca_file)
 enum outcome trust_load(struct url_list *urls, const char *ca_file, struct failure *failure)
 {
     for (struct url *url = urls->items; url < urls->items + urls->count; url++) {
-        if (!url->is_https)
+        if (!url->is_tls)
             continue;
         if (!urls->trust && !(urls->trust = context_new(ca_file))) {
             unsigned long error = ERR_peek_error();
@@ -32,7 +32,7 @@ enum outcome trust_load(struct url_list *urls, const char *ca_file, struct failu
     return CTL_OK;
 }
 
-struct bufferevent *trust_new_stream(struct event_base *base, const struct url *url)
+SSL *trust_new_session(const struct url *url)
 {
     SSL *ssl = SSL_new(url->trust);
     INVARIANT(ssl != NULL);
@@ -41,23 +41,35 @@ struct bufferevent *trust_new_stream(struct event_base *base, const struct url *
         SSL_set_tlsext_host_name(ssl, url->host);
     }
     ERR_clear_error();
-    struct bufferevent *stream = bufferevent_openssl_socket_new(
-        base, -1, ssl, BUFFEREVENT_SSL_CONNECTING, BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS);
+    return ssl;
+}
+
+struct bufferevent *trust_new_stream(struct event_base *base, const struct url *url)
+{
+    struct bufferevent *stream =
+        bufferevent_openssl_socket_new(base, -1, trust_new_session(url), BUFFEREVENT_SSL_CONNECTING,
+                                       BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS);
     INVARIANT(stream != NULL);
     return stream;
 }
 
-const char *trust_problem(struct bufferevent *stream)
+const char *trust_verdict(const SSL *ssl)
 {
-    long verdict = SSL_get_verify_result(bufferevent_openssl_get_ssl(stream));
+    long verdict = SSL_get_verify_result(ssl);
     if (verdict == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY ||
         verdict == X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN ||
         verdict == X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT)
         return "its certificate is from an unknown authority; name that with --ca-file";
     if (verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH)
         return "its certificate is for another host";
-    if (verdict != X509_V_OK)
-        return X509_verify_cert_error_string(verdict);
+    return verdict == X509_V_OK ? NULL : X509_verify_cert_error_string(verdict);
+}
+
+const char *trust_problem(struct bufferevent *stream)
+{
+    const char *verdict = trust_verdict(bufferevent_openssl_get_ssl(stream));
+    if (verdict)
+        return verdict;
     for (unsigned long error; (error = bufferevent_get_openssl_error(stream));) {
         if (ERR_GET_LIB(error) == ERR_LIB_SSL)
             return ERR_GET_REASON(error) == SSL_R_WRONG_VERSION_NUMBER

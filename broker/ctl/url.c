@@ -7,7 +7,16 @@
 #include <event2/http.h>
 #include <openssl/ssl.h>
 
-enum { HTTP_PORT = 15672, HTTPS_PORT = 15671 };
+static const struct scheme {
+    const char *name;
+    uint16_t port;
+    bool is_tls, is_amqp;
+} SCHEMES[] = {
+    {"http", 15672, false, false},
+    {"https", 15671, true, false},
+    {"amqp", 5672, false, true},
+    {"amqps", 5671, true, true},
+};
 
 static const char MALFORMED[] = "expected the form http://HOST:PORT, with any punctuation in a "
                                 "login before the host percent-encoded";
@@ -24,22 +33,31 @@ static void set_login(struct url *url, const char *userinfo, const char *default
 {
     char *copy = userinfo ? text_format("%s", userinfo) : NULL, *rest = copy;
     url->user = login_part(strsep(&rest, ":"), "TERCET_USER", "guest");
-    char *password = login_part(rest, "TERCET_PASSWORD", default_password);
-    char *login = text_format("%s:%s", url->user, password);
+    url->password = login_part(rest, "TERCET_PASSWORD", default_password);
+    char *login = text_format("%s:%s", url->user, url->password);
     json_t *encoded = json_of_base64(bytes_of_string(login));
     url->authorization = text_format("Basic %s", json_string_value(encoded));
     json_decref(encoded);
     free(login);
-    free(password);
     free(copy);
 }
 
-static const char *check(const struct evhttp_uri *uri)
+static const struct scheme *scheme_of(const struct evhttp_uri *uri)
+{
+    for (const struct scheme *scheme = SCHEMES; scheme < SCHEMES + ARRAY_LEN(SCHEMES); scheme++)
+        if (strcasecmp(evhttp_uri_get_scheme(uri), scheme->name) == 0)
+            return scheme;
+    return NULL;
+}
+
+static const char *check(const struct evhttp_uri *uri, bool allows_amqp)
 {
     if (!uri || !evhttp_uri_get_scheme(uri))
         return MALFORMED;
-    const char *scheme = evhttp_uri_get_scheme(uri);
-    if (strcasecmp(scheme, "http") != 0 && strcasecmp(scheme, "https") != 0)
+    const struct scheme *scheme = scheme_of(uri);
+    if (!scheme && allows_amqp)
+        return "expected amqp://, amqps:// or http://";
+    if (!scheme || (scheme->is_amqp && !allows_amqp))
         return "only http:// and https:// are spoken; the API is at a node's http-listen address";
     /* A password with an unescaped / ? or # would otherwise be shown as the port. */
     const char *host = evhttp_uri_get_host(uri);
@@ -56,21 +74,25 @@ static void fill(struct url *url, const struct evhttp_uri *uri, const char *defa
     while (path_len > 0 && path[path_len - 1] == '/')
         path_len--;
     url->host = text_format("%.*s", (int)strlen(host) - 2 * brackets, host + brackets);
-    url->is_https = strcasecmp(evhttp_uri_get_scheme(uri), "https") == 0;
-    url->port = port >= 0 ? (uint16_t)port : url->is_https ? HTTPS_PORT : HTTP_PORT;
+    const struct scheme *scheme = scheme_of(uri);
+    url->is_tls = scheme->is_tls;
+    url->is_amqp = scheme->is_amqp;
+    url->port = port >= 0 ? (uint16_t)port : scheme->port;
     url->authority = text_format("%s:%u", host, url->port);
     url->prefix = text_format("%.*s", path_len, path);
     set_login(url, evhttp_uri_get_userinfo(uri), default_password);
 }
 
 /* Returns NULL, or what is wrong. */
-static const char *append(struct url_list *list, const char *text, const char *default_password)
+static const char *append(struct url_list *list, const char *text, bool allows_amqp,
+                          const char *default_password)
 {
     /* A login with no scheme before it is more likely the tail of a password with a comma. */
     bool is_bare_address = !strstr(text, "://") && !strchr(text, '@');
     char *whole = text_format("%s%s", is_bare_address ? "http://" : "", text);
     struct evhttp_uri *uri = evhttp_uri_parse(whole);
-    const char *problem = !is_bare_address && !strstr(text, "://") ? MALFORMED : check(uri);
+    const char *problem =
+        !is_bare_address && !strstr(text, "://") ? MALFORMED : check(uri, allows_amqp);
     if (!problem) {
         list->items = must_realloc(list->items, (list->count + 1) * sizeof *list->items);
         fill(&list->items[list->count++], uri, default_password);
@@ -81,7 +103,8 @@ static const char *append(struct url_list *list, const char *text, const char *d
     return problem;
 }
 
-enum outcome url_list_parse(const char *text, struct url_list *out, struct failure *failure)
+enum outcome url_list_parse(const char *text, bool allows_amqp, struct url_list *out,
+                            struct failure *failure)
 {
     *out = (struct url_list){0};
     char password[KIB] = "guest";
@@ -94,7 +117,7 @@ enum outcome url_list_parse(const char *text, struct url_list *out, struct failu
     while (rest && !problem) {
         const char *item = strsep(&rest, ", \t\r\n");
         if (*item)
-            problem = append(out, item, password);
+            problem = append(out, item, allows_amqp, password);
     }
     free(copy);
     /* The URL itself is not repeated: there is no telling where the password is in a bad one. */
@@ -111,6 +134,7 @@ void url_list_free(struct url_list *list)
         free(url->authority);
         free(url->prefix);
         free(url->user);
+        free(url->password);
         free(url->authorization);
     }
     free(list->items);
