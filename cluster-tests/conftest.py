@@ -51,6 +51,8 @@ def shared_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster
 @pytest.fixture
 def cluster(shared_cluster: Cluster) -> Iterator[Cluster]:
     """Three healthy nodes that many tests share, so names must be unique."""
+    # Each leader is at home again, even if an earlier test starved a node.
+    shared_cluster.wait_settled()
     yield shared_cluster
     for node in shared_cluster:
         assert node.process.poll() is None, f"{node.name} exited:\n{node.log()[-6000:]}"

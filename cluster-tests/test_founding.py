@@ -71,9 +71,7 @@ def test_two_clusters_with_data_never_merge(new_cluster, connect):
 
 def test_a_damaged_node_waits_for_its_own_cluster_and_not_its_seeds(new_cluster):
     cluster = new_cluster().start()
-    cluster.wait_settled()
     node = cluster[0]
-    wait_until("it has noted the others", (node.data_dir / "MEMBERS").exists)
     name = cluster_names(cluster)
     cluster.kill()
     foreigner = cluster.add(seeds="")

@@ -182,10 +182,13 @@ def wait_for_expiry(channel, queue):
     wait_until("the queue expires", is_gone)
 
 
-def test_a_queue_expires_only_once_it_has_no_consumer(channel, remote):
-    used = queue_with(channel, expires=1000)
+def test_a_queue_expires_only_once_it_has_no_consumer(cluster, channel, remote):
+    used = declare_queue(channel)
     inbox = Inbox(remote, used)
-    wait_for_expiry(remote, queue_with(channel, expires=1100))
+    # A policy, as with an argument the queue could expire before the consumer has come.
+    cluster[0].api("PUT", f"/api/policies/%2F/{used}",
+                   {"pattern": used, "definition": {"expires": 100}})
+    wait_for_expiry(remote, queue_with(channel, expires=200))
     assert publish(channel, used, 1) == inbox.wait_for(1)
     remote.basic_cancel(inbox.tag)
     wait_for_expiry(remote, used)

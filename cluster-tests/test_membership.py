@@ -1,4 +1,6 @@
 """Growing, shrinking and repairing a cluster while the main job runs on it."""
+from contextlib import suppress
+
 import pytest
 
 from harness.backlog import Backlog
@@ -36,6 +38,11 @@ def refusal(node, method, path, body=None):
         node.request(method, path, body)) or answers[-1].status != 503)
     assert answers[-1].status == 409, answers[-1]
     return answers[-1].body["reason"]
+
+
+def status_of(node, path):
+    with suppress(ConnectionError):
+        return node.request("GET", path).status
 
 
 def wait_until_dead(witness, *nodes):
@@ -87,8 +94,8 @@ def test_each_node_is_drained_and_restarted_in_turn(new_cluster):
             node.excuse_clients()
             node.api("PUT", f"/api/members/{node.name}/drain")
             wait_until("it is safe to stop", lambda: node.members()[node.name]["safe_to_stop"])
-            member = cluster.without(node)[0].members()[node.name]
-            assert (member["status"], member["leaders"]) == ("draining", 0)
+            wait_until("another agrees", lambda: {"status": "draining", "leaders": 0}.items() <= (
+                cluster.without(node)[0].members()[node.name].items()))
             node.kill()
             node.start()
             assert {member["leaders"] for member in cluster.wait_settled()} == {2}
@@ -111,8 +118,7 @@ def test_a_dead_node_is_removed_and_replaced(new_cluster):
 
         dead.launch()
         dead.wait_for_log("was removed")
-        wait_until("it listens again", lambda: dead.log().count("max-memory is") == 2)
-        assert dead.request("GET", "/api/members").status == 410
+        wait_until("it says so", lambda: status_of(dead, "/api/members") == 410)
         job.wait_for_progress()
         job.finish()
 
@@ -236,6 +242,7 @@ def test_the_last_copy_of_a_queue_is_moved_or_else_protected(new_cluster, connec
     assert "last copy" in refusal(cluster[0], "DELETE", "/api/members/n3")
 
     node.start()
+    cluster.wait_settled()
     remove(cluster, node)
     assert get_all(connect(cluster[0]), queue) == bodies
 
@@ -252,6 +259,7 @@ def test_a_drained_node_resumes(new_cluster, connect):
 @pytest.mark.parametrize("size", [3, 5])
 def test_one_survivor_goes_on_when_told_to(new_cluster, connect, size):
     cluster = new_cluster(size).start()
+    cluster.wait_settled()
     survivor, *lost = cluster
     queues = [declare_queue(connect(node)) for node in cluster]
     bodies = [publish(connect(survivor), queue, 3) for queue in queues]

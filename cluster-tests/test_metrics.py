@@ -106,7 +106,7 @@ def test_any_name_is_a_label_and_only_monitors_see_it(new_cluster, connect):
     def listed(query):
         return [(sample.labels["vhost"], sample.labels["queue"])
                 for sample in scrape(node, DETAILED + query) if sample.name.endswith("_ready")]
-    assert len(listed("")) == 204
+    wait_until("each queue is listed", lambda: len(listed("")) == 204)
     assert listed("&vhost=%2F&queue=%5E(?!many)") == [("/", label) for label in names.values()]
     assert listed("&vhost=none&vhost=two%0Alines") == [("two\nlines", "other")]
     assert "queue" not in fetch(node, "/metrics/detailed")

@@ -17,7 +17,6 @@ def placement(cluster, queue):
 
 @pytest.mark.parametrize("arguments", [{}, {"queue_leader_locator": "client-local"}])
 def test_the_declaring_node_leads(cluster, connect, arguments):
-    cluster.wait_settled()
     for node in cluster:
         queue = queue_with(connect(node), **arguments)
         assert placement(cluster, queue) == (node.name, {"n0", "n1", "n2"})

@@ -139,6 +139,12 @@ def test_an_ack_timeout_takes_back_a_get(channel, remote):
     assert get_when_ready(channel, queue).method.redelivered
 
 
+def test_an_ack_timeout_spares_a_get_that_needs_no_ack(channel, remote):
+    queue = queue_with(channel, consumer_timeout=1)
+    bodies = publish(channel, queue, 100)
+    assert get_all(remote, queue) == bodies
+
+
 def test_an_ack_timeout_closes_the_channel_of_a_client_that_hears_no_cancel(wire, channel):
     queue = queue_with(channel, consumer_timeout=100)
     wire.open().call(1, spec.Basic.Consume(queue=queue))

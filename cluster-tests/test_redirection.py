@@ -48,7 +48,6 @@ def leader_of(queue, witness):
 
 
 def test_only_the_leader_accepts_a_client_that_names_its_queue(cluster, queue):
-    cluster.wait_settled()
     assert isinstance(answer_to_open(cluster[0], queue), spec.Connection.OpenOk)
     for node in cluster.without(cluster[0]):
         close = answer_to_open(node, queue)
@@ -77,12 +76,13 @@ def test_clients_are_told_the_advertised_addresses(new_cluster, connect):
 
 
 def test_an_address_list_ends_at_the_leader_before_and_after_a_failover(new_cluster, connect):
-    def wait_until_clients_reach(leader):
-        wait_until("all agree", lambda: all(
-            leader_of(queue, node) == leader for node in cluster if node.serving))
+    def wait_until_clients_reach(*candidates):
+        def is_reached():
+            leader, *others = {leader_of(queue, node) for node in cluster if node.serving}
+            return not others and leader in candidates and reached_by(nodes, queue) == leader
         for reached_by in (node_reached_by_pika, node_reached_by_php):
             for nodes in (cluster.nodes, cluster.nodes[::-1]):
-                wait_until("the list ends there", lambda: reached_by(nodes, queue) == leader)
+                wait_until("the list ends at the leader", is_reached)
 
     cluster = new_cluster().start()
     home = cluster[1]
@@ -91,8 +91,7 @@ def test_an_address_list_ends_at_the_leader_before_and_after_a_failover(new_clus
     wait_until_clients_reach(home.name)
 
     home.kill()
-    wait_until("another leads", lambda: leader_of(queue, cluster[0]) not in (None, home.name))
-    wait_until_clients_reach(leader_of(queue, cluster[0]))
+    wait_until_clients_reach("n0", "n2")
 
     home.start()
     wait_until_clients_reach(home.name)

@@ -16,7 +16,6 @@ from harness.ctl import (BAD_LOGIN, FAILED, NOT_FOUND, REFUSED, TERCETCTL, TIMED
 
 @pytest.fixture
 def ctl(cluster):
-    cluster.wait_settled()
     return Ctl(cluster)
 
 

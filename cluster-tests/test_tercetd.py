@@ -29,8 +29,8 @@ def refusal_to_start(node):
 
 
 def test_with_no_arguments_it_is_a_working_node(new_cluster, connect):
-    if not is_free(5672):
-        pytest.skip("port 5672 is taken")
+    if not (is_free(5672) and is_free(15672)):
+        pytest.skip("port 5672 or 15672 is taken")
     node = new_cluster(1)[0]
     node.settings, node.port = {}, 5672
     node.start()

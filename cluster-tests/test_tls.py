@@ -229,9 +229,10 @@ def test_a_new_certificate_is_taken_up_and_a_bad_one_is_not(unstarted):
     with tls.connect() as connection:
         for cert, key, complaint in [
                 (second.pem, tls.key_file.read_bytes(), "it is not the key of"),
-                (second.pem + tls.authority.pem[:300], second.key_pem(), "whole certificates"),
                 (second.pem, second.key_pem()[:100], "whole private key"),
+                (second.pem + tls.authority.pem[:300], second.key_pem(), "whole certificates"),
                 (expired.pem, expired.key_pem(), "not valid now")]:
+            # In this order, the files are no valid pair between the two writes either.
             tls.cert_file.write_bytes(cert)
             tls.key_file.write_bytes(key)
             tls.node.process.send_signal(signal.SIGHUP)

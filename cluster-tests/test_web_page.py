@@ -176,4 +176,4 @@ def test_members_are_drained_and_their_troubles_shown(page, new_cluster):
     page.sees("This node does not answer.", "#trouble")
     cluster[0].launch()
     page.sees("The cluster is unavailable.")
-    assert page.text("#trouble") == ""
+    wait_until("the notice goes", lambda: page.text("#trouble") == "")

@@ -3,6 +3,9 @@
 #include "broker/catalog/stream_arguments.h"
 #include "broker/logger.h"
 
+/* What such a consumer holds only waits for its socket, however slowly that is read. */
+#define NO_ACK_TIMEOUT_MS MAX_DURATION_MS
+
 enum { MAX_SUBSCRIPTIONS = 200 * 1000, MAX_KEPT_ARGUMENTS_BYTES = 256 };
 
 static enum status require_room(const struct channel *ch, struct amqp_error *err)
@@ -172,9 +175,8 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
         (check_reader(ch, queue, err) || stream_request_parse(owner, m->arguments, &request, err)))
         return ST_REFUSED;
 
-    /* What it holds only waits for its socket, however slowly that is read. */
     if (m->no_ack)
-        timeout_ms = MAX_DURATION_MS;
+        timeout_ms = NO_ACK_TIMEOUT_MS;
 
     struct subscription *s = subscription_new(ch, queue, SUBSCRIPTION_STARTING, m->no_ack);
     s->tag = bytes_copy(tag);
@@ -238,7 +240,8 @@ enum status on_get(struct channel *ch, struct amqp_error *err)
         return ST_REFUSED;
     struct subscription *s =
         subscription_new(ch, queue, SUBSCRIPTION_GETTING, ch->method.get.no_ack);
-    return channel_ask_queue(ch, queue, (struct op){.type = OP_GET, .subject = s->endpoint.id},
+    uint64_t timeout_ms = s->no_ack ? NO_ACK_TIMEOUT_MS : 0;
+    return channel_ask_queue(ch, queue, (struct op){OP_GET, 0, s->endpoint.id, .third = timeout_ms},
                              get_answered);
 }
 

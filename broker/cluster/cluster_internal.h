@@ -124,7 +124,7 @@ struct cluster {
     uint64_t present;                     /* A bit for each of them. */
     struct stranger *strangers;
     Pb__Card *card;         /* Our own. */
-    Pb__Gossip *remembered; /* The members as of our last run, or NULL. */
+    Pb__Gossip *remembered; /* The members as of our last run, or the first that we met; or NULL. */
     bool members_changed;   /* Since they were last saved. */
     uint64_t gossiped_ms, gossip_rounds;
     uint64_t wanted_cluster, proposal; /* While this node is empty. */
@@ -230,8 +230,8 @@ void gossip_meet_members(struct cluster *c);
 void gossip_send_card(struct cluster *c, uint64_t uid, enum peer_lane lane);
 void gossip_send_members(struct cluster *c, uint64_t uid, enum peer_lane lane, bool wants_reply);
 void gossip_receive(struct cluster *c, uint64_t uid, enum peer_lane lane, const Pb__Gossip *gossip);
-/* For a node that is about to join: stores the way to this member. The members have no address of
- * a newcomer until it shows its card as one of them, so after a crash it has to find them. */
+/* Stores the way to this member, durably. The members have no address of a newcomer until it shows
+ * its card as one of them, so after a crash it has to find them. */
 void gossip_remember_now(struct cluster *c, Pb__Card *member);
 void gossip_tick(struct cluster *c);
 void gossip_seek(struct cluster *c, const char *address);

@@ -163,6 +163,9 @@ static bool take_card(struct cluster *c, const Pb__Card *card)
         return true;
     c->members[node].card = protobuf_clone(&card->base);
     c->members_changed |= !tells_the_same(known, card);
+    /* Before it serves: with no member on its disk, a node takes itself for a lone one. */
+    if (!c->remembered)
+        gossip_remember_now(c, c->members[node].card);
     /* What we sent it before it was a member was dropped. */
     for (enum peer_lane lane = 0; !known && lane < PEER_LANES; lane++)
         cluster_resume_with(c, node, lane);
@@ -273,7 +276,7 @@ void gossip_tick(struct cluster *c)
     gossip_refresh(c);
     if (c->groups)
         seek_missing_members(c);
-    if (c->members_changed && c->fate == FATE_RUN)
+    if (c->members_changed && c->remembered && c->fate == FATE_RUN)
         save_members(c);
     if (c->ctx->now_ms < c->gossiped_ms + GOSSIP_PERIOD_MS)
         return;

@@ -62,6 +62,16 @@ void consumer_subscribe(struct consumer *c, int32_t priority, uint64_t turn)
     update_turn(c);
 }
 
+void consumer_yield(struct consumer *c, uint32_t periods)
+{
+    enum { YIELD_MS = 50 };
+    const struct queue *q = c->queue;
+    const struct consumer *first = q->first_subscriber;
+    c->yields = first && first->advance > 0 && first->next_number > first->credit ? periods : 0;
+    if (c->yields)
+        timer_set(&q->shard->timers, &c->timer, shard_now_ms(q->shard) + YIELD_MS);
+}
+
 void consumer_suspend(struct consumer *c)
 {
     c->credit = c->advance = 0;

@@ -21,7 +21,7 @@ struct consumer {
     /* What is given in advance may come back, and would then reach another consumer out of order.
      * So it counts only for a sole consumer, and one that joins yields until that is settled. */
     uint64_t advance;
-    bool yields;
+    uint32_t yields;        /* For at most so many more periods of YIELD_MS. */
     uint64_t purged_before; /* Earlier deliveries that come back unseen were purged meanwhile. */
     uint64_t announced_by;  /* Its link must have this event before any delivery. */
     struct ledger held;     /* By delivery number: the lane, the offset, and when. */
@@ -161,6 +161,9 @@ void consumer_drop(struct consumer *c);
 void consumer_subscribe(struct consumer *c, int32_t priority, uint64_t turn);
 void consumer_set_credit(struct consumer *c, uint64_t credit, uint64_t advance);
 /* Takes all its credit away, and delivers nothing to others yet. */
+/* Keeps it waiting for one of `periods` more, if the first consumer holds messages in advance. */
+enum { MAX_YIELDS = 40 };
+void consumer_yield(struct consumer *c, uint32_t periods);
 void consumer_suspend(struct consumer *c);
 void consumer_give(struct consumer *c, struct place p);
 void consumer_settle(struct consumer *c, uint64_t first, uint64_t last, enum settlement how);

@@ -4,7 +4,6 @@
 /* Bounds the work that timers add to one entry. What is left makes the leader append another. */
 enum { TIMER_BUDGET = 16384 };
 /* Long enough for a channel to use or give back what it was given in advance. */
-enum { YIELD_MS = 50 };
 
 static void answer(struct shard *shard, uint32_t node, const struct op *op, Pb__EventKind kind,
                    uint64_t first, uint64_t second)
@@ -68,9 +67,7 @@ static void apply_consume(struct queue *q, uint32_t node, const struct op *op)
         return;
     }
     struct consumer *c = add_consumer(q, node, op);
-    c->yields = first && first->advance > 0 && first->next_number > first->credit;
-    if (c->yields)
-        timer_set(&q->shard->timers, &c->timer, shard_now_ms(q->shard) + YIELD_MS);
+    consumer_yield(c, MAX_YIELDS);
     consumer_subscribe(c, (int32_t)op->second, q->next_turn++);
     queue_mark_used(q);
     answer(q->shard, node, op, PB__EVENT_KIND__DONE, 0, 0);

@@ -50,7 +50,8 @@ static void fire_consumer(struct shard *shard, struct consumer *c)
     queue_touch(c->queue);
     if (due_ms == 0 || due_ms > shard_now_ms(shard)) {
         timer_set(&shard->timers, &c->timer, due_ms);
-        c->yields = false;
+        if (c->yields)
+            consumer_yield(c, c->yields - 1);
         consumer_set_credit(c, c->credit, c->advance);
         return;
     }

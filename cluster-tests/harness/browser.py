@@ -1,11 +1,14 @@
 """Uses the web page in a headless Chromium, as a person would: by the words on the screen."""
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from selenium import webdriver
-from selenium.common.exceptions import StaleElementReferenceException
+from selenium.common.exceptions import (ElementClickInterceptedException,
+                                        ElementNotInteractableException, NoSuchElementException,
+                                        StaleElementReferenceException)
 from selenium.webdriver.chrome.service import Service
 
 from harness.cluster import HOST, Node, wait_until
@@ -27,6 +30,18 @@ def program(name: str) -> str:
     path = shutil.which(name)
     assert path, f"{name} is not installed; see deploy/install-packages"
     return path
+
+
+def insist(what: str, action: Callable[[], object]) -> None:
+    """The page redraws itself, and may do so between finding a thing and using it."""
+    def is_done() -> bool:
+        try:
+            action()
+        except (ElementClickInterceptedException, ElementNotInteractableException,
+                NoSuchElementException, StaleElementReferenceException):
+            return False
+        return True
+    wait_until(what, is_done)
 
 
 class Browser:
@@ -65,25 +80,22 @@ class Browser:
         return found[-1]
 
     def press(self, label: str, near: str = "") -> None:
-        def pressed() -> bool:
-            try:
-                self.find("a, button", label, near).click()
-            except StaleElementReferenceException:
-                return False
-            return True
-        wait_until(f"{label!r} is pressed", pressed)
+        insist(f"{label!r} is pressed", lambda: self.find("a, button", label, near).click())
 
     def fill(self, label: str, value: str) -> None:
-        field = self.find("input, textarea", label)
-        field.clear()
-        field.send_keys(value)
+        def type_in() -> None:
+            field = self.find("input, textarea", label)
+            field.clear()
+            field.send_keys(value)
+        insist(f"{label!r} is filled in", type_in)
 
     def confirm(self, label: str, near: str = "", **fields: str) -> None:
         """Presses a button, fills in the dialog that it opens, and agrees."""
         self.press(label, near)
         for name, value in fields.items():
             self.fill(name.replace("_", " ").capitalize(), value)
-        self.driver.find_element("css selector", "dialog button.primary").click()
+        insist(f"{label!r} is agreed to",
+               lambda: self.driver.find_element("css selector", "dialog button.primary").click())
 
     def log_in(self, user: str = "guest", password: str = "guest") -> None:
         self.fill("User", user)

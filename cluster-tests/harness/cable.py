@@ -54,7 +54,10 @@ class Cable:
                 far = socket.socket()
                 self._sockets += [near, far]
                 far.connect_ex((HOST, port))
-                hello = near.recv(CHUNK_BYTES, socket.MSG_PEEK)
+                try:
+                    hello = near.recv(CHUNK_BYTES, socket.MSG_PEEK)
+                except ConnectionError:
+                    continue
                 path = self._whole if name in hello else self._elsewhere
                 for source, sink in [(near, far), (far, near)]:
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -27,11 +27,12 @@ _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 _SHARE = 10000 // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
 PORTS = range(10000, 20000)[_WORKER * _SHARE:][:_SHARE]
 HTTP_DISTANCE = 10000  # From a node's AMQP port to that of its API.
+DEFAULT_HTTP_PORT = 15672  # Left to the test of a node without settings.
 PR_SET_PDEATHSIG = 1
 CRASH_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:|invariant failed")
 
 _libc = ctypes.CDLL(None)
-_ports_given: set[int] = set()
+_ports_given = {DEFAULT_HTTP_PORT}
 
 
 def wait_until(what: str, condition: Callable[[], object]) -> None:

@@ -97,8 +97,19 @@ static void join(struct host *host)
     tally(TALLY_JOINS);
 }
 
+/* An empty node joins the cluster of its seed, even if that is one of its own. */
+static bool is_seed_of_an_empty_member(const struct host *seed)
+{
+    FOR_EACH_HOST (host, census.members & ~host_bit(seed))
+        if (host->seeds & host_bit(seed) && !census_lists(host))
+            return true;
+    return false;
+}
+
 static void add(struct host *host)
 {
+    if (is_seed_of_an_empty_member(host))
+        return;
     trace("OPERATOR starts %s, to add it", host->name);
     if (!(retired & host_bit(host)) || one_in(2))
         census_wipe(host);
@@ -254,6 +265,8 @@ void operator_recover(uint32_t lost)
 void operator_reconfigure(struct host *host, bool must_be_told_the_way)
 {
     uint32_t others = census.admitted & ~host_bit(host);
+    must_be_told_the_way |=
+        host->seeds & census.strays & ~host_bit(host) || is_seed_of_an_empty_member(host);
     if (others && census.admitted & host_bit(host) && (must_be_told_the_way || one_in(2)))
         deployment_set_seeds(host, others);
     /* With no seed but itself, an empty node that is not called in time founds a cluster. */
