@@ -248,6 +248,21 @@ static void close_session(struct machine *m, uint32_t node)
     arrfree(ids);
 }
 
+static bool can_wait(struct machine *m, struct bytes operations)
+{
+    for (struct reader r = {.rest = operations}; r.rest.len > 0;) {
+        if (r.rest.ptr[0] != OP_SETTLE && r.rest.ptr[0] != OP_CREDIT)
+            return false;
+        struct op op = op_read(&r);
+        const struct consumer *c =
+            consumer_find(CONTAINER_OF(m, struct shard, machine), op.subject);
+        if (!c || (op.type == OP_SETTLE ? op.flags != SETTLE_ACK
+                                        : c->queue->totals.counts[SLOT_READY] > 0))
+            return false;
+    }
+    return operations.len > 0;
+}
+
 static void evict(struct machine *m)
 {
     paging_evict(&CONTAINER_OF(m, struct shard, machine)->paging);
@@ -259,6 +274,7 @@ static const struct machine_ops SHARD_OPS = {
     .close_session = close_session,
     .save = shard_save,
     .reload = shard_reload,
+    .can_wait = can_wait,
     .feed = feed_deliveries,
     .want = feed_want,
     .pause = feed_pause,

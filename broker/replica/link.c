@@ -331,20 +331,20 @@ void link_read(struct link *link, const struct stream_window *window)
     arrput(link->windows, window->credit);
 }
 
-static void send_batch(struct link *link, struct span batch)
+static void send_batch(struct link *link, struct span batch, bool is_awaited)
 {
     if (link->leader == link->ctx->node)
-        replica_submit(link->local, batch);
+        replica_submit(link->local, batch, is_awaited);
     else if (link->leader != RAFT_NOBODY)
-        context_send(link->ctx, link->leader, PEER_BULK, ENVELOPE(link->group, BATCH, batch, true),
-                     &batch, 1);
+        context_send(link->ctx, link->leader, PEER_BULK,
+                     ENVELOPE(link->group, BATCH, batch, is_awaited), &batch, 1);
 }
 
 static void resend(struct link *link)
 {
     link->progress_ms = link->ctx->now_ms;
     ARRAY_FOREACH (batch, link->unanswered)
-        send_batch(link, *batch);
+        send_batch(link, *batch, true);
 }
 
 void link_set_local(struct link *link, struct replica *local)
@@ -486,5 +486,6 @@ void link_flush(struct link *link)
     arrput(link->unanswered, batch);
     link->unanswered_bytes += batch.bytes.len;
     link->period_bytes += batch.bytes.len;
-    send_batch(link, batch);
+    send_batch(link, batch,
+               arrlenu(link->receipts) > 0 && arrlast(link->receipts).batch == link_mark(link));
 }

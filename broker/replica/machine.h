@@ -54,6 +54,8 @@ struct machine_ops {
     void (*reload)(struct machine *m);
 
     /* The rest is NULL for a machine that has no consumers. None of it is replicated. */
+    /* Whether, as things stand, no delivery depends on these operations. */
+    bool (*can_wait)(struct machine *m, struct bytes operations);
 
     /* Hands over a node's new deliveries, for consumers announced before event `next_event`. */
     void (*feed)(struct machine *m, uint32_t node, uint64_t next_event, struct sink *sink);

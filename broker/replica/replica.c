@@ -8,6 +8,7 @@ enum {
     MAX_UNSYNCED_BYTES = 32 * MIB,
     MAX_APPLY_BYTES = 4 * MIB, /* Per turn. */
     OFFER_IDLE_MS = 5000,
+    MAX_COMPANY_WAIT_MS = 2,
 };
 
 static void release_entry(void *data)
@@ -172,7 +173,7 @@ void replica_receive(struct replica *r, uint32_t from, const Pb__Envelope *envel
     if (envelope->body_case == PB__ENVELOPE__BODY_RAFT && !is_frozen(r))
         replica_receive_raft(r, from, envelope->raft, payload);
     else if (envelope->body_case == PB__ENVELOPE__BODY_BATCH)
-        replica_submit(r, payload);
+        replica_submit(r, payload, envelope->batch);
     else if (envelope->body_case == PB__ENVELOPE__BODY_SUBSCRIBE)
         subscribers_update(&r->subscribers, r->machine, from, envelope->subscribe);
     else if (envelope->body_case == PB__ENVELOPE__BODY_SNAPSHOT_REQUEST)
@@ -225,12 +226,17 @@ static bool note_submitted(struct replica *r, const struct command_header *heade
     return true;
 }
 
-void replica_submit(struct replica *r, struct span batch)
+void replica_submit(struct replica *r, struct span batch, bool is_awaited)
 {
     struct reader reader = {.rest = batch.bytes};
     struct command_header header = command_header_read(&reader);
-    if (leads(r) && !reader.failed && header.node <= MAX_NODES && note_submitted(r, &header))
-        arrput(r->inbox, span_ref(batch));
+    if (!leads(r) || reader.failed || header.node > MAX_NODES || !note_submitted(r, &header))
+        return;
+    if (is_awaited || !r->machine->ops->can_wait)
+        r->inbox_due_ms = 0;
+    else if (arrlenu(r->inbox) == 0)
+        r->inbox_due_ms = r->ctx->now_ms + MAX_COMPANY_WAIT_MS;
+    arrput(r->inbox, span_ref(batch));
 }
 
 uint64_t replica_clock_ms(struct replica *r)
@@ -270,6 +276,18 @@ uint64_t replica_propose_close(struct replica *r, uint32_t node)
     return propose_own(r, &header, NULL);
 }
 
+/* Acks that have a sync to themselves make the next publish wait for two. */
+static bool inbox_can_wait(struct replica *r)
+{
+    if (r->ctx->now_ms >= r->inbox_due_ms)
+        return false;
+    ARRAY_FOREACH (batch, r->inbox)
+        if (!r->machine->ops->can_wait(r->machine, bytes_from(batch->bytes, COMMAND_HEADER_SIZE)))
+            return false;
+    context_wake_by(r->ctx, r->inbox_due_ms);
+    return true;
+}
+
 /* One link that has to wait does not hold up the others. */
 static void propose_inbox(struct replica *r)
 {
@@ -277,7 +295,7 @@ static void propose_inbox(struct replica *r)
         drop_inbox(r);
     /* Followers can commit without us, so nothing else would stop a slow disk filling memory. */
     if (arrlenu(r->inbox) == 0 || !replica_is_serving(r) ||
-        log_unsynced_bytes(r->ctx->log) > MAX_UNSYNCED_BYTES)
+        log_unsynced_bytes(r->ctx->log) > MAX_UNSYNCED_BYTES || inbox_can_wait(r))
         return;
     bool waits[MAX_NODES + 1] = {false};
     size_t kept = 0;

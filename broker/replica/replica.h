@@ -36,7 +36,7 @@ void replica_peer_connected(struct replica *r, uint32_t node, enum peer_lane lan
 void replica_peer_lost(struct replica *r, uint32_t node);
 
 /* A batch from a link. Dropped unless this is the leader. */
-void replica_submit(struct replica *r, struct span batch);
+void replica_submit(struct replica *r, struct span batch, bool is_awaited);
 /* The leader's own commands. These need replica_is_serving, and return the entry's index. */
 uint64_t replica_propose_command(struct replica *r, const ProtobufCMessage *command);
 uint64_t replica_propose_close(struct replica *r, uint32_t node);

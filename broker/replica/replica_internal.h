@@ -55,6 +55,7 @@ struct replica {
 
     struct gate *gate;
     struct span *inbox;
+    uint64_t inbox_due_ms; /* Until then, batches that can wait do so for company. */
     struct submitted submitted[MAX_NODES + 1];
     uint64_t clock_offset_ms; /* From the monotonic clock to replica_clock_ms. */
 

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 enum {
-    /* Above this a sync holds up the loop for longer than a hand-off to a thread costs. */
+    /* Above these a write holds up the loop for longer than a hand-off to a thread costs. */
     MAX_INLINE_SYNC_US = 1000,
-    MAX_INLINE_BYTES = 4 * MIB,
+    MAX_INLINE_BYTES = 192 * KIB,
     MAX_IDLE_BUFFER_BYTES = 8 * MIB,
 };
 
@@ -151,7 +151,11 @@ void log_flush(struct log *log)
     log_begin_frame(log, frame.sequence + 1);
 
     log->writing = true;
-    bool is_quick = log->typical_sync_us <= MAX_INLINE_SYNC_US && frame.size <= MAX_INLINE_BYTES;
+    log->typical_bytes = (7 * log->typical_bytes + frame.size) / 8;
+    /* Beginning a segment takes several syncs. */
+    bool is_quick = log->typical_sync_us <= MAX_INLINE_SYNC_US &&
+                    MAX(frame.size, log->typical_bytes) <= MAX_INLINE_BYTES &&
+                    log->write_segment == log->write.segment;
     if (is_quick && try_write(log)) {
         end_write(&log->write.job);
         /* One buffer is enough then, and it stays in the cache. */

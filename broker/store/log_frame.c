@@ -1,6 +1,6 @@
 #include "broker/store/log_frame.h"
 
-#include <xxhash.h>
+#include "broker/store/checksum.h"
 
 enum { CHECKSUM_SIZE = 8 };
 

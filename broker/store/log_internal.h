@@ -37,7 +37,7 @@ struct log {
 
     struct log_write write;
     bool writing;
-    uint64_t typical_sync_us;
+    uint64_t typical_sync_us, typical_bytes;
     struct histogram syncs_us;
 
     bool scrubbing;

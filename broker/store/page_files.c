@@ -1,5 +1,6 @@
 #include "broker/store/page_files.h"
 
+#include "broker/store/checksum.h"
 #include "broker/store/data_dir.h"
 #include "broker/store/failure.h"
 #include "proto/containers.h"
@@ -9,7 +10,6 @@
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 enum { WRITE_BYTES = 2 * MIB };
 
