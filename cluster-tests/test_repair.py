@@ -9,6 +9,7 @@ import pytest
 from faults.damage import flip_bit, remove, truncate
 from harness.clients import PERSISTENT, declare_queue, get_all
 from harness.cluster import wait_until
+from harness.metrics import total
 
 SCRUBBED = {"checkpoint_size": "64KiB", "scrub_interval": "200ms"}
 
@@ -138,6 +139,36 @@ def test_every_node_has_a_different_page_damaged(new_cluster, connect):
     for node, (queue, bodies) in zip(cluster, filled):
         assert get_all(connect(node), queue) == bodies
         assert "aside" not in node.log()
+        wait_until("the metric has it", lambda: (
+            total([node], "tercet_pages_mended_total") == node.log().count("mended messages")))
+
+
+def test_a_page_that_is_damaged_on_every_node_is_reported_until_its_queue_is_purged(
+        new_cluster, connect):
+    def problems():
+        return " ".join(each["problem"] for each in newcomer.api("GET", "/api/cluster")["problems"])
+
+    cluster = new_cluster(checkpoint_size="64KiB", log_retention="0").start()
+    *holders, newcomer = cluster
+    channel = connect(holders[0])
+    lost, bodies = fill(cluster, channel)
+    cluster.terminate()
+    for node in holders:
+        flip_bit(*find(node.data_dir / "pages", bodies[0]))
+    newcomer.wipe()
+
+    for node in cluster:
+        node.launch()
+
+    wait_until("it is reported", lambda: f"'{lost}' in vhost '/' are damaged" in problems())
+    assert total(holders, "tercet_pages_mended_total") == 0
+    holders[0].wait_ready()
+    channel = connect(holders[0])
+    channel.queue_purge(lost)
+    cluster.wait_settled()
+    bodies = publish_noise(channel, lost, 1)
+    holders[0].kill()
+    assert get_all(connect(newcomer), lost) == bodies
 
 
 def test_a_database_that_went_back_in_time_is_noticed(new_cluster, connect):

@@ -1,6 +1,7 @@
 /* POST /api/definitions. */
 #include "broker/admin/importer.h"
 #include "broker/admin/request.h"
+#include "broker/admin/uploads.h"
 #include "broker/logger.h"
 
 #include <event2/buffer.h>
@@ -19,31 +20,6 @@ static void upload_free(void *state)
     free(upload);
 }
 
-/* Takes from `rest` what comes before `mark`, and the mark; or all of it. */
-static struct bytes take_until(struct bytes *rest, struct bytes mark)
-{
-    const uint8_t *at = rest->len ? memmem(rest->ptr, rest->len, mark.ptr, mark.len) : NULL;
-    struct bytes taken = {rest->ptr, at ? (size_t)(at - rest->ptr) : rest->len};
-    *rest = at ? bytes_from(*rest, taken.len + mark.len) : (struct bytes){0};
-    return taken;
-}
-
-/* The field `file` of a multipart form, whose first line is its boundary. */
-static bool find_form_file(struct bytes *body)
-{
-    static const char FIELD[] = " name=\"file\"";
-    struct bytes rest = *body, boundary = take_until(&rest, BYTES_LITERAL("\r\n"));
-    while (rest.len > 0 && boundary.len > 0) {
-        struct bytes content = take_until(&rest, boundary);
-        struct bytes headers = take_until(&content, BYTES_LITERAL("\r\n\r\n"));
-        if (headers.len > 0 && memmem(headers.ptr, headers.len, FIELD, strlen(FIELD))) {
-            *body = content;
-            return true;
-        }
-    }
-    return false;
-}
-
 static void parse(struct request *r)
 {
     static const char FORM[] = "multipart/form-data";
@@ -51,7 +27,7 @@ static void parse(struct request *r)
     struct evbuffer *input = evhttp_request_get_input_buffer(r->http);
     struct bytes text = {evbuffer_pullup(input, -1), evbuffer_get_length(input)};
     if (strncasecmp(request_header(r, "Content-Type"), FORM, strlen(FORM)) == 0 &&
-        !find_form_file(&text))
+        !upload_find_form_file(&text))
         definitions_complain(&upload->all, (struct origin){.line = 1},
                              "the form has no field 'file'");
     else

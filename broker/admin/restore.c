@@ -1,12 +1,12 @@
 /* Puts the parcels of a backup into their queues, past all routing, and answers once a majority has
  * them. */
 #include "broker/admin/browsing.h"
+#include "broker/admin/uploads.h"
 #include "broker/catalog/tenants.h"
 #include "broker/cluster/dispatch.h"
 #include "broker/queue/shard.h"
 #include "proto/backup.h"
 #include "proto/sighting.h"
-#include "proto/soundness.h"
 
 #include <event2/buffer.h>
 
@@ -51,32 +51,12 @@ static void free_restoring(void *state)
     free(s);
 }
 
-static bool parcel_is_sound(struct restoring *s, const struct parcel *parcel)
-{
-    struct amqp_error err;
-    for (struct reader rest = {.rest = parcel->sightings}; rest.rest.len > 0;) {
-        struct sighting sighting = sighting_read(&rest);
-        if (rest.failed || !message_is_sound(sighting.message) ||
-            sighting.death > DEATH_DELIVERY_LIMIT)
-            return false;
-        s->dispatch.message = message_load(sighting.message);
-        if (s->dispatch.message.body.len != sighting.body_size ||
-            dispatch_read(&s->dispatch, s->dispatch.message.has_copies, &err) != ST_OK)
-            return false;
-    }
-    return true;
-}
-
 static void check_body(struct request *r)
 {
     struct restoring *s = r->state;
     struct evbuffer *input = evhttp_request_get_input_buffer(r->http);
     s->parcels.rest = (struct bytes){evbuffer_pullup(input, -1), evbuffer_get_length(input)};
-    s->is_sound = true;
-    for (struct reader rest = s->parcels; s->is_sound && rest.rest.len > 0;) {
-        struct parcel parcel = parcel_read(&rest);
-        s->is_sound = !rest.failed && parcel_is_sound(s, &parcel);
-    }
+    s->is_sound = upload_has_sound_parcels(s->parcels.rest);
 }
 
 /* Answers if its queue is not there. */

@@ -84,7 +84,7 @@ static void send_page(void *context, uint64_t lane, uint64_t offset, struct buff
 }
 
 void mending_receive(struct cluster *c, uint32_t from, const struct group *g, const Pb__Mend *mend,
-                    struct span page)
+                     struct span page)
 {
     if (!g->shard)
         return;
@@ -98,9 +98,8 @@ void mending_receive(struct cluster *c, uint32_t from, const struct group *g, co
         size_t ahead_bytes = 4 * (size_t)MAX(mend->size, MIB);
         store_read_pages(space, mend->lane, mend->first, ahead_bytes, send_page, order);
     } else if (!replica_is_fetching(g->replica)) {
-        store_mend_page(space, mend->lane, mend->last, page);
+        store_mend_page(space, mend->lane, mend->last, page, &c->ctx->vitals.pages_mended);
         c->checkpointer.wanted = true;
-        c->ctx->vitals.pages_mended++;
     }
 }
 

@@ -78,6 +78,8 @@ struct mending {
     struct keyspace space;
     uint64_t lane, last;
     struct span page;
+    bool is_done;
+    uint64_t *mended;
 };
 
 static bool covers(struct bytes page, struct marker marker, struct bytes states)
@@ -93,7 +95,7 @@ static bool covers(struct bytes page, struct marker marker, struct bytes states)
 
 static void run_mending(struct job *job)
 {
-    const struct mending *m = CONTAINER_OF(job, struct mending, job);
+    struct mending *m = CONTAINER_OF(job, struct mending, job);
     struct store *store = m->space.store;
     Pb__Block *block = store_get_block(m->space, m->lane, m->last / BLOCK_SLOTS);
     struct marker marker;
@@ -104,6 +106,7 @@ static void run_mending(struct job *job)
         page_put(batch, m->space, m->lane, m->last, m->page.bytes);
         pages_write(store, batch);
         rocksdb_writebatch_destroy(batch);
+        m->is_done = true;
         log_info("mended messages %" PRIu64 " to %" PRIu64 " of a queue in group %u", marker.first,
                  marker.last, m->space.group);
     }
@@ -113,14 +116,20 @@ static void run_mending(struct job *job)
 static void end_mending(struct job *job)
 {
     struct mending *m = CONTAINER_OF(job, struct mending, job);
+    *m->mended += m->is_done;
     buffer_unref(m->page.buffer);
     free(m);
 }
 
-void store_mend_page(struct keyspace space, uint64_t lane, uint64_t last, struct span page)
+void store_mend_page(struct keyspace space, uint64_t lane, uint64_t last, struct span page,
+                     uint64_t *mended)
 {
     struct mending *m = NEW(struct mending);
-    *m = (struct mending){
-        {.run = run_mending, .done = end_mending}, space, lane, last, span_ref(page)};
+    *m = (struct mending){{.run = run_mending, .done = end_mending},
+                          space,
+                          lane,
+                          last,
+                          span_ref(page),
+                          .mended = mended};
     worker_submit(space.store->writer, &m->job);
 }

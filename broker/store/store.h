@@ -72,5 +72,7 @@ struct damaged_page {
 
 /* Takes one of those that reads have come across. One that stays damaged is found again. */
 bool store_take_damaged_page(struct store *store, struct damaged_page *out);
-/* Replaces the page that is stored under `last`, if `page` has every live message of it. */
-void store_mend_page(struct keyspace space, uint64_t lane, uint64_t last, struct span page);
+/* Replaces the page that is stored under `last`, if `page` has every live message of it, and then
+ * adds one to `mended`. */
+void store_mend_page(struct keyspace space, uint64_t lane, uint64_t last, struct span page,
+                     uint64_t *mended);
