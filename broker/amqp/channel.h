@@ -128,6 +128,7 @@ struct channel {
     size_t unfinished_bytes; /* As last counted, of `incoming` and `transaction`. */
     bool is_blocked;         /* By an alarm, whose end a tick will notice. */
     struct link *throttle;   /* Must have room before the next publish. */
+    uint32_t overtaking_period, overtaking_bytes;
 
     TAILQ_HEAD(, subscription) subscriptions, needing_credit, paused;
     struct subscription *subscribed; /* By tag. */

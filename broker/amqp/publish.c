@@ -90,6 +90,18 @@ static void route(struct dispatch *d, struct catalog *catalog, struct exchange *
     dispatch_route(d, catalog, exchange);
 }
 
+/* A channel that sends little does not wait behind those that have filled the link. */
+static bool may_overtake(struct channel *ch, const struct dispatch *d)
+{
+    enum { PERIOD_MS = 10, BYTES_PER_PERIOD = 16 * KIB, BYTES_AROUND_BODY = 128 };
+    uint32_t period = (uint32_t)(channel_context(ch)->now_ms / PERIOD_MS);
+    size_t bytes = (ch->overtaking_period == period ? ch->overtaking_bytes : 0) +
+                   d->message.body.len + BYTES_AROUND_BODY;
+    ch->overtaking_period = period;
+    ch->overtaking_bytes = (uint32_t)MIN(bytes, BYTES_PER_PERIOD);
+    return bytes < BYTES_PER_PERIOD && link_has_reserve(d->full);
+}
+
 void publish_send(struct channel *ch, bool mandatory)
 {
     struct dispatch *d = &channel_server(ch)->dispatch;
@@ -97,7 +109,7 @@ void publish_send(struct channel *ch, bool mandatory)
                               confirms_next_tag(&ch->confirms)};
     count_publish(ch, d->routing.queues, d->message.body.len);
     uint32_t shards = dispatch_send(d, channel_cluster(ch), receipt, note_link, ch);
-    ch->throttle = d->full;
+    ch->throttle = d->full && !may_overtake(ch, d) ? d->full : NULL;
     if (shards == 0 && d->message.exchange.len == 0 &&
         direct_reply_is_address(d->message.routing_key))
         direct_reply_send(ch, d->message.routing_key, &d->message);

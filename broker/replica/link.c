@@ -2,12 +2,14 @@
 
 #include "broker/logger.h"
 #include "broker/replica/subscription.h"
+#include "broker/replica/window.h"
 
 enum {
-    WINDOW_BYTES = 4 * MIB,
+
     /* What publishers may still send to a congested leader. */
     FLOOR_BYTES = 2 * MIB,
     FLOOR_PERIOD_MS = 100,
+    RESERVE_BYTES = MIB,
     RESEND_MS = 1000,
     MAX_UNACKNOWLEDGED_EVENTS = 256,
     /* An epoch grows with the node's boots, and with the members that have had its id. */
@@ -44,6 +46,7 @@ struct link {
 
     struct span *unanswered; /* The batches after `answered`. */
     size_t unanswered_bytes;
+    struct window window;
     uint64_t period, period_bytes; /* Sent in the present FLOOR_PERIOD_MS. */
     uint64_t answered, progress_ms;
     struct receipt_run *receipts;
@@ -144,7 +147,10 @@ static void take_event(struct link *link, const Pb__Event *event)
 static void take_progress(struct link *link, uint64_t answered)
 {
     INVARIANT(answered < link->open_batch);
+    size_t before = link->unanswered_bytes;
     drop_batches(link, answered - link->answered);
+    window_note_answered(&link->window, answered, before - link->unanswered_bytes,
+                         link->ctx->now_ms);
     link->answered = answered;
     link->progress_ms = link->ctx->now_ms;
     size_t count = 0;
@@ -308,8 +314,14 @@ bool link_is_open(const struct link *link)
 
 bool link_has_room(const struct link *link)
 {
-    return link->unanswered_bytes + link->open.len < WINDOW_BYTES &&
+    return link->unanswered_bytes + link->open.len < window_bytes(&link->window) &&
            (!link->congested || link->period_bytes + link->open.len < FLOOR_BYTES);
+}
+
+bool link_has_reserve(const struct link *link)
+{
+    return link->unanswered_bytes + link->open.len < MAX_WINDOW_BYTES + RESERVE_BYTES &&
+           (!link->congested || link->period_bytes + link->open.len < FLOOR_BYTES + RESERVE_BYTES);
 }
 
 bool link_is_fed_locally(const struct link *link)
@@ -478,12 +490,14 @@ void link_flush(struct link *link)
                                     .next_event = link->next_event,
                                     .newest_queue = link->newest_queue};
     command_header_store(link->open.data, &header);
-    link->size_hint = MIN(link->open.len + link->open.len / 2, WINDOW_BYTES);
+    link->size_hint = MIN(link->open.len + link->open.len / 2, MAX_WINDOW_BYTES);
     link->acknowledged_event = link->next_event;
     link->open_publishes = 0;
     link->last_settle_end = 0;
     struct span batch = span_of_writer(&link->open);
     arrput(link->unanswered, batch);
+    window_note_sent(&link->window, link->open_batch - 1, batch.bytes.len, link->unanswered_bytes,
+                     ctx->now_ms);
     link->unanswered_bytes += batch.bytes.len;
     link->period_bytes += batch.bytes.len;
     send_batch(link, batch,

@@ -36,6 +36,8 @@ bool link_has_applied(const struct link *link, uint64_t mark);
 bool link_is_open(const struct link *link);
 /* False while publishers should wait. Nothing else ever has to. */
 bool link_has_room(const struct link *link);
+/* Whether those that publish little may go on all the same. */
+bool link_has_reserve(const struct link *link);
 bool link_is_fed_locally(const struct link *link);
 
 /* Has a consumer's deliveries fed again, from number `from`. */
