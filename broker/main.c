@@ -13,10 +13,9 @@ static void tune_process(void)
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     /* Batches come and go by the thousand a second. By default each large one would be mapped
-     * afresh and faulted in, and each thread would keep an arena of its own. */
+     * afresh and faulted in. */
     mallopt(M_MMAP_THRESHOLD, 16 * MIB);
     mallopt(M_TRIM_THRESHOLD, 32 * MIB);
-    mallopt(M_ARENA_MAX, 2);
 }
 
 int main(int argc, char *argv[], char *envp[])

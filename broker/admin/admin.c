@@ -4,11 +4,12 @@
 #include "broker/admin/preload.h"
 #include "broker/admin/survey.h"
 #include "broker/amqp/agent.h"
+#include "broker/process.h"
 #include "proto/clock.h"
 
 enum {
     /* For all requests together, each time that they are advanced. */
-    SHARE_OF_TURN_US = 2000,
+    SHARE_OF_TURN_US = 500,
     MAX_RESERVED_BYTES = 256 * MIB,
 };
 
@@ -20,6 +21,7 @@ struct admin {
     struct callers *callers;
     struct surveyor *surveyor;
     struct worker *worker;
+    int wake_fd;
     uint64_t share_ends_us;
     size_t reserved;
     uint64_t crowded_until_ms;
@@ -278,6 +280,12 @@ void admin_tick(struct admin *admin)
     callers_tick(admin->callers);
 }
 
+static void start_worker(void *argument)
+{
+    struct admin *admin = argument;
+    admin->worker = worker_new("admin", admin->wake_fd);
+}
+
 struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *cluster,
                         struct server *server, int wake_fd)
 {
@@ -288,7 +296,8 @@ struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *
                             loop,
                             callers_new(admin, loop),
                             surveyor_new((struct respondent){ctx, cluster, server}),
-                            .worker = worker_new("admin", wake_fd)};
+                            .wake_fd = wake_fd};
+    process_run_in_background(start_worker, admin);
     TAILQ_INIT(&admin->waiting);
     callers_listen(admin->callers, &ctx->settings->http_listen, "http-listen", false);
     if (ctx->settings->https_listen.port)

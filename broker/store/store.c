@@ -1,4 +1,5 @@
 /* Opening the store, and reading records. */
+#include "broker/process.h"
 #include "broker/store/checkpoint.h"
 #include "broker/store/data_dir.h"
 #include "broker/store/failure.h"
@@ -38,12 +39,18 @@ static rocksdb_options_t *make_options(bool direct)
     return options;
 }
 
-struct store *store_open(const char *data_dir, uint64_t checkpoint_bytes, int wake_fd)
+struct opening {
+    struct store *store;
+    int wake_fd;
+};
+
+/* RocksDB's threads start here too. Only reading pages has a consumer waiting for it. */
+static void open_in_background(void *argument)
 {
+    const struct opening *opening = argument;
+    struct store *store = opening->store;
+    const char *data_dir = store->data_dir;
     char *error = NULL;
-    struct store *store = NEW(struct store);
-    snprintf(store->path, sizeof store->path, "%s/db", data_dir);
-    store->data_dir = data_dir;
     rocksdb_options_t *options = make_options(data_dir_allows_direct_io(data_dir));
     rocksdb_options_set_create_if_missing(options, !data_dir_has_log(data_dir));
     do {
@@ -52,15 +59,23 @@ struct store *store_open(const char *data_dir, uint64_t checkpoint_bytes, int wa
         store->db = rocksdb_open(options, store->path, &error);
     } while (db_must_retry(store, &error, "open"));
     rocksdb_options_destroy(options);
+    store->writer = worker_new("store-writer", opening->wake_fd);
+    store->compactor = worker_new("store-compactor", opening->wake_fd);
+}
+
+struct store *store_open(const char *data_dir, uint64_t checkpoint_bytes, int wake_fd)
+{
+    struct store *store = NEW(struct store);
+    snprintf(store->path, sizeof store->path, "%s/db", data_dir);
+    store->data_dir = data_dir;
+    process_run_in_background(open_in_background, &(struct opening){store, wake_fd});
     store->min_reclaim_bytes = MIN(checkpoint_bytes / 2, MAX_UNRECLAIMED_BYTES);
     page_files_open(&store->files, data_dir, store->min_reclaim_bytes / FILES_PER_RECLAIM);
     pthread_mutex_init(&store->damage_lock, NULL);
     store->latest = rocksdb_readoptions_create();
     store->no_wal = rocksdb_writeoptions_create();
     rocksdb_writeoptions_disable_WAL(store->no_wal, 1);
-    store->writer = worker_new("store-writer", wake_fd);
     store->reader = worker_new("store-reader", wake_fd);
-    store->compactor = worker_new("store-compactor", wake_fd);
     return store;
 }
 

@@ -158,6 +158,11 @@ REPLACE(process_restart, void, void)
         fiber_wait(FOREVER);
 }
 
+REPLACE(process_run_in_background, void, void (*run)(void *argument), void *argument)
+{
+    run(argument);
+}
+
 REPLACE(process_pause, void, void)
 {
     tally(TALLY_WAITS_FOR_ROOM);
