@@ -75,6 +75,7 @@ def run(node: Node, queues: int) -> list[str]:
     measure("import those again", lambda: node.api("POST", "/api/definitions", many))
     measure("set a policy on them", lambda: node.api("PUT", "/api/policies/many/all", policy))
     measure("export everything", lambda: node.api("GET", "/api/definitions"))
+    measure("delete their vhost", lambda: node.api("DELETE", "/api/vhosts/many"))
     ours.send(False)
     prober.join()
     return missed

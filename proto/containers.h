@@ -14,6 +14,20 @@
  * that large is an array of tables, and an item's hash says which it is in. */
 enum { HASH_PARTS = 16 };
 #define HASH_PART(tables, hash) ((tables)[(hash) >> 28])
+#define HASH_PART_FIND(hh, tables, key, len, out)                                                  \
+    do {                                                                                           \
+        unsigned part_hash;                                                                        \
+        HASH_VALUE(key, len, part_hash);                                                           \
+        HASH_FIND_BYHASHVALUE(hh, HASH_PART(tables, part_hash), key, len, part_hash, out);         \
+    } while (0)
+#define HASH_PART_ADD(hh, tables, key, len, item)                                                  \
+    do {                                                                                           \
+        unsigned part_hash;                                                                        \
+        HASH_VALUE(key, len, part_hash);                                                           \
+        HASH_ADD_KEYPTR_BYHASHVALUE(hh, HASH_PART(tables, part_hash), key, len, part_hash, item);  \
+    } while (0)
+#define HASH_PART_DELETE(hh, tables, item)                                                         \
+    HASH_DELETE(hh, HASH_PART(tables, (item)->hh.hashv), item)
 
 /* `item` points at each element in turn. The array must not grow meanwhile. */
 #define ARRAY_FOREACH(item, array)                                                                 \

@@ -39,7 +39,7 @@ static bool predates_its_vhost_settings(const struct catalog *catalog,
     const struct vhost *vhost = catalog_vhost(catalog, vhost_named(queue->vhost));
     return (vhost_definition(vhost)->default_queue_type.len > 0 &&
             !table_find(bytes_of_pb(queue->arguments), "x-queue-type", &(struct field){0})) ||
-           HASH_CNT(by_name, vhost->queues) > vhost_limit(catalog, vhost, LIMIT_QUEUES);
+           vhost->queue_count > vhost_limit(catalog, vhost, LIMIT_QUEUES);
 }
 
 json_t *exact_arguments_export(const struct catalog *catalog, const Pb__Definition *d, json_t *item)

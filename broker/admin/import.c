@@ -57,9 +57,13 @@ static void advance(struct request *r)
         reply_no_content(r);
     else if (outcome == IMPORT_REFUSED)
         reply_problems(r, &upload->all);
+    else if (outcome == IMPORT_CONTRADICTED)
+        reply_error(r, HTTP_CONFLICT,
+                    "nothing was imported, because of a declare made meanwhile: %s",
+                    importer_refusal(upload->importer));
     else if (outcome == IMPORT_OVERTAKEN)
         reply_error(r, HTTP_CONFLICT,
-                    "imported, but for what a change made meanwhile stood in the way of: %s",
+                    "imported, but for what another import stood in the way of: %s",
                     importer_refusal(upload->importer));
     else if (outcome == IMPORT_UNKNOWN)
         reply_error(r, HTTP_SERVUNAVAIL,

@@ -6,12 +6,17 @@
 
 enum {
     /* A part is one entry, which every node applies in one turn. */
-    PART_WEIGHT = 512,
+    PART_WEIGHT = 256,
     QUEUE_WEIGHT = 4, /* Anything else weighs 1. */
     PART_BYTES = 128 * KIB,
     MAX_UNANSWERED_PARTS = 3,
     /* For the catalog to make any progress. */
     PROGRESS_PATIENCE_MS = 30 * 1000,
+};
+
+struct packed_part {
+    struct writer definitions;
+    uint32_t *names;
 };
 
 struct importer {
@@ -24,10 +29,10 @@ struct importer {
     enum stage stage;
     size_t next, items, last_weight;
     bool has_gaps;
-    struct writer *parts;
+    struct packed_part *parts;
 
     uint32_t sent, answered;
-    bool is_lost;
+    bool is_lost, is_contradicted;
     uint64_t done_version, policy_version; /* 0 until they are known. */
     struct amqp_error refusal;
     uint64_t seen_version, progress_ms;
@@ -42,10 +47,12 @@ static void on_event(struct endpoint *e, const Pb__Event *event)
 {
     struct importer *im = CONTAINER_OF(e, struct importer, endpoint);
     im->answered += event->kind == PB__EVENT_KIND__CHANGED;
-    im->is_lost |= event->kind == PB__EVENT_KIND__REFUSED;
-    if (event->kind != PB__EVENT_KIND__DONE)
+    bool is_refusal = event->kind == PB__EVENT_KIND__REFUSED;
+    if (im->is_contradicted || (!is_refusal && event->kind != PB__EVENT_KIND__DONE))
         return;
-    im->done_version = event->first;
+    im->is_lost |= is_refusal && event->first == AMQP_CONNECTION_FORCED;
+    im->is_contradicted = is_refusal && !im->is_lost;
+    im->done_version = is_refusal ? 0 : event->first;
     snprintf(im->refusal.text, sizeof im->refusal.text, "%.*s",
              BYTES_FORMAT(bytes_of_pb(event->text)));
 }
@@ -77,22 +84,28 @@ static void send_command(struct importer *im, Pb__Command *command)
     context_stay_awake(im->ctx);
 }
 
+static void free_part(struct packed_part *part)
+{
+    writer_free(&part->definitions);
+    arrfree(part->names);
+}
+
 void importer_free(struct importer *im)
 {
-    if (im->sent > 0 && im->sent < arrlenu(im->parts))
+    if (im->sent > 0 && !im->done_version)
         send_command(im, COMMAND(CANCEL_IMPORT, cancel_import, true));
     endpoint_remove(im->ctx, &im->endpoint);
     if (im->rehearsal)
         catalog_free(im->rehearsal);
     ARRAY_FOREACH (part, im->parts)
-        writer_free(part);
+        free_part(part);
     arrfree(im->parts);
     free(im);
 }
 
 const char *importer_refusal(const struct importer *im)
 {
-    return amqp_error_reason(&im->refusal);
+    return im->is_contradicted ? amqp_error_reason(&im->refusal) : im->refusal.text;
 }
 
 /* ST_AGAIN while its shard is being made. */
@@ -112,15 +125,17 @@ static enum status place(struct importer *im, Pb__Definition *d, struct amqp_err
 static void pack(struct importer *im, Pb__Definition *d)
 {
     if (im->items++ == 0 || im->last_weight >= PART_WEIGHT ||
-        arrlast(im->parts).len >= PART_BYTES) {
-        arrput(im->parts, (struct writer){0});
+        arrlast(im->parts).definitions.len >= PART_BYTES) {
+        arrput(im->parts, (struct packed_part){0});
         im->last_weight = 0;
     }
     im->last_weight += d->kind_case == PB__DEFINITION__KIND_QUEUE ? QUEUE_WEIGHT : 1;
     Pb__Definitions one = PB__DEFINITIONS__INIT;
     one.items = &d;
     one.n_items = 1;
-    write_protobuf(&arrlast(im->parts), &one.base);
+    write_protobuf(&arrlast(im->parts).definitions, &one.base);
+    if (im->stage == STAGE_DESTINATIONS)
+        arrput(arrlast(im->parts).names, import_name_hash(d));
 }
 
 /* False if it has to wait. */
@@ -173,12 +188,13 @@ static enum import_outcome rehearse_step(struct importer *im)
 static void send_part(struct importer *im)
 {
     Pb__ImportPart part = PB__IMPORT_PART__INIT;
-    struct writer *packed = &im->parts[im->sent];
+    struct packed_part *packed = &im->parts[im->sent];
     part.number = im->sent++;
-    part.definitions = pb_of_bytes(writer_bytes(packed));
+    part.definitions = pb_of_bytes(writer_bytes(&packed->definitions));
+    PB_SET_ARRAY(part, names, packed->names);
     part.is_last = im->sent == arrlenu(im->parts);
     send_command(im, COMMAND(STAGE_IMPORT, stage_import, &part));
-    writer_free(packed);
+    free_part(packed);
 }
 
 static enum import_outcome commit_step(struct importer *im)
@@ -186,6 +202,8 @@ static enum import_outcome commit_step(struct importer *im)
     const struct catalog *catalog = cluster_catalog(im->cluster);
     if (im->all->problem_count > 0)
         return IMPORT_REFUSED;
+    if (im->is_contradicted)
+        return IMPORT_CONTRADICTED;
     if (im->is_lost)
         return IMPORT_UNKNOWN;
     while (im->sent < MIN(arrlenu(im->parts), im->answered + MAX_UNANSWERED_PARTS) &&

@@ -138,7 +138,7 @@ static void count_queues(struct request *r)
 {
     struct scrape *s = r->state;
     const struct catalog *catalog = cluster_catalog(r->cluster);
-    for (const struct queue_info *q = queue_from(catalog, s->next_queue); q;
+    for (const struct queue_info *q = catalog_queue_from(catalog, s->next_queue); q;
          q = catalog_next_queue(catalog, q)) {
         s->next_queue = q->settings.id;
         if (!request_has_time(r))

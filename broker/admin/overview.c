@@ -65,7 +65,7 @@ static json_t *answer_totals(const struct respondent *node, const json_t *questi
         json_object_set_new(answer, "stats", stats_pack(&stats, NODE_COUNTS));
         json_object_set_new(answer, "listeners", json_of_listeners(node->ctx->settings));
     }
-    const struct queue_info *q = queue_from(catalog, from);
+    const struct queue_info *q = catalog_queue_from(catalog, from);
     for (size_t i = 0; q && i < QUEUES_PER_ANSWER; i++, q = catalog_next_queue(catalog, q)) {
         struct queue_counts counts;
         if (q->delays_for || !counts_vhost(question, q->destination.vhost) ||
@@ -150,7 +150,7 @@ static void get_overview(struct request *r)
     for (const struct vhost *v = catalog_vhosts(cluster_catalog(r->cluster)); v; v = v->hh.next) {
         if (!sees_all && !request_sees_vhost(r, v->name))
             continue;
-        s->queues += HASH_CNT(by_name, v->queues);
+        s->queues += v->queue_count;
         s->exchanges += HASH_COUNT(v->exchanges);
         json_object_setn_new(vhosts, (const char *)v->name.ptr, v->name.len, json_true());
     }

@@ -170,12 +170,12 @@ bool preload_advance(struct preload *p)
         context_stay_awake(p->ctx);
     if (outcome == IMPORT_REFUSED)
         give_up(p);
-    if (outcome == IMPORT_UNKNOWN) {
+    if (outcome == IMPORT_UNKNOWN || outcome == IMPORT_CONTRADICTED) {
         end_attempt(p);
         read_files(p);
     }
     if (outcome == IMPORT_OVERTAKEN)
-        log_warn("a change made meanwhile kept some definitions from loading: %s",
+        log_warn("another import kept some definitions from loading: %s",
                  importer_refusal(p->importer));
     if (outcome == IMPORT_DONE)
         log_info("the definitions in %s %s", p->path,

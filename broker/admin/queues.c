@@ -42,7 +42,7 @@ static bool collect(struct request *r)
 {
     struct queue_listing *l = r->state;
     const struct catalog *catalog = cluster_catalog(r->cluster);
-    const struct queue_info *q = queue_from(catalog, l->next_id);
+    const struct queue_info *q = catalog_queue_from(catalog, l->next_id);
     for (bool has_time = true; q && has_time; q = catalog_next_queue(catalog, q))
         has_time = q->delays_for || list_add(r, item_of(q));
     l->next_id = q ? q->settings.id : 0;

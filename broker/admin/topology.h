@@ -22,13 +22,3 @@ static inline struct exchange *find_exchange(const struct cluster *cluster, stru
     const struct vhost *vhost = catalog_vhost(cluster_catalog(cluster), vhost_name);
     return vhost ? catalog_exchange(vhost, exchange_named(name)) : NULL;
 }
-
-/* For walks that take several turns: the first queue whose id is at least this. */
-static inline struct queue_info *queue_from(const struct catalog *catalog, uint64_t id)
-{
-    struct queue_info *q = catalog_queue_by_id(catalog, id);
-    if (!q)
-        while ((q = catalog_next_queue(catalog, q)) && q->settings.id < id)
-            continue;
-    return q;
-}

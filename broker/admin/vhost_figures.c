@@ -43,7 +43,7 @@ static json_t *answer_figures(const struct respondent *node, const json_t *quest
                                 "meters"),
                 stats_pack(&stats, CHANNEL_COUNTS));
     }
-    const struct queue_info *q = queue_from(catalog, from);
+    const struct queue_info *q = catalog_queue_from(catalog, from);
     for (size_t i = 0; q && i < QUEUES_PER_ANSWER; i++, q = catalog_next_queue(catalog, q)) {
         struct queue_counts counts;
         if (q->delays_for || !vitals_count_queue(node->cluster, q, &counts))

@@ -71,7 +71,7 @@ static void put_vhost(struct request *r)
  * at a time. Queues that are declared meanwhile wait for the end, or there might be none. */
 static void delete_next_slice(struct request *r)
 {
-    enum { SLICE_ENTITIES = 2000 };
+    enum { SLICE_ENTITIES = 500 };
     const struct vhost *vhost = catalog_vhost(catalog_of(r), r->vhost);
     if (!vhost) {
         reply_no_content(r);
@@ -79,8 +79,9 @@ static void delete_next_slice(struct request *r)
     }
     uint64_t *ids = NULL, newest = *(uint64_t *)r->state;
     size_t entities = 0;
-    const struct queue_info *q = vhost->queues;
-    for (; q && q->settings.id <= newest && entities < SLICE_ENTITIES; q = q->by_name.next) {
+    const struct queue_info *q = TAILQ_FIRST(&vhost->queues);
+    for (; q && q->settings.id <= newest && entities < SLICE_ENTITIES;
+         q = TAILQ_NEXT(q, vhost_entry)) {
         arrput(ids, q->settings.id);
         const Pb__Definition **bindings = NULL;
         entities += bindings_to(&q->destination, SLICE_ENTITIES, &bindings) ? 1 + arrlenu(bindings)

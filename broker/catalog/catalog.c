@@ -25,7 +25,8 @@ static bool drop_exclusive(struct catalog *catalog, uint32_t node, uint64_t conn
 bool catalog_has_transient(const struct catalog *catalog)
 {
     for (const struct vhost *vhost = catalog->vhosts; vhost; vhost = vhost->hh.next) {
-        for (const struct queue_info *q = vhost->queues; q; q = q->by_name.next)
+        const struct queue_info *q;
+        TAILQ_FOREACH (q, &vhost->queues, vhost_entry)
             if (!queue_definition(q)->durable)
                 return true;
         for (const struct exchange *e = vhost->exchanges; e; e = e->hh.next)
@@ -48,8 +49,8 @@ bool catalog_is_empty(const struct catalog *catalog)
 
 static void drop_transient(struct catalog *catalog, struct vhost *vhost)
 {
-    for (struct queue_info *q = vhost->queues, *next; q; q = next) {
-        next = q->by_name.next;
+    for (struct queue_info *q = TAILQ_FIRST(&vhost->queues), *next; q; q = next) {
+        next = TAILQ_NEXT(q, vhost_entry);
         if (!queue_definition(q)->durable)
             queue_info_remove(catalog, q);
     }
@@ -141,7 +142,7 @@ static void change(struct catalog *catalog, uint32_t node, Pb__Command *command)
     catalog->version++;
     switch (command->action_case) {
     case PB__COMMAND__ACTION_DECLARE:
-        entity_declare(catalog, &command->declare);
+        imports_note_declared(catalog, entity_declare(catalog, &command->declare)->definition);
         break;
     case PB__COMMAND__ACTION_SEED:
         seeds_take(catalog, command->seed);
@@ -195,6 +196,11 @@ static void run_command(struct catalog *catalog, uint32_t node, struct bytes pac
     Pb__Command *command = protobuf_unpack(&pb__command__descriptor, packed);
     struct amqp_error err;
     enum status status = catalog_check(catalog, command, &err);
+    if (status == ST_AGAIN && command->action_case == PB__COMMAND__ACTION_DECLARE &&
+        catalog_is_importing(catalog)) {
+        imports_go_first(catalog, command->declare);
+        status = catalog_check(catalog, command, &err);
+    }
     if (command->action_case == PB__COMMAND__ACTION_DECLARE_ALL)
         status = declare_all(catalog, command->declare_all, &err);
     else if (status == ST_AGAIN)
@@ -257,9 +263,14 @@ static void save(struct machine *m, struct checkpoint *cp)
     imports_save(catalog, cp);
 }
 
-size_t catalog_unsaved(const struct catalog *catalog)
+static size_t save_ahead(struct machine *m, struct checkpoint *cp)
 {
-    return catalog->unsaved_count;
+    const struct catalog *catalog = CONTAINER_OF(m, struct catalog, machine);
+    size_t count = catalog->unsaved_count + arrlenu(catalog->stale_records);
+    if (count < SAVE_AHEAD_RECORDS)
+        return 0;
+    save(m, cp);
+    return count;
 }
 
 static void clear(struct catalog *catalog)
@@ -335,6 +346,7 @@ static const struct machine_ops CATALOG_OPS = {
     .apply_command = apply_command,
     .close_session = close_session,
     .save = save,
+    .save_ahead = save_ahead,
     .reload = reload,
 };
 
@@ -343,6 +355,7 @@ struct catalog *catalog_new(void)
     struct catalog *catalog = NEW(struct catalog);
     catalog->machine.ops = &CATALOG_OPS;
     catalog->roster = NEW(struct roster);
+    TAILQ_INIT(&catalog->queues);
     TAILQ_INIT(&catalog->entities);
     TAILQ_INIT(&catalog->unsaved);
     for (size_t bucket = 0; bucket < OWNER_BUCKETS; bucket++)

@@ -51,7 +51,7 @@ struct queue_info {
     bool counts_deliveries;
     /* Set on the nameless queue in which a delayed exchange keeps its messages. */
     struct exchange *delays_for;
-    TAILQ_ENTRY(queue_info) exclusive_entry;
+    TAILQ_ENTRY(queue_info) entry, vhost_entry, exclusive_entry;
     UT_hash_handle by_name, by_id;
 };
 
@@ -95,6 +95,8 @@ void catalog_queues_since(const struct catalog *catalog, uint32_t shard, uint64_
 /* The queue with the lowest id, and the one after `queue`; or NULL. Nameless ones are included. */
 struct queue_info *catalog_next_queue(const struct catalog *catalog,
                                       const struct queue_info *queue);
+/* To go on in a later turn: the queue with this id, or else the next. */
+struct queue_info *catalog_queue_from(const struct catalog *catalog, uint64_t id);
 uint32_t catalog_queue_count(const struct catalog *catalog);
 /* Nameless ones are included. */
 uint32_t catalog_queues_in(const struct catalog *catalog, uint32_t shard);

@@ -29,12 +29,14 @@ struct catalog {
     struct vhost *vhosts, *vhosts_by_id;
     struct user *users;
     struct rule *rules;
-    Pb__Seed **seeds;                /* An stb_ds array. */
-    struct queue_info *queues_by_id; /* In the order of ids. */
+    Pb__Seed **seeds;                          /* An stb_ds array. */
+    TAILQ_HEAD(queue_list, queue_info) queues; /* In the order of ids. */
+    struct queue_info *queues_by_id[HASH_PARTS];
     uint32_t named_queues;
     struct binding *bindings[HASH_PARTS];
     TAILQ_HEAD(, queue_info) exclusive[OWNER_BUCKETS]; /* By their connection. */
     struct import *imports;
+    bool is_past_limits; /* While an import declares, which had room when it began. */
 
     /* Not replicated. */
     TAILQ_HEAD(, entity) entities, unsaved;
@@ -66,6 +68,9 @@ enum status import_check_part(const struct catalog *catalog, const Pb__Command *
 void import_stage(struct catalog *catalog, uint32_t node, const Pb__Command *command);
 void import_cancel(struct catalog *catalog, uint64_t importer);
 void import_continue(struct catalog *catalog);
+/* For a client's declare of something new: before it is checked again, and once it is done. */
+void imports_go_first(struct catalog *catalog, const Pb__Definition *wanted);
+void imports_note_declared(struct catalog *catalog, const Pb__Definition *declared);
 void imports_close_session(struct catalog *catalog, uint32_t node);
 void imports_save(struct catalog *catalog, struct checkpoint *cp);
 void imports_load(struct catalog *catalog);

@@ -99,7 +99,7 @@ enum status check_queue_limit(const struct catalog *catalog, const struct vhost 
                               struct amqp_error *err)
 {
     uint64_t limit = vhost_limit(catalog, vhost, LIMIT_QUEUES);
-    if (count < limit || new->is_exact_copy)
+    if (count < limit || new->is_exact_copy || catalog->is_past_limits)
         return ST_AGAIN;
     return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
                        "cannot declare queue '%.*s': queue limit in vhost '%.*s' (%" PRIu64
@@ -132,7 +132,7 @@ static enum status check_typed_queue(const struct catalog *catalog, const struct
          compare_streams(owner, bytes_of_pb(new->arguments), bytes_of_pb(old->arguments), err)))
         return ST_REFUSED;
     if (!old)
-        return check_queue_limit(catalog, vhost, HASH_CNT(by_name, vhost->queues), new, err);
+        return check_queue_limit(catalog, vhost, vhost->queue_count, new, err);
     /* An exclusive queue ends with its connection, so whether it is durable means nothing. */
     bool differs = (!old->owner_connection &&
                     compare_flag(owner, "durable", new->durable, old->durable, err)) ||

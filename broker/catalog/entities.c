@@ -14,35 +14,41 @@ struct exchange *catalog_exchange(const struct vhost *vhost, struct bytes name)
 struct queue_info *catalog_queue(const struct vhost *vhost, struct bytes name)
 {
     struct queue_info *queue;
-    HASH_FIND(by_name, vhost->queues, hashable(name), name.len, queue);
+    HASH_PART_FIND(by_name, vhost->queues_by_name, hashable(name), name.len, queue);
     return queue;
 }
 
 struct queue_info *catalog_queue_by_id(const struct catalog *catalog, uint64_t id)
 {
     struct queue_info *queue;
-    HASH_FIND(by_id, catalog->queues_by_id, &id, sizeof id, queue);
+    HASH_PART_FIND(by_id, catalog->queues_by_id, &id, sizeof id, queue);
     return queue;
 }
 
 void catalog_queues_since(const struct catalog *catalog, uint32_t shard, uint64_t id,
                           struct queue_info ***out)
 {
-    if (!catalog->queues_by_id)
-        return;
-    const UT_hash_table *table = catalog->queues_by_id->by_id.tbl;
     struct queue_info *first = NULL;
-    for (struct queue_info *q = ELMT_FROM_HH(table, table->tail); q && q->settings.id > id;
-         q = q->by_id.prev)
+    for (struct queue_info *q = TAILQ_LAST(&catalog->queues, queue_list); q && q->settings.id > id;
+         q = TAILQ_PREV(q, queue_list, entry))
         first = q;
-    for (struct queue_info *q = first; q; q = q->by_id.next)
+    for (struct queue_info *q = first; q; q = TAILQ_NEXT(q, entry))
         if (q->shard == shard)
             arrput(*out, q);
 }
 
 struct queue_info *catalog_next_queue(const struct catalog *catalog, const struct queue_info *queue)
 {
-    return queue ? queue->by_id.next : catalog->queues_by_id;
+    return queue ? TAILQ_NEXT(queue, entry) : TAILQ_FIRST(&catalog->queues);
+}
+
+struct queue_info *catalog_queue_from(const struct catalog *catalog, uint64_t id)
+{
+    struct queue_info *q = catalog_queue_by_id(catalog, id);
+    if (!q)
+        while ((q = catalog_next_queue(catalog, q)) && q->settings.id < id)
+            continue;
+    return q;
 }
 
 uint32_t catalog_queue_count(const struct catalog *catalog)
@@ -68,7 +74,7 @@ void queues_follow_roster(struct catalog *catalog)
     bool stranded = false;
     for (uint32_t shard = 0; shard < arrlenu(catalog->shard_queues); shard++)
         stranded |= catalog->shard_queues[shard] && catalog->roster->placements[shard].successor;
-    for (struct queue_info *q = catalog->queues_by_id; stranded && q; q = q->by_id.next) {
+    for (struct queue_info *q = NULL; stranded && (q = catalog_next_queue(catalog, q));) {
         catalog->shard_queues[q->shard]--;
         enter_shard(catalog, q, q->shard);
     }
@@ -93,7 +99,8 @@ static struct queue_info *new_queue(struct catalog *catalog, uint64_t id,
     queue->settings.vhost = queue->destination.vhost->entity.id;
     queue->settings.id = id;
     enter_shard(catalog, queue, definition->shard);
-    HASH_ADD(by_id, catalog->queues_by_id, settings.id, sizeof id, queue);
+    HASH_PART_ADD(by_id, catalog->queues_by_id, &queue->settings.id, sizeof id, queue);
+    TAILQ_INSERT_TAIL(&catalog->queues, queue, entry);
     return queue;
 }
 
@@ -101,7 +108,8 @@ static void free_queue(struct catalog *catalog, struct queue_info *queue)
 {
     arrput(catalog->removed, ((struct removed_queue){queue->settings.id, queue->shard}));
     catalog->shard_queues[queue->shard]--;
-    HASH_DELETE(by_id, catalog->queues_by_id, queue);
+    HASH_PART_DELETE(by_id, catalog->queues_by_id, queue);
+    TAILQ_REMOVE(&catalog->queues, queue, entry);
     bytes_free(queue->merged_arguments);
     /* It is no entity of its own, so nothing else ends it. */
     if (queue->delays_for)
@@ -114,7 +122,10 @@ static struct entity *add_queue(struct catalog *catalog, uint64_t id,
 {
     struct queue_info *queue = new_queue(catalog, id, definition);
     struct bytes name = queue->destination.name;
-    HASH_ADD_KEYPTR(by_name, queue->destination.vhost->queues, hashable(name), name.len, queue);
+    struct vhost *vhost = queue->destination.vhost;
+    HASH_PART_ADD(by_name, vhost->queues_by_name, hashable(name), name.len, queue);
+    TAILQ_INSERT_TAIL(&vhost->queues, queue, vhost_entry);
+    vhost->queue_count++;
     catalog->named_queues++;
     if (definition->owner_node)
         TAILQ_INSERT_TAIL(&catalog->exclusive[definition->owner_connection % OWNER_BUCKETS], queue,
@@ -174,10 +185,7 @@ struct binding *binding_find(const struct catalog *catalog, const Pb__BindingDef
 {
     struct writer identity = binding_identity(binding);
     struct binding *found;
-    unsigned hash;
-    HASH_VALUE(identity.data, identity.len, hash);
-    HASH_FIND_BYHASHVALUE(hh, HASH_PART(catalog->bindings, hash), identity.data, identity.len, hash,
-                          found);
+    HASH_PART_FIND(hh, catalog->bindings, identity.data, identity.len, found);
     writer_free(&identity);
     return found;
 }
@@ -200,10 +208,7 @@ static struct entity *add_binding(struct catalog *catalog, const Pb__BindingDefi
                                     binding->destination);
     TAILQ_INSERT_TAIL(&source->outgoing, binding, outgoing_entry);
     TAILQ_INSERT_TAIL(&binding->destination->incoming, binding, incoming_entry);
-    unsigned hash;
-    HASH_VALUE(identity.data, identity.len, hash);
-    HASH_ADD_KEYPTR_BYHASHVALUE(hh, HASH_PART(catalog->bindings, hash), identity.data, identity.len,
-                                hash, binding);
+    HASH_PART_ADD(hh, catalog->bindings, identity.data, identity.len, binding);
     return &binding->entity;
 }
 
@@ -252,7 +257,7 @@ static void unbind(struct catalog *catalog, struct binding *binding, struct exch
         router_remove(source->router, binding->route);
     TAILQ_REMOVE(&source->outgoing, binding, outgoing_entry);
     TAILQ_REMOVE(&binding->destination->incoming, binding, incoming_entry);
-    HASH_DEL(HASH_PART(catalog->bindings, binding->hh.hashv), binding);
+    HASH_PART_DELETE(hh, catalog->bindings, binding);
     entity_end(catalog, &binding->entity);
     bytes_free(binding->identity);
     free(binding);
@@ -310,7 +315,10 @@ void queue_info_remove(struct catalog *catalog, struct queue_info *queue)
     if (definition->owner_node)
         TAILQ_REMOVE(&catalog->exclusive[definition->owner_connection % OWNER_BUCKETS], queue,
                      exclusive_entry);
-    HASH_DELETE(by_name, queue->destination.vhost->queues, queue);
+    struct vhost *vhost = queue->destination.vhost;
+    HASH_PART_DELETE(by_name, vhost->queues_by_name, queue);
+    TAILQ_REMOVE(&vhost->queues, queue, vhost_entry);
+    vhost->queue_count--;
     catalog->named_queues--;
     entity_end(catalog, &queue->destination.entity);
     free_queue(catalog, queue);

@@ -5,12 +5,17 @@
 /* A checkpoint takes about as long for this much of a part as for one definition. */
 enum { BYTES_LIKE_A_RECORD = 128 };
 
+struct part {
+    struct bytes definitions;
+    uint32_t *names;
+};
+
 struct import {
     uint64_t id;
     uint32_t node;
     uint64_t importer; /* 0 once its link has closed. */
     bool committed;
-    struct bytes *parts; /* Empty once declared. */
+    struct part *parts; /* Empty once declared. */
     uint32_t declared;
     struct bytes refusal; /* The first. */
     uint32_t saved;       /* Not replicated: the parts that a checkpoint has seen. */
@@ -21,12 +26,22 @@ static struct record_key part_key(const struct import *import, uint32_t part)
     return (struct record_key){RECORD_IMPORT_PART, import->id, part};
 }
 
+static void add_part(struct import *import, const Pb__ImportPart *record)
+{
+    struct part part = {bytes_copy(bytes_of_pb(record->definitions)), NULL};
+    for (size_t i = 0; i < record->n_names; i++)
+        arrput(part.names, record->names[i]);
+    arrput(import->parts, part);
+}
+
 static void drop_next_part(struct catalog *catalog, struct import *import)
 {
     if (import->declared < import->saved)
         arrput(catalog->stale_parts, part_key(import, import->declared));
-    bytes_free(import->parts[import->declared]);
-    import->parts[import->declared++] = (struct bytes){0};
+    struct part *part = &import->parts[import->declared++];
+    bytes_free(part->definitions);
+    arrfree(part->names);
+    *part = (struct part){0};
 }
 
 static void drop(struct catalog *catalog, struct import *import)
@@ -60,13 +75,59 @@ bool catalog_is_importing(const struct catalog *catalog)
     return find_committed(catalog) != NULL;
 }
 
+static bool is_destination(const Pb__Definition *d)
+{
+    return d->kind_case == PB__DEFINITION__KIND_QUEUE ||
+           d->kind_case == PB__DEFINITION__KIND_EXCHANGE;
+}
+
+static struct bytes name_of(const Pb__Definition *d)
+{
+    return bytes_of_pb(d->kind_case == PB__DEFINITION__KIND_QUEUE ? d->queue->name
+                                                                  : d->exchange->name);
+}
+
+static struct bytes vhost_of(const Pb__Definition *d)
+{
+    return vhost_named(d->kind_case == PB__DEFINITION__KIND_QUEUE ? d->queue->vhost
+                                                                  : d->exchange->vhost);
+}
+
+uint32_t import_name_hash(const Pb__Definition *d)
+{
+    struct bytes name = name_of(d), vhost = vhost_of(d);
+    return (uint32_t)XXH3_64bits_withSeed(name.ptr, name.len, XXH3_64bits(vhost.ptr, vhost.len));
+}
+
+/* Whether a queue or an exchange of its name is there, and differs. */
+static bool is_contradicted(const struct catalog *catalog, Pb__Definition *d,
+                            struct amqp_error *err)
+{
+    const struct vhost *vhost = is_destination(d) ? catalog_vhost(catalog, vhost_of(d)) : NULL;
+    bool exists = vhost && (d->kind_case == PB__DEFINITION__KIND_QUEUE
+                                ? catalog_queue(vhost, name_of(d)) != NULL
+                                : catalog_exchange(vhost, name_of(d)) != NULL);
+    return exists && catalog_check(catalog, COMMAND(DECLARE, declare, d), err) == ST_REFUSED;
+}
+
 enum status import_check_part(const struct catalog *catalog, const Pb__Command *command,
                               struct amqp_error *err)
 {
     const struct import *import = find_open(catalog, command->requester);
-    if (command->stage_import->number == (import ? arrlenu(import->parts) : 0))
+    if (command->stage_import->number != (import ? arrlenu(import->parts) : 0))
+        return amqp_refuse(err, AMQP_CONNECTION_FORCED, "the import was interrupted");
+    if (import && import->refusal.len > 0)
+        return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "%.*s", BYTES_FORMAT(import->refusal));
+    if (command->stage_import->n_names == 0)
         return ST_AGAIN;
-    return amqp_refuse(err, AMQP_CONNECTION_FORCED, "the import was interrupted");
+    Pb__Definitions *part = protobuf_unpack(&pb__definitions__descriptor,
+                                            bytes_of_pb(command->stage_import->definitions));
+    size_t i = 0;
+    while (i < part->n_items && !is_contradicted(catalog, part->items[i], err))
+        i++;
+    enum status status = i < part->n_items ? ST_REFUSED : ST_AGAIN;
+    protobuf_free(part);
+    return status;
 }
 
 void import_stage(struct catalog *catalog, uint32_t node, const Pb__Command *command)
@@ -75,7 +136,7 @@ void import_stage(struct catalog *catalog, uint32_t node, const Pb__Command *com
         arrput(catalog->imports,
                ((struct import){catalog->version, node, command->requester, .committed = false}));
     struct import *import = find_open(catalog, command->requester);
-    arrput(import->parts, bytes_copy(bytes_of_pb(command->stage_import->definitions)));
+    add_part(import, command->stage_import);
     catalog->unsaved_count += command->stage_import->definitions.len / BYTES_LIKE_A_RECORD;
     import->committed = command->stage_import->is_last;
 }
@@ -87,22 +148,82 @@ void import_cancel(struct catalog *catalog, uint64_t importer)
         drop(catalog, import);
 }
 
+static void note_if_contradicted(const struct catalog *catalog, struct import *import,
+                                 Pb__Definition *d)
+{
+    struct amqp_error err;
+    if (!import->refusal.len && is_contradicted(catalog, d, &err))
+        import->refusal = bytes_copy(bytes_of_string(amqp_error_reason(&err)));
+}
+
+/* What else may refuse it is a deletion, which then counts as having followed the import. */
+static void declare_item(struct catalog *catalog, struct import *import, Pb__Definition **item)
+{
+    catalog->is_past_limits = true;
+    enum status status =
+        catalog_check(catalog, COMMAND(DECLARE, declare, *item), &(struct amqp_error){0});
+    catalog->is_past_limits = false;
+    if (status == ST_REFUSED)
+        note_if_contradicted(catalog, import, *item);
+    if (status == ST_AGAIN) {
+        catalog->version++;
+        entity_declare(catalog, item);
+    }
+}
+
+static Pb__Definition *find_in_part(const struct part *part, const Pb__Definition *like)
+{
+    Pb__Definitions *all = protobuf_unpack(&pb__definitions__descriptor, part->definitions);
+    Pb__Definition *found = NULL;
+    for (Pb__Definition **d = all->items; !found && d < all->items + all->n_items; d++)
+        if ((*d)->kind_case == like->kind_case && bytes_equal(name_of(*d), name_of(like)) &&
+            bytes_equal(vhost_of(*d), vhost_of(like)))
+            found = protobuf_clone(&(*d)->base);
+    protobuf_free(all);
+    return found;
+}
+
+/* A copy of what it has yet to declare under the same name, or NULL. */
+static Pb__Definition *find_pending(const struct import *import, const Pb__Definition *like)
+{
+    if (!is_destination(like))
+        return NULL;
+    uint32_t hash = import_name_hash(like);
+    Pb__Definition *found = NULL;
+    ARRAY_FOREACH (part, import->parts)
+        ARRAY_FOREACH (name, part->names)
+            if (*name == hash && (found = find_in_part(part, like)))
+                return found;
+    return NULL;
+}
+
+void imports_go_first(struct catalog *catalog, const Pb__Definition *wanted)
+{
+    ARRAY_FOREACH (import, catalog->imports) {
+        Pb__Definition *pending = import->committed ? find_pending(import, wanted) : NULL;
+        if (pending)
+            declare_item(catalog, import, &pending);
+        protobuf_free(pending);
+    }
+}
+
+void imports_note_declared(struct catalog *catalog, const Pb__Definition *declared)
+{
+    ARRAY_FOREACH (import, catalog->imports) {
+        Pb__Definition *pending = import->committed ? NULL : find_pending(import, declared);
+        if (pending)
+            note_if_contradicted(catalog, import, pending);
+        protobuf_free(pending);
+    }
+}
+
 void import_continue(struct catalog *catalog)
 {
     struct import *import = find_committed(catalog);
     Pb__Definitions *part =
-        protobuf_unpack(&pb__definitions__descriptor, import->parts[import->declared]);
-    for (size_t i = 0; i < part->n_items; i++) {
-        struct amqp_error err;
-        enum status status =
-            catalog_check(catalog, COMMAND(DECLARE, declare, part->items[i]), &err);
-        if (status == ST_REFUSED && !import->refusal.len)
-            import->refusal = bytes_copy(bytes_of_string(err.text));
-        if (status == ST_AGAIN) {
-            catalog->version++;
-            entity_declare(catalog, &part->items[i]);
-        }
-    }
+        protobuf_unpack(&pb__definitions__descriptor, import->parts[import->declared].definitions);
+    for (size_t i = 0; i < part->n_items; i++)
+        declare_item(catalog, import, &part->items[i]);
     protobuf_free(part);
     drop_next_part(catalog, import);
     if (import->declared < arrlenu(import->parts))
@@ -135,7 +256,8 @@ void imports_save(struct catalog *catalog, struct checkpoint *cp)
     ARRAY_FOREACH (import, catalog->imports) {
         for (uint32_t i = MAX(import->saved, import->declared); i < arrlenu(import->parts); i++) {
             Pb__ImportPart part = PB__IMPORT_PART__INIT;
-            part.definitions = pb_of_bytes(import->parts[i]);
+            part.definitions = pb_of_bytes(import->parts[i].definitions);
+            PB_SET_ARRAY(part, names, import->parts[i].names);
             checkpoint_put(cp, space, part_key(import, i), &part.base);
         }
         import->saved = (uint32_t)arrlenu(import->parts);
@@ -170,7 +292,7 @@ static void load_imports(void *context, struct record_key key, struct bytes valu
                                 .declared = record->declared,
                                 .refusal = bytes_copy(bytes_of_pb(record->refusal))};
         while (arrlenu(import.parts) < import.declared)
-            arrput(import.parts, (struct bytes){0});
+            arrput(import.parts, (struct part){0});
         arrput(catalog->imports, import);
     }
     protobuf_free(all);
@@ -183,7 +305,7 @@ static void load_part(void *context, struct record_key key, struct bytes value)
     ARRAY_FOREACH (import, catalog->imports) {
         if (import->id != key.id)
             continue;
-        arrput(import->parts, bytes_copy(bytes_of_pb(part->definitions)));
+        add_part(import, part);
         import->saved = (uint32_t)arrlenu(import->parts);
     }
     protobuf_free(part);

@@ -3,14 +3,17 @@
  * A node first tries the definitions out in a rehearsal. It then stages them in the catalog, part
  * by part, to no effect. The last part commits the import: the catalog's leader then has one part
  * declared at a time, whatever becomes of that node. The importer's last answer is DONE, with the
- * catalog's version and, if a change made meanwhile stood in the way of something, the refusal. */
+ * catalog's version and, if another import stood in the way of something, the refusal.
+ *
+ * A client may declare one of its queues or exchanges meanwhile. Before the commit, a declare that
+ * differs has the next part refused. After it, the import's definition goes first. */
 #pragma once
 #include "broker/catalog/arguments.h"
 
 /* Some import is committed, and waits for the command continue_import. */
 bool catalog_is_importing(const struct catalog *catalog);
-/* How many definitions the next checkpoint has to write, or as much work. */
-size_t catalog_unsaved(const struct catalog *catalog);
+/* For a queue or an exchange. */
+uint32_t import_name_hash(const Pb__Definition *definition);
 
 /* A rehearsal is a catalog of its own, which copies from `live` what it needs. */
 struct catalog *rehearsal_new(void);

@@ -3,14 +3,15 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-/* Steps and not time, so that every node comes to the same result. They take a few ms.
- */
-enum { MAX_MATCH_STEPS = 200 * 1000, FIRST_STEPS = 256, MAX_MATCH_KIB = 4 * KIB };
+/* Steps and not time, so that every node comes to the same result. Ordinary expressions need no
+ * more than the free ones, which are not counted. */
+enum { FREE_STEPS = 4096, MAX_MATCH_KIB = 4 * KIB };
 
 struct pattern {
     pcre2_code *code;
     pcre2_match_context *limits;
     pcre2_match_data *scratch;
+    bool is_anchored;
 };
 
 static PCRE2_SPTR text_of(struct bytes b)
@@ -37,8 +38,10 @@ struct pattern *pattern_new(struct bytes source, struct amqp_error *err)
         return NULL;
     }
     struct pattern *pattern = NEW(struct pattern);
-    *pattern =
-        (struct pattern){code, pcre2_match_context_create(NULL), pcre2_match_data_create(1, NULL)};
+    uint32_t options = 0;
+    pcre2_pattern_info(code, PCRE2_INFO_ALLOPTIONS, &options);
+    *pattern = (struct pattern){code, pcre2_match_context_create(NULL),
+                                pcre2_match_data_create(1, NULL), options & PCRE2_ANCHORED};
     INVARIANT(pattern->limits && pattern->scratch);
     pcre2_set_heap_limit(pattern->limits, MAX_MATCH_KIB);
     return pattern;
@@ -64,20 +67,27 @@ static int match(struct pattern *pattern, struct bytes subject, size_t from, uin
 
 /* PCRE2 counts its steps afresh at each place where a match may start. So where one place needs
  * more than its share, we try them one by one, and keep the total ourselves. */
-bool pattern_matches(struct pattern *pattern, struct bytes subject)
+bool pattern_matches_within(struct pattern *pattern, struct bytes subject, uint32_t *steps_left)
 {
     if (!pattern)
         return false;
-    int result = match(pattern, subject, 0, 0, FIRST_STEPS);
+    size_t last = pattern->is_anchored ? 0 : subject.len;
+    uint32_t share = (uint32_t)MAX(FREE_STEPS / (last + 1), 1);
+    int result = match(pattern, subject, 0, 0, share);
     if (result != PCRE2_ERROR_MATCHLIMIT)
         return result >= 0;
-    uint32_t left = MAX_MATCH_STEPS, steps = FIRST_STEPS;
-    for (size_t from = 0; from <= subject.len && steps <= left;) {
+    uint32_t steps = share;
+    for (size_t from = 0; from <= last && steps <= *steps_left;) {
+        *steps_left -= steps;
         if ((result = match(pattern, subject, from, PCRE2_ANCHORED, steps)) >= 0)
             return true;
-        left -= steps;
         from += result != PCRE2_ERROR_MATCHLIMIT;
-        steps = result == PCRE2_ERROR_MATCHLIMIT ? 2 * steps : FIRST_STEPS;
+        steps = result == PCRE2_ERROR_MATCHLIMIT ? 2 * steps : share;
     }
     return false;
+}
+
+bool pattern_matches(struct pattern *pattern, struct bytes subject)
+{
+    return pattern_matches_within(pattern, subject, &(uint32_t){MAX_MATCH_STEPS});
 }

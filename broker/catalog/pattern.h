@@ -3,7 +3,7 @@
 #pragma once
 #include "proto/error.h"
 
-enum { MAX_PATTERN_BYTES = 16 * KIB };
+enum { MAX_PATTERN_BYTES = 16 * KIB, MAX_MATCH_STEPS = 200 * 1000 /* A few ms. */ };
 
 struct pattern;
 
@@ -14,3 +14,5 @@ void pattern_free(struct pattern *pattern);
 /* Whether it matches any part of `subject`. One that backtracks past a fixed bound does not, and
  * neither does NULL. */
 bool pattern_matches(struct pattern *pattern, struct bytes subject);
+/* For many that share one bound. Only one that backtracks a good deal draws on it. */
+bool pattern_matches_within(struct pattern *pattern, struct bytes subject, uint32_t *steps_left);

@@ -34,10 +34,33 @@ static void test_matching_is_bounded_but_ordinary_expressions_fit(void **state)
     }
 }
 
+static bool matches_within(const char *source, const char *subject, uint32_t *steps_left)
+{
+    struct pattern *pattern = pattern_new(bytes_of_string(source), &(struct amqp_error){0});
+    bool matches = pattern_matches_within(pattern, bytes_of_string(subject), steps_left);
+    pattern_free(pattern);
+    return matches;
+}
+
+static void test_only_backtracking_draws_on_a_shared_bound(void **state)
+{
+    (void)state;
+    static const char SLOW[] = "^(a+)+$|c", NAME[] = "aaaaaaaaaaac";
+    uint32_t steps_left = MAX_MATCH_STEPS;
+    size_t matched = 0;
+    while (matched < 200 && matches_within(SLOW, NAME, &steps_left))
+        matched++;
+    assert_in_range(matched, 1, 50);
+    steps_left = 0;
+    assert_true(matches_within("^.*a\\.b.*z$", "a.b" MANY("xy") "z", &steps_left));
+    assert_true(matches_within("(dead|retry|delay)$", MANY("de") "delay", &steps_left));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_matching_is_bounded_but_ordinary_expressions_fit),
+        cmocka_unit_test(test_only_backtracking_draws_on_a_shared_bound),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

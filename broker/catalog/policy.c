@@ -37,13 +37,14 @@ static struct governors find_governors(const struct vhost *vhost, struct bytes n
                                        unsigned targets)
 {
     struct governors found = {.as_of = vhost->policy_changes};
+    uint32_t steps_left = MAX_MATCH_STEPS;
     ARRAY_FOREACH (each, vhost->policies) {
         const struct rule *rule = *each;
         const Pb__Definition *d = rule->entity.definition;
         const Pb__PolicyDefinition **best =
             d->kind_case == PB__DEFINITION__KIND_POLICY ? &found.policy : &found.operator_policy;
         if ((rule->targets & targets) && (!*best || d->policy->priority > (*best)->priority) &&
-            pattern_matches(rule->pattern, name))
+            pattern_matches_within(rule->pattern, name, &steps_left))
             *best = d->policy;
     }
     return found;

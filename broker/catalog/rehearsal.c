@@ -69,8 +69,8 @@ static enum status check_room(const struct catalog *rehearsal, const struct cata
 {
     const struct vhost *vhost = catalog_vhost(rehearsal, vhost_named(queue->vhost));
     const struct vhost *real = catalog_vhost(live, vhost->name);
-    uint64_t count = HASH_CNT(by_name, vhost->queues);
-    count += real ? HASH_CNT(by_name, real->queues) : 0;
+    uint64_t count = vhost->queue_count;
+    count += real ? real->queue_count : 0;
     return check_queue_limit(rehearsal, vhost, count, queue, err);
 }
 
@@ -117,8 +117,8 @@ void rehearsal_add(struct catalog *rehearsal, const Pb__Definition *d)
 bool rehearsal_shrink(struct catalog *rehearsal)
 {
     struct vhost *vhost = rehearsal->vhosts;
-    if (vhost && vhost->queues)
-        queue_info_remove(rehearsal, vhost->queues);
+    if (vhost && vhost->queue_count)
+        queue_info_remove(rehearsal, TAILQ_FIRST(&vhost->queues));
     else if (vhost && vhost->exchanges)
         exchange_remove(rehearsal, vhost->exchanges);
     else if (vhost || rehearsal->users)

@@ -68,7 +68,7 @@ static struct route_group *group_new(struct router *router, struct bytes key)
 static void group_free(struct router *router, struct route_group *group)
 {
     if (router->type == EXCHANGE_DIRECT)
-        HASH_DEL(HASH_PART(router->by_key, group->hh.hashv), group);
+        HASH_PART_DELETE(hh, router->by_key, group);
     else if (router->type == EXCHANGE_TOPIC)
         topic_remove(router->topics, group->node);
     LIST_REMOVE(group, link);
@@ -79,9 +79,7 @@ static struct route_group *find_direct_group(const struct router *router, struct
 {
     const void *text = key.len ? (const void *)key.ptr : ""; /* memcmp takes no NULL. */
     struct route_group *group;
-    unsigned hash;
-    HASH_VALUE(text, key.len, hash);
-    HASH_FIND_BYHASHVALUE(hh, HASH_PART(router->by_key, hash), text, key.len, hash, group);
+    HASH_PART_FIND(hh, router->by_key, text, key.len, group);
     return group;
 }
 
@@ -90,10 +88,7 @@ static struct route_group *ensure_direct_group(struct router *router, struct byt
     struct route_group *group = find_direct_group(router, key);
     if (!group) {
         group = group_new(router, key);
-        unsigned hash;
-        HASH_VALUE(group->key, key.len, hash);
-        HASH_ADD_KEYPTR_BYHASHVALUE(hh, HASH_PART(router->by_key, hash), group->key, key.len, hash,
-                                    group);
+        HASH_PART_ADD(hh, router->by_key, group->key, key.len, group);
     }
     return group;
 }

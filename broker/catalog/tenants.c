@@ -154,6 +154,7 @@ static struct entity *add_vhost(struct catalog *catalog, uint64_t id, struct byt
     struct vhost *vhost = NEW(struct vhost);
     vhost->entity.id = id;
     vhost->name = bytes_copy(name);
+    TAILQ_INIT(&vhost->queues);
     TAILQ_INIT(&vhost->rules);
     HASH_ADD_KEYPTR(hh, catalog->vhosts, vhost->name.ptr, name.len, vhost);
     HASH_ADD(by_id, catalog->vhosts_by_id, entity.id, sizeof id, vhost);
@@ -174,7 +175,7 @@ bool vhost_is_empty(const struct vhost *vhost)
     bool is_bound = false;
     for (const struct exchange *e = vhost->exchanges; e; e = e->hh.next)
         is_bound |= !TAILQ_EMPTY(&e->outgoing);
-    return !vhost->queues && !arrlenu(vhost->policies) && !is_bound &&
+    return !vhost->queue_count && !arrlenu(vhost->policies) && !is_bound &&
            HASH_COUNT(vhost->exchanges) == ARRAY_LEN(BUILT_IN);
 }
 
@@ -271,8 +272,8 @@ static void remove_user(struct catalog *catalog, struct user *user)
 
 static void remove_vhost(struct catalog *catalog, struct vhost *vhost)
 {
-    while (vhost->queues)
-        queue_info_remove(catalog, vhost->queues);
+    while (!TAILQ_EMPTY(&vhost->queues))
+        queue_info_remove(catalog, TAILQ_FIRST(&vhost->queues));
     while (vhost->exchanges)
         exchange_remove(catalog, vhost->exchanges);
     while (!TAILQ_EMPTY(&vhost->rules))

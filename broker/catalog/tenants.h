@@ -14,8 +14,10 @@ TAILQ_HEAD(rule_list, rule);
 struct vhost {
     struct entity entity;
     struct bytes name;
-    struct exchange *exchanges; /* Walk them by hh.next, */
-    struct queue_info *queues;  /* and these by by_name.next. */
+    struct exchange *exchanges;      /* Walk them by hh.next. */
+    TAILQ_HEAD(, queue_info) queues; /* Oldest first. */
+    struct queue_info *queues_by_name[HASH_PARTS];
+    uint32_t queue_count;
     struct rule_list rules;
     struct rule **policies; /* Among its rules; oldest first. */
     uint64_t policy_changes;

@@ -135,7 +135,7 @@ static void remove_child(struct topic_tree *tree, struct topic_node *parent,
     } else if (child == parent->any_words) {
         parent->any_words = NULL;
     } else {
-        HASH_DEL(HASH_PART(tree->literals, child->hh.hashv), child);
+        HASH_PART_DELETE(hh, tree->literals, child);
         parent->literal_count--;
     }
     free(child);

@@ -217,4 +217,6 @@ void groups_free(struct cluster *c)
     }
     arrfree(c->groups);
     arrfree(c->checkpointer.replicas);
+    if (c->checkpointer.next)
+        checkpoint_free(c->checkpointer.next);
 }

@@ -3,9 +3,6 @@
 #include "broker/catalog/imports.h"
 #include "broker/cluster/cluster_internal.h"
 
-/* A checkpoint gathers this many queues on the loop in about four milliseconds. */
-enum { MAX_UNSAVED = 3000, DEFINITIONS_LIKE_A_QUEUE = 3 };
-
 bool cluster_policies_are_in_force(const struct cluster *c, uint64_t version)
 {
     GROUP_FOREACH (g, c)
@@ -24,17 +21,9 @@ void cluster_set_preloading(struct cluster *c, bool is_preloading)
     c->is_preloading = is_preloading;
 }
 
-static size_t unsaved(const struct cluster *c)
-{
-    size_t count = catalog_unsaved(c->catalog) / DEFINITIONS_LIKE_A_QUEUE;
-    GROUP_FOREACH (g, c)
-        count += g->shard ? shard_unsaved(g->shard) : 0;
-    return count;
-}
-
 bool cluster_needs_checkpoint(const struct cluster *c)
 {
-    return unsaved(c) >= (size_t)2 * MAX_UNSAVED;
+    return checkpointer_is_behind(&c->checkpointer);
 }
 
 /* An import goes no faster than the slowest node that routes, which would otherwise fall behind
@@ -42,7 +31,7 @@ bool cluster_needs_checkpoint(const struct cluster *c)
 void rollout_poll(struct cluster *c)
 {
     struct group *g = c->groups[CATALOG_GROUP];
-    c->checkpointer.wanted |= unsaved(c) >= MAX_UNSAVED;
+
     if (!catalog_is_importing(c->catalog) || cluster_needs_checkpoint(c) ||
         !replica_is_serving(g->replica) || cluster_visible_version(c) < c->import.version ||
         (c->import.term == g->term && replica_applied(g->replica) < c->import.index))

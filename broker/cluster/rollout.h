@@ -2,5 +2,5 @@
 #pragma once
 #include "broker/cluster/cluster.h"
 
-/* So much is unsaved that such a change should wait: a checkpoint gathers it in one turn. */
+/* So much is unsaved that such a change should wait. */
 bool cluster_needs_checkpoint(const struct cluster *c);

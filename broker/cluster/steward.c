@@ -5,10 +5,10 @@
 #include "broker/cluster/rollout.h"
 #include "proto/clock.h"
 
-enum { LETTER_BITS = 48, DOUBTS_PER_TICK = 4096 };
-/* One entry makes or amends at most this many queues, and takes at most this long to put together:
- * matching policies can be slow. */
-enum { STEP_QUEUES = 512, STEP_US = 1000 };
+enum { LETTER_BITS = 48, DOUBTS_PER_REVIEW = 4096 };
+/* One entry makes, amends or drops at most this many queues, and takes at most this long to put
+ * together: matching policies can be slow. */
+enum { STEP_QUEUES = 128, STEP_US = 250 };
 
 struct steward {
     struct gate gate;
@@ -20,11 +20,12 @@ struct steward {
     uint64_t proposed; /* The shard's log has every queue of the catalog up to this version. */
     uint64_t *doubts;  /* Queues that one of the two may have and the other not. */
     bool doubts_all;
+    bool is_dropping;     /* The last review ended at a full entry. */
     uint64_t forget_mark; /* In the link to the catalog. */
     uint64_t tick_index, reconcile_index;
 
-    /* The queues that have yet to be compared with the policies of `sweep_version`. */
-    uint64_t *unswept, sweep_version;
+    /* Queues from this id on have yet to be compared with the policies of `sweep_version`. */
+    uint64_t unswept, sweep_version;
 };
 
 /* Returns whether we are the shard's leader, and ready to act as one. */
@@ -101,7 +102,6 @@ void steward_free(struct steward *s)
 {
     courier_free(s->courier);
     arrfree(s->doubts);
-    arrfree(s->unswept);
     free(s);
 }
 
@@ -133,9 +133,43 @@ static void forget_in_catalog(const struct steward *s, uint64_t queue)
     link_send_command(s->cluster->groups[CATALOG_GROUP]->link, &command.base);
 }
 
-void steward_tick(struct steward *s)
+/* A doubt stays until both agree, so a command that is lost on its way is sent again. */
+static void review_doubts(struct steward *s)
 {
     const struct catalog *catalog = s->cluster->catalog;
+    const struct shard *shard = s->group->shard;
+    const struct link *to_catalog = s->cluster->groups[CATALOG_GROUP]->link;
+    bool catalog_answers = link_has_applied(to_catalog, s->forget_mark);
+    uint64_t *drop = NULL, *staying = NULL;
+    for (size_t i = 0;
+         i < DOUBTS_PER_REVIEW && arrlenu(s->doubts) > 0 && arrlenu(drop) < STEP_QUEUES; i++) {
+        uint64_t id = arrpop(s->doubts);
+        bool in_catalog = catalog_queue_by_id(catalog, id), in_shard = shard_has_queue(shard, id);
+        bool unheard_of = id > catalog_version(catalog);
+        if (unheard_of) {
+            arrput(staying, id);
+        } else if (!in_catalog && (in_shard || id > shard_newest_queue(shard))) {
+            arrput(drop, id);
+        } else if (in_catalog && !in_shard && id <= shard_newest_queue(shard)) {
+            if (catalog_answers)
+                forget_in_catalog(s, id);
+            arrput(staying, id);
+        }
+    }
+    if (arrlenu(s->doubts) == 0)
+        arrfree(s->doubts);
+    ARRAY_FOREACH (id, staying)
+        arrput(s->doubts, *id);
+    if (catalog_answers)
+        s->forget_mark = link_mark(to_catalog);
+    s->is_dropping = arrlenu(drop) == STEP_QUEUES;
+    reconcile(s, drop);
+    arrfree(drop);
+    arrfree(staying);
+}
+
+void steward_tick(struct steward *s)
+{
     struct shard *shard = s->group->shard;
     shard_retry_reads(shard);
     shard_take_deleted(shard, &s->doubts);
@@ -147,33 +181,7 @@ void steward_tick(struct steward *s)
     }
     if (s->doubts_all)
         doubt_everything(s);
-
-    /* A doubt stays until both agree, so a command that is lost on its way is sent again. */
-    uint64_t *drop = NULL, *doubts = NULL;
-    while (arrlenu(s->doubts) > 0 && arrlenu(doubts) < DOUBTS_PER_TICK)
-        arrput(doubts, arrpop(s->doubts));
-    if (arrlenu(s->doubts) == 0)
-        arrfree(s->doubts);
-    bool catalog_answers =
-        link_has_applied(s->cluster->groups[CATALOG_GROUP]->link, s->forget_mark);
-    ARRAY_FOREACH (id, doubts) {
-        bool in_catalog = catalog_queue_by_id(catalog, *id), in_shard = shard_has_queue(shard, *id);
-        bool unheard_of = *id > catalog_version(catalog);
-        if (unheard_of) {
-            arrput(s->doubts, *id);
-        } else if (!in_catalog && (in_shard || *id > shard_newest_queue(shard))) {
-            arrput(drop, *id);
-        } else if (in_catalog && !in_shard && *id <= shard_newest_queue(shard)) {
-            if (catalog_answers)
-                forget_in_catalog(s, *id);
-            arrput(s->doubts, *id);
-        }
-    }
-    if (catalog_answers)
-        s->forget_mark = link_mark(s->cluster->groups[CATALOG_GROUP]->link);
-    reconcile(s, drop);
-    arrfree(drop);
-    arrfree(doubts);
+    review_doubts(s);
 }
 
 uint64_t steward_deadline_ms(const struct steward *s)
@@ -192,19 +200,23 @@ static void sweep_step(struct steward *s)
 {
     Pb__QueueSettings **amended = NULL;
     uint64_t until_us = monotonic_us() + STEP_US;
-    while (arrlenu(s->unswept) > 0 && arrlenu(amended) < STEP_QUEUES) {
-        struct queue_info *queue = catalog_queue_by_id(s->cluster->catalog, arrpop(s->unswept));
-        if (queue && shard_needs_amending(s->group->shard, &queue_follow_policies(queue)->settings))
+    const struct catalog *catalog = s->cluster->catalog;
+    struct queue_info *queue = catalog_queue_from(catalog, s->unswept);
+    /* Those that are newer than the policies were made under them. */
+    while (queue && queue->settings.id <= s->sweep_version && arrlenu(amended) < STEP_QUEUES) {
+        if (queue->shard == s->group->id &&
+            shard_needs_amending(s->group->shard, &queue_follow_policies(queue)->settings))
             arrput(amended, &queue->settings);
+        queue = catalog_next_queue(catalog, queue);
         if (monotonic_us() > until_us)
             break;
     }
+    s->unswept = queue ? queue->settings.id : UINT64_MAX;
     Pb__Reconcile command = PB__RECONCILE__INIT;
     PB_SET_ARRAY(command, amend, amended);
-    if (arrlenu(s->unswept) == 0) {
+    if (s->unswept > s->sweep_version) {
         command.policy_version = s->sweep_version;
         s->sweep_version = 0;
-        arrfree(s->unswept);
     }
     if (amended || command.policy_version)
         s->reconcile_index = replica_propose_command(s->group->replica, &command.base);
@@ -235,8 +247,7 @@ static void follow_policies(struct steward *s)
         cluster_needs_checkpoint(s->cluster))
         return;
     if (s->sweep_version == 0) {
-        ARRAY_CLEAR(s->unswept);
-        shard_list_queues(g->shard, &s->unswept);
+        s->unswept = 0;
         s->sweep_version = version;
     }
     sweep_step(s);
@@ -248,6 +259,8 @@ void steward_poll(struct steward *s)
         return;
     if (s->proposed + STEP_QUEUES <= catalog_version(s->cluster->catalog))
         reconcile(s, NULL);
+    if (s->is_dropping && replica_applied(s->group->replica) >= s->reconcile_index)
+        review_doubts(s);
     follow_policies(s);
     if (steward_deadline_ms(s) == 0)
         s->tick_index = replica_propose_command(s->group->replica, NULL);

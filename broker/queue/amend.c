@@ -114,8 +114,3 @@ uint64_t shard_policy_version(const struct shard *shard)
 {
     return shard->policy_version;
 }
-
-size_t shard_unsaved(const struct shard *shard)
-{
-    return shard->amendments;
-}

@@ -95,7 +95,7 @@ struct shard {
 
     /* Not replicated. */
     TAILQ_HEAD(, queue) dirty;
-    size_t amendments; /* Queues made or amended since the last checkpoint. */
+    size_t amendments; /* Queues made or amended since they were last saved. */
     struct record_key *stale_records;
     uint64_t *deleted;
     TAILQ_HEAD(, consumer) feeds[MAX_NODES + 1]; /* Consumers with deliveries to hand over. */
@@ -202,5 +202,6 @@ bool feed_message(struct shard *shard, struct place p, bool read_ahead, struct b
 
 /* shard_state.c */
 void shard_save(struct machine *m, struct checkpoint *cp);
+size_t shard_save_ahead(struct machine *m, struct checkpoint *cp);
 void shard_reload(struct machine *m);
 void shard_clear(struct shard *shard);

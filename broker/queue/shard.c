@@ -273,6 +273,7 @@ static const struct machine_ops SHARD_OPS = {
     .apply_command = apply_command,
     .close_session = close_session,
     .save = shard_save,
+    .save_ahead = shard_save_ahead,
     .reload = shard_reload,
     .can_wait = can_wait,
     .feed = feed_deliveries,

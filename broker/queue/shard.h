@@ -33,8 +33,6 @@ bool shard_has_queue(const struct shard *shard, uint64_t id);
 uint64_t shard_policy_version(const struct shard *shard);
 /* Whether it has the queue, with settings that differ from these. */
 bool shard_needs_amending(struct shard *shard, const Pb__QueueSettings *new);
-/* How many queues have been made or amended since the last checkpoint. */
-size_t shard_unsaved(const struct shard *shard);
 /* Some queue has yet to meet new length limits. */
 bool shard_is_adjusting(const struct shard *shard);
 

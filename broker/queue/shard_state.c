@@ -231,22 +231,37 @@ static void load_header(void *context, struct record_key key, struct bytes value
     protobuf_free(record);
 }
 
+static void save_queues(struct shard *shard, struct checkpoint *cp, size_t count)
+{
+    ARRAY_FOREACH (key, shard->stale_records)
+        checkpoint_delete(cp, shard->machine.space, *key);
+    arrfree(shard->stale_records);
+    for (struct queue *q; count > 0 && (q = TAILQ_FIRST(&shard->dirty)); count--) {
+        save_queue(q, cp);
+        TAILQ_REMOVE(&shard->dirty, q, dirty_entry);
+        q->dirty = false;
+        q->saved = true;
+    }
+    shard->amendments = 0;
+}
+
 void shard_save(struct machine *m, struct checkpoint *cp)
 {
     struct shard *shard = CONTAINER_OF(m, struct shard, machine);
     save_header(shard, cp);
-    ARRAY_FOREACH (key, shard->stale_records)
-        checkpoint_delete(cp, m->space, *key);
-    arrfree(shard->stale_records);
-    struct queue *q;
-    TAILQ_FOREACH (q, &shard->dirty, dirty_entry) {
-        save_queue(q, cp);
-        q->dirty = false;
-        q->saved = true;
-    }
-    TAILQ_INIT(&shard->dirty);
-    shard->amendments = 0;
+    save_queues(shard, cp, SIZE_MAX);
     paging_save(&shard->paging, cp);
+}
+
+/* Queues that only have traffic do not count: they would soon have to be saved again. */
+size_t shard_save_ahead(struct machine *m, struct checkpoint *cp)
+{
+    struct shard *shard = CONTAINER_OF(m, struct shard, machine);
+    size_t count = shard->amendments + arrlenu(shard->stale_records);
+    if (count < SAVE_AHEAD_RECORDS)
+        return 0;
+    save_queues(shard, cp, shard->amendments);
+    return count;
 }
 
 void shard_clear(struct shard *shard)

@@ -7,6 +7,7 @@ enum {
     MAX_INTERVAL_MS = 2000,
     /* Every replica keeps this much, for followers that are a moment behind when it is elected. */
     MARGIN_BYTES = 16 * MIB,
+    MAX_SAVED_AHEAD = 16 * 1024,
 };
 
 /* Entries that cannot commit would pin the log for every group, so they move to its head. */
@@ -80,7 +81,8 @@ static void on_stored(void *context)
 static bool is_due(const struct checkpointer *c)
 {
     const struct context *ctx = c->ctx;
-    if (c->wanted || ctx->resident_bytes > RESIDENT_CHECKPOINT_BYTES ||
+    if (c->wanted || c->saved_ahead >= MAX_SAVED_AHEAD ||
+        ctx->resident_bytes > RESIDENT_CHECKPOINT_BYTES ||
         log_bytes_written(ctx->log) - c->log_bytes >= ctx->settings->checkpoint_bytes)
         return true;
     bool overdue = ctx->now_ms >= c->started_ms + MAX_INTERVAL_MS;
@@ -94,8 +96,23 @@ static bool is_due(const struct checkpointer *c)
     return false;
 }
 
+static void save_ahead(struct checkpointer *c)
+{
+    if (!c->next)
+        c->next = checkpoint_new(c->ctx->store);
+    ARRAY_FOREACH (r, c->replicas)
+        if (!replica_is_fetching(*r))
+            c->saved_ahead += (*r)->machine->ops->save_ahead((*r)->machine, c->next);
+}
+
+bool checkpointer_is_behind(const struct checkpointer *c)
+{
+    return c->saved_ahead >= (size_t)2 * MAX_SAVED_AHEAD;
+}
+
 void checkpointer_poll(struct checkpointer *c)
 {
+    save_ahead(c);
     /* A checkpoint names log frames, so all that it may name must be durable but the open one. */
     if (c->running || !log_is_settled(c->ctx->log) ||
         log_synced_frame(c->ctx->log) < c->relogged_frame || !is_due(c))
@@ -103,7 +120,9 @@ void checkpointer_poll(struct checkpointer *c)
     c->running = true;
     c->started_ms = c->ctx->now_ms;
     c->log_bytes = log_bytes_written(c->ctx->log);
-    struct checkpoint *cp = checkpoint_new(c->ctx->store);
+    struct checkpoint *cp = c->next;
+    c->next = NULL;
+    c->saved_ahead = 0;
     c->wanted = false;
     c->begin(c, cp);
     ARRAY_FOREACH (r, c->replicas)

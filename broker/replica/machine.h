@@ -15,6 +15,8 @@ enum {
     RESIDENT_MAX_BYTES = 60 * MIB,        /* Applying and paging in wait. */
 };
 
+enum { SAVE_AHEAD_RECORDS = 128 };
+
 /* The replicated side of one node's link: it makes each batch count once, and keeps the answers
  * until the link has them. */
 struct session {
@@ -50,6 +52,8 @@ struct machine_ops {
 
     /* Adds what has changed since the last time. */
     void (*save)(struct machine *m, struct checkpoint *cp);
+    /* The same for records alone, if SAVE_AHEAD_RECORDS have gathered. Returns how many. */
+    size_t (*save_ahead)(struct machine *m, struct checkpoint *cp);
     /* Forgets everything, then reads the records in m->space. */
     void (*reload)(struct machine *m);
 

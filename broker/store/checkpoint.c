@@ -153,9 +153,8 @@ static void run_checkpoint(struct job *job)
     db_flush(cp->store);
 }
 
-static void end_checkpoint(struct job *job)
+void checkpoint_free(struct checkpoint *cp)
 {
-    struct checkpoint *cp = CONTAINER_OF(job, struct checkpoint, job);
     ARRAY_FOREACH (m, cp->messages)
         buffer_unref(m->message.buffer);
     ARRAY_FOREACH (sweep, cp->sweeps)
@@ -164,10 +163,16 @@ static void end_checkpoint(struct job *job)
     arrfree(cp->sweeps);
     arrfree(cp->deleted_groups);
     rocksdb_writebatch_destroy(cp->state);
+    free(cp);
+}
+
+static void end_checkpoint(struct job *job)
+{
+    struct checkpoint *cp = CONTAINER_OF(job, struct checkpoint, job);
     if (cp->done)
         cp->done(cp->context);
     store_reclaim(cp->store);
-    free(cp);
+    checkpoint_free(cp);
 }
 
 void checkpoint_write(struct checkpoint *cp, void (*done)(void *context), void *context)

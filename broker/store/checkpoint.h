@@ -6,6 +6,8 @@
 struct checkpoint;
 
 struct checkpoint *checkpoint_new(struct store *store);
+/* For one that is not to be written. */
+void checkpoint_free(struct checkpoint *cp);
 
 void checkpoint_put_node(struct checkpoint *cp, const Pb__NodeState *state);
 void checkpoint_put_group(struct checkpoint *cp, uint32_t group, const Pb__GroupState *state);

@@ -1,3 +1,4 @@
+#include "broker/catalog/imports.h"
 #include "broker/catalog/tenants.h"
 #include "proto/codec_testkit.h"
 
@@ -76,8 +77,68 @@ static void test_one_refusal_undoes_all_the_rest(void **state)
     catalog_free(catalog);
 }
 
+static Pb__QueueDefinition queue_named(const char *name, bool durable)
+{
+    Pb__QueueDefinition queue = PB__QUEUE_DEFINITION__INIT;
+    queue.name = pb_of_bytes(bytes_of_string(name));
+    queue.durable = durable;
+    return queue;
+}
+
+/* Part `number` of an import of the durable queues a, b and c. */
+static void stage(struct catalog *catalog, uint32_t number)
+{
+    Pb__QueueDefinition queue = queue_named((const char *[]){"a", "b", "c"}[number], true);
+    Pb__Definitions one = PB__DEFINITIONS__INIT;
+    one.items = (Pb__Definition *[]){DEFINITION(QUEUE, queue, &queue)};
+    one.n_items = 1;
+    struct writer packed = {0};
+    write_protobuf(&packed, &one.base);
+    Pb__ImportPart part = PB__IMPORT_PART__INIT;
+    part.number = number;
+    part.definitions = pb_of_bytes(writer_bytes(&packed));
+    part.is_last = number == 2;
+    part.names = (uint32_t[]){import_name_hash(one.items[0])};
+    part.n_names = 1;
+    apply(catalog, COMMAND(STAGE_IMPORT, stage_import, &part));
+    writer_free(&packed);
+}
+
+static void test_a_declare_of_one_of_an_imports_queues_leaves_all_or_nothing(void **state)
+{
+    (void)state;
+    enum { PARTS = 3 };
+    const struct {
+        const char *name;
+        uint32_t parts_before;
+        bool agrees, is_imported;
+    } cases[] = {
+        {"differs before its part", 1, false, false}, {"differs after its part", 2, false, false},
+        {"differs after the commit", 3, false, true}, {"agrees before its part", 1, true, true},
+        {"agrees after its part", 2, true, true},     {"agrees after the commit", 3, true, true},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct catalog *catalog = catalog_with_one_group();
+        Pb__QueueDefinition queue = queue_named("b", cases[i].agrees);
+        for (uint32_t part = 0; part < PARTS; part++) {
+            stage(catalog, part);
+            if (part + 1 == cases[i].parts_before)
+                apply(catalog, COMMAND(DECLARE, declare, DEFINITION(QUEUE, queue, &queue)));
+        }
+        while (catalog_is_importing(catalog))
+            apply(catalog, COMMAND(CONTINUE_IMPORT, continue_import, true));
+        const struct vhost *root = catalog_vhost(catalog, BYTES_LITERAL(DEFAULT_VHOST));
+        if (root->queue_count != (cases[i].is_imported ? PARTS : 1) ||
+            queue_definition(catalog_queue(root, BYTES_LITERAL("b")))->durable != cases[i].is_imported)
+            fail_msg("%s: %u queues", cases[i].name, root->queue_count);
+        catalog_free(catalog);
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_one_refusal_undoes_all_the_rest)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_one_refusal_undoes_all_the_rest),
+cmocka_unit_test(test_a_declare_of_one_of_an_imports_queues_leaves_all_or_nothing),
+};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
