@@ -6,6 +6,10 @@
 
 enum { HEADER_SIZE = 8, OFFSET_AT = 4, OFFSET_UNIT = 4, ATTACH = 0x12 };
 
+/* What follows the size: the offset of the body, the type, and the channel. */
+#define AMQP_FRAME BYTES_LITERAL("\2\0\0\0")
+#define SASL_FRAME BYTES_LITERAL("\2\1\0\0")
+
 static void check_frame(struct bytes frame)
 {
     struct amqp_error err;
@@ -30,7 +34,7 @@ static void fuzz(struct bytes input)
     /* Once as a stream, and once as the body of one frame, whose size is then always right. */
     struct writer w = {0};
     write_u32(&w, (uint32_t)(HEADER_SIZE + input.len));
-    write_bytes(&w, BYTES(HEADER_SIZE / OFFSET_UNIT, 0, 0, 0));
+    write_bytes(&w, AMQP_FRAME);
     write_bytes(&w, input);
     check_frame(writer_bytes(&w));
     writer_free(&w);
@@ -50,7 +54,8 @@ static void write_attach(struct writer *w, uint32_t nulls)
     value_write_number(w, VALUE_UINT, 1);
     value_end(w, map, 2);
     size_t array = value_begin(w, VALUE_ARRAY);
-    write_bytes(w, BYTES(VALUE_UBYTE, 1, 2, 3));
+    write_u8(w, VALUE_UBYTE);
+    write_bytes(w, BYTES_LITERAL("123"));
     value_end(w, array, 3);
     memset(writer_extend(w, nulls), VALUE_NULL, nulls);
     value_end(w, fields, 3 + nulls);
@@ -65,7 +70,7 @@ static void make_seeds(struct seeds *seeds)
     }
     write_bytes(&w, BYTES_LITERAL("AMQP\x03\x01\x00\x00"));
     write_u32(&w, 0);
-    write_bytes(&w, BYTES(HEADER_SIZE / OFFSET_UNIT, 1, 0, 0));
+    write_bytes(&w, SASL_FRAME);
     write_attach(&w, 1);
     store_be32(w.data + HEADER_SIZE, (uint32_t)w.len - HEADER_SIZE);
     seeds_add(seeds, &w);
