@@ -14,6 +14,7 @@
 #
 # make soak          simulates clusters under faults, from fresh seeds, for SOAK_SECONDS
 # make soak-NAME     runs cluster-tests/soak_NAME.py (SOAK_ARGS=--help lists its options)
+# make bench         times a matrix of workloads, beside RabbitMQ and Redis (BENCH_ARGS=--help)
 # make bench-NAME    runs cluster-tests/bench_NAME.py (BENCH_ARGS=--help lists its options)
 #
 # All but plain make first install any Debian packages that they miss.
@@ -39,7 +40,7 @@ ALL_CFLAGS = $(LANGUAGE) -g -pthread -fstack-protector-strong $(OPTIMIZE) $(WARN
 LIBRARIES = -levent_extra -levent_openssl -levent_core -ljansson -lssl -lcrypto \
             -lrocksdb -lqpid-proton -lprotobuf-c -lpcre2-8 -lxxhash -lsystemd -linih -lstb -lm
 
-SOURCES := $(sort $(shell find raft proto broker cluster-tests/simulator cluster-tests/load -name '*.c'))
+SOURCES := $(sort $(shell find raft proto broker cluster-tests/simulator cluster-tests/bench -name '*.c'))
 HEADERS := $(sort $(shell find raft proto broker cluster-tests/simulator -name '*.h'))
 SCHEMAS := $(wildcard proto/*.proto)
 SCRIPTS := .ci/run deploy/install-packages deploy/local-cluster deploy/tercetctl.bash \
@@ -125,11 +126,8 @@ MEASURES := $(subst _,-,$(basename $(notdir $(wildcard cluster-tests/soak_*.py c
 .PHONY: $(MEASURES)
 $(MEASURES):
 	@deploy/install-packages build test
-	@$(MAKE) all $(BUILD)/stream-pump $(BUILD)/amqp10-pump
+	@$(MAKE) all
 	$(PYTHON) cluster-tests/$(subst -,_,$@).py $(SOAK_ARGS) $(BENCH_ARGS)
-
-$(BUILD)/stream-pump $(BUILD)/amqp10-pump: $(BUILD)/%-pump: $(BUILD)/cluster-tests/load/%_pump.o $(BUILD)/libtercet.a
-	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
 cluster-tests: all
 	$(PYTHON) -m pytest cluster-tests --numprocesses=4 $(PYTEST_ARGS)
@@ -165,6 +163,7 @@ $(FUZZ_RUNS:%=run-%): run-fuzz/%: $$(call fuzzer_named,$$*)
 	else tail -n 60 $<.log; echo "FAILED: fuzz/$*; $< INPUT replays it"; exit 1; fi
 
 include cluster-tests/simulator/simulator.mk
+include cluster-tests/bench/bench.mk
 include cluster-tests/rhea/rhea.mk
 include cluster-tests/tools/tools.mk
 include deploy/deploy.mk

@@ -35,11 +35,11 @@ _libc = ctypes.CDLL(None)
 _ports_given = {DEFAULT_HTTP_PORT}
 
 
-def wait_until(what: str, condition: Callable[[], object]) -> None:
+def wait_until(what: str, condition: Callable[[], object], pause_s: float = 0.01) -> None:
     deadline = time.monotonic() + PATIENCE_S
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.01)
+        time.sleep(pause_s)
 
 
 def is_free(port: int) -> bool:
@@ -68,7 +68,7 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("TERCET_")}
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
     _libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
@@ -117,7 +117,7 @@ class Node:
         with self.log_path.open("ab") as log:
             self._process = subprocess.Popen(
                 [str(TERCETD), *flags], cwd=self.folder, env=clean_environment() | self.environment,
-                stdin=subprocess.DEVNULL, stdout=log, stderr=log, preexec_fn=_die_with_parent)
+                stdin=subprocess.DEVNULL, stdout=log, stderr=log, preexec_fn=die_with_parent)
 
     def wait_for_log(self, text: str) -> None:
         def logged() -> bool:

@@ -2,6 +2,7 @@
 
 #include "broker/ctl/output.h"
 #include "broker/ctl/text.h"
+#include "proto/clock.h"
 
 #include <inttypes.h>
 #include <sys/resource.h>
@@ -81,6 +82,14 @@ static double cpu_seconds(void)
            (double)(used.ru_utime.tv_usec + used.ru_stime.tv_usec) / 1e6;
 }
 
+static double unix_time_of(uint64_t moment_us)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9 -
+           (double)(monotonic_us() - moment_us) / 1e6;
+}
+
 /* Without confirms or acks, AMQP promises nothing for what was under way on a broken connection. */
 static bool may_drop(const struct run *run)
 {
@@ -97,8 +106,9 @@ static json_t *json_of_results(const struct run *run)
     uint64_t through =
         plan->copies ? MIN(published_of(run), audit->arrived / plan->copies) : published_of(run);
     json_t *results = json_pack(
-        "{s:s, s:b, s:f, s:o, s:o, s:o, s:o, s:o, s:o, s:f}", "name", plan->name, "checked",
-        run->is_checked, "seconds", (double)(ended_us - run->began_us) / 1e6, "rate",
+        "{s:s, s:b, s:f, s:f, s:o, s:o, s:o, s:o, s:o, s:o, s:f}", "name", plan->name, "checked",
+        run->is_checked, "started_at", unix_time_of(run->origin_us + run->began_us), "seconds",
+        (double)(ended_us - run->began_us) / 1e6, "rate",
         json_of_rate(per_second(through, run->began_us, ended_us)), "publish_rate",
         json_of_rate(per_second(published_of(run), run->began_us, run->last_confirm_us)),
         "delivery_rate",

@@ -55,7 +55,7 @@ static bool add_message(struct window *w)
         return false;
     uint64_t due = due_us(w), time_us = run->plan->time_ms * 1000;
     w->is_spent = run->is_ending || w->next_number == w->quota ||
-                  (time_us && MAX(due, run->now_us) - run->began_us >= time_us);
+                  (time_us && run->audit.sent && MAX(due, run->now_us) - run->began_us >= time_us);
     if (w->is_spent || w->end - w->oldest == run->plan->window)
         return false;
     if (due > run->now_us) {

@@ -1,31 +1,27 @@
-"""Times each queue feature at a small and a large size, on three nodes of Tercet or of any broker.
+"""Workloads beyond what `tercetctl perf` does, through a client in Python that sends raw frames.
 
-Queues are declared through the first node and consumed through the second. Every run checks that
-the expected number of messages arrives.
+Queues are declared through the first node and consumed through the second. Each workload checks
+that the expected number of messages arrives. The client takes much of Tercet's time.
 """
-import argparse
 import random
 import struct
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
 from itertools import cycle, islice
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
 
 from pika import spec
 
-from harness.cluster import ROOT, Cluster, Node
+from bench.broker import Broker, Job, Timing
+from harness.cluster import Node
 from harness.wire import BODY, METHOD, Wire, body_frames, frame, header_frame, method_frame
 
 BODY_FRAME = body_frames(1, bytes(100))
-CHUNK, PREFETCH, SPREAD_MS, PATIENCE_S = 1000, 1000, 2000, 300
-HOUR_MS = 3_600_000
+CHUNK, PREFETCH, SPREAD_MS, PATIENCE_S = 1000, 1000, 200, 60
+HOUR_MS, ROUTED = 3_600_000, 20_000
 REPLY_TO = "amq.rabbitmq.reply-to"
 Table = dict[str, Any]
 
@@ -50,7 +46,7 @@ class Run:
     def __init__(self, ports: list[int], stack: ExitStack) -> None:
         self._ports, self._stack = ports, stack
         self.home, self.away = self.connect(0), self.connect(1)
-        self.began = time.monotonic()
+        self.began = time.time()
 
     def connect(self, node: int) -> Wire:
         wire = self._stack.enter_context(Wire(cast(Node, SimpleNamespace(port=self._ports[node]))))
@@ -58,7 +54,7 @@ class Run:
         return wire.open()
 
     def start_clock(self) -> None:
-        self.began = time.monotonic()
+        self.began = time.time()
 
     def queue(self, arguments: Table | None = None) -> str:
         name = f"bench-{uuid.uuid4().hex}"
@@ -98,9 +94,9 @@ class Run:
         self.away.close_channel()
 
     def wait_until_empty(self, queue: str) -> None:
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.time() + PATIENCE_S
         while self.home.call(1, spec.Queue.Declare(queue=queue, passive=True)).message_count:
-            assert time.monotonic() < deadline, "the queue did not shrink"
+            assert time.time() < deadline, "the queue did not shrink"
             time.sleep(0.01)
 
 
@@ -109,14 +105,6 @@ def through(run: Run, count: int, arguments: Table | None = None, shared: bool =
     run.start_clock()
     run.publish([message(queue)] * count)
     run.drain(queue, count, shared)
-
-
-def priorities(run: Run, count: int) -> None:
-    queue = run.queue({"x-max-priority": 255})
-    messages = shuffled([message(queue, priority=level) for level in range(256)], count)
-    run.start_clock()
-    run.publish(messages)
-    run.drain(queue, count)
 
 
 def message_ttls(run: Run, count: int) -> None:
@@ -134,7 +122,7 @@ def limited(run: Run, count: int, argument: str, per_message: int) -> None:
     run.drain(queue, count // 10)
 
 
-def dead_letters(run: Run, count: int) -> None:
+def expiry_to_dead_letters(run: Run, count: int) -> None:
     target = run.queue()
     queue = run.queue({"x-message-ttl": 1, "x-dead-letter-exchange": "",
                        "x-dead-letter-routing-key": target})
@@ -179,7 +167,7 @@ def queue_expiry(run: Run, count: int) -> None:
     last = [run.queue({"x-expires": 500}) for _ in range(count)][-1]
     run.away.call(1, spec.Confirm.Select())
     probe = method_frame(1, spec.Basic.Publish(routing_key=last, mandatory=True))
-    while time.monotonic() < run.began + PATIENCE_S:
+    while time.time() < run.began + PATIENCE_S:
         run.away.send(probe + header_frame(1, 0))
         if isinstance(run.away.read_method(), spec.Basic.Return):
             return
@@ -199,7 +187,7 @@ def delays(run: Run, count: int) -> None:
 
 
 def waiting_delays(run: Run, count: int) -> None:
-    """Only stores them, to show what that costs in memory."""
+    """Only stores them."""
     exchange = run.exchange("x-delayed-message", {"x-delayed-type": "fanout"})
     variants = [message("", exchange, headers={"x-delay": HOUR_MS + 1000 * i}) for i in range(3600)]
     messages = shuffled(variants, count)
@@ -236,17 +224,6 @@ def requeues(run: Run, count: int, arguments: Table) -> None:
             run.away.send(b"".join(settle(spec.Basic.Reject.INDEX, each, 1)
                                    for each in range(tag - 99, tag + 1)))
     run.away.close_channel()
-
-
-def transactions(run: Run, count: int) -> None:
-    queue = run.queue()
-    wire = run.connect(0)
-    wire.call(1, spec.Tx.Select())
-    run.start_clock()
-    for _ in range(10):
-        wire.send(message(queue) * (count // 10))
-        wire.call(1, spec.Tx.Commit())
-    run.drain(queue, count)
 
 
 def consumers(run: Run, count: int, ranked: bool = False) -> None:
@@ -289,7 +266,7 @@ def rpc(run: Run, count: int, replies: str) -> None:
 
 
 def bindings(run: Run, count: int, kind: str, pattern: str) -> None:
-    """100,000 messages that match one of `count` bindings."""
+    """Messages that match one of `count` bindings."""
     queue, exchange = run.queue(), run.exchange(kind)
     wire, channels = run.connect(0), range(2, 202)
     for channel in channels:
@@ -303,95 +280,16 @@ def bindings(run: Run, count: int, kind: str, pattern: str) -> None:
         for _ in keys:
             wire.expect(spec.Queue.BindOk)
     run.start_clock()
-    run.publish([message("shop.7.paid", exchange)] * 100_000)
-    run.drain(queue, 100_000)
+    run.publish([message("shop.7.paid", exchange)] * ROUTED)
+    run.drain(queue, ROUTED)
 
 
-@dataclass
-class Feature:
-    work: Callable[[Run, int], None]
-    sizes: tuple[int, int] = (10_000, 1_000_000)
-    in_quorum_queues: bool = True
-
-
-RETRY = {"x-delayed-retry-type": "all", "x-delayed-retry-min": 1, "x-delayed-retry-max": 10}
-FEATURES = {
-    "plain": Feature(through),
-    "queue-ttl": Feature(partial(through, arguments={"x-message-ttl": 3_600_000})),
-    "message-ttls": Feature(message_ttls),
-    "max-length": Feature(partial(limited, argument="x-max-length", per_message=1)),
-    "max-bytes": Feature(partial(limited, argument="x-max-length-bytes", per_message=100),
-                         (10_000, 100_000)),
-    "delivery-limit": Feature(delivery_limit, (10_000, 100_000)),
-    "exchange-chain": Feature(exchange_chain, (10_000, 100_000)),
-    "queue-expiry": Feature(queue_expiry, (30, 300)),
-    "dead-letters": Feature(dead_letters),
-    "single-active": Feature(partial(through, arguments={"x-single-active-consumer": True}),
-                             (10_000, 100_000)),
-    "transactions": Feature(transactions, (1000, 100_000)),
-    "requeues": Feature(partial(requeues, arguments={}), (10_000, 200_000)),
-    "consumers": Feature(consumers, (100, 10_000)),
-    "consumer-priorities": Feature(partial(consumers, ranked=True), (100, 10_000)),
-    "rpc-exclusive": Feature(partial(rpc, replies="exclusive"), (100, 5000)),
-    "rpc-queue-per-call": Feature(partial(rpc, replies="per call"), (100, 1000)),
-    "rpc-direct": Feature(partial(rpc, replies="direct"), (100, 5000)),
-    "priorities": Feature(priorities, in_quorum_queues=False),
-    "delays": Feature(delays, in_quorum_queues=False),
-    "retries": Feature(partial(requeues, arguments=RETRY), in_quorum_queues=False),
-    "waiting-delays": Feature(waiting_delays, (100_000, 10_000_000), in_quorum_queues=False),
-    "waiting-retries": Feature(waiting_retries, (100_000, 10_000_000), in_quorum_queues=False),
-    "ack-timeout": Feature(ack_timeout, (5000, 50_000), in_quorum_queues=False),
-    "deduplication": Feature(deduplication, in_quorum_queues=False),
-    "global-prefetch": Feature(partial(through, shared=True), in_quorum_queues=False),
-    "consistent-hash": Feature(partial(bindings, kind="x-consistent-hash", pattern="1{}"),
-                               (2, 200)),
-    "direct-bindings": Feature(partial(bindings, kind="direct", pattern="shop.{}.paid"),
-                               (100, 100_000)),
-    "topic-bindings": Feature(partial(bindings, kind="topic", pattern="*.{}.#"), (100, 100_000)),
-}
-
-
-def measure(feature: Feature, size: int, ports: list[int]) -> float:
-    with ExitStack() as stack:
-        run = Run(ports, stack)
-        feature.work(run, size)
-        seconds = time.monotonic() - run.began
-    return seconds
-
-
-def report(names: list[str], ports: list[int]) -> None:
-    for name in names:
-        print(f"{name:20}", end="")
-        for size in FEATURES[name].sizes:
-            seconds = measure(FEATURES[name], size, ports)
-            print(f"{size:12,} in {seconds:8.3f} s", end="", flush=True)
-        print()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("features", nargs="*", help=f"default: all of {', '.join(FEATURES)}")
-    parser.add_argument("--ports", type=int, nargs=3, metavar="PORT",
-                        help="another broker's nodes on loopback; by default, only the features "
-                             "that RabbitMQ's quorum queues have are then run")
-    options = parser.parse_args()
-    if unknown := set(options.features) - set(FEATURES):
-        parser.error(f"no such feature: {', '.join(unknown)}")
-    names = options.features or [name for name, feature in FEATURES.items()
-                                 if feature.in_quorum_queues or not options.ports]
-    if options.ports:
-        report(names, options.ports)
-        return
-    # Not the temporary folder, which may be held in memory.
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / "build") as folder:
-        cluster = Cluster(Path(folder), 3)
-        try:
-            report(names, [node.port for node in cluster.start()])
-            peak = max(node.peak_memory_bytes() for node in cluster)
-            print(f"peak resident memory of a node: {peak / 1e6:.0f} MB")
-        finally:
-            cluster.close()
-
-
-if __name__ == "__main__":
-    main()
+def feature(work: Callable[..., None], size: int, count: int = 0, **options: Any) -> Job:
+    """It counts as `size` things done, unless `count` says otherwise."""
+    def job(broker: Broker, _: float) -> Timing:
+        with ExitStack() as stack:
+            run = Run(broker.ports, stack)
+            work(run, size, **options)
+            timing = Timing(count or size, run.began, time.time() - run.began)
+        return timing
+    return job
