@@ -99,7 +99,10 @@ def test_a_node_that_was_long_away_rejoins_the_job_by_snapshot(new_cluster):
         job.add_clients(cluster.without(cluster[0]), pairs=1)
         job.wait_for_progress()
         cluster[0].kill()
-        job.wait_for_progress(15_000)
+        job.wait_for_progress()
+        # The groups share one log, so this pushes out what the node has missed of the job.
+        Backlog(cluster[1], message_size=65536).fill(cluster[1], 400)
+        job.wait_for_progress()
         cluster[0].start()
         cluster[0].wait_for_log("installed a snapshot")
         job.add_clients([cluster[0]], pairs=1)
