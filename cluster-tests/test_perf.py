@@ -98,6 +98,13 @@ def test_churn_counts_its_rounds(cluster, what):
     assert report["confirmed"] == 7
 
 
+def test_messages_that_never_come_do_not_hold_the_producers_back(cluster):
+    report = Ctl(cluster).json(
+        *PERF, *"--count 500 --window 50 --get --grace 200ms x-max-length=0".split(),
+        code=UNHEALTHY)
+    assert report["confirmed"] == report["lost"] + report["delivered"] == 500
+
+
 def test_a_lost_message_fails_the_check(cluster):
     result = Ctl(cluster).run(*PERF, *"--count 50 --backlog --grace 200ms x-max-length=10".split())
 

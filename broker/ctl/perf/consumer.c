@@ -147,7 +147,7 @@ static void end_delivery(struct consumer *consumer)
         ack(consumer);
 }
 
-/* RabbitMQ's offsets have gaps, so counting deliveries would not do. */
+/* RabbitMQ skips an offset at each new segment, so counting deliveries would not do. */
 static int64_t offset_in(struct bytes raw)
 {
     struct properties properties;

@@ -56,7 +56,8 @@ struct run {
     struct audit audit;
     struct latency confirms, deliveries;
     uint64_t confirmed, refused, reconnects, left_over;
-    uint64_t chores; /* Queues declared or deleted in this phase. */
+    uint64_t most_owed, written_off; /* For holding producers back. */
+    uint64_t chores;                 /* Queues declared or deleted in this phase. */
     struct progress progress;
     struct glance glance;
 };

@@ -1,5 +1,8 @@
 #include "broker/ctl/perf/window.h"
 
+/* Producers may be ahead by their windows, and by what consumers take in this time. */
+enum { LEAD_US = 250000, LEAST_LEAD = 100, HOLD_US = 1000 };
+
 struct slot {
     struct stamp stamp;
     bool is_open;
@@ -47,6 +50,21 @@ static uint64_t due_us(const struct window *w)
     return run->began_us + (uint64_t)((double)turn * 1e6 / (double)run->plan->rate);
 }
 
+/* Producers wait for consumers that are far behind, or the draining could take any time. What does
+ * not arrive while they wait is no backlog: it may be lost, or held by a node that is down. */
+static bool is_far_ahead(struct run *run)
+{
+    const struct plan *plan = run->plan;
+    if (run->audit.owed < run->most_owed || plan->backlog || plan->rate || plan->delay_ms)
+        return false;
+    bool is_idle = run->now_us - MAX(run->last_arrival_us, run->last_confirm_us) > LEAD_US;
+    run->written_off = is_idle ? run->audit.owed : MIN(run->written_off, run->audit.owed);
+    uint64_t lead = run->audit.arrived * LEAD_US / MAX(run->now_us - run->began_us, LEAD_US);
+    run->most_owed =
+        run->written_off + lead + LEAST_LEAD + 2 * plan->producers * plan->window * plan->copies;
+    return run->audit.owed >= run->most_owed;
+}
+
 static bool add_message(struct window *w)
 {
     struct connection *c = w->connection;
@@ -58,8 +76,8 @@ static bool add_message(struct window *w)
                   (time_us && run->audit.sent && MAX(due, run->now_us) - run->began_us >= time_us);
     if (w->is_spent || w->end - w->oldest == run->plan->window)
         return false;
-    if (due > run->now_us) {
-        connection_wake(c, due - run->now_us);
+    if (due > run->now_us || is_far_ahead(run)) {
+        connection_wake(c, due > run->now_us ? due - run->now_us : HOLD_US);
         return false;
     }
     w->ring[w->end++ & w->mask] = (struct slot){{due, w->next_number++, c->id}, true};
