@@ -115,7 +115,7 @@ def test_a_lost_message_fails_the_check(cluster):
 def test_a_refused_message_is_not_a_lost_one(cluster):
     output = Ctl(cluster)(*PERF, *"--count 50 --window 1 --backlog x-max-length=10 "
                                   "x-overflow=reject-publish".split())
-    assert "were refused" in output and "Nothing confirmed was lost" in output
+    assert "Refused by the broker" in output and "Nothing confirmed was lost" in output
 
 
 def test_tampering_fails_the_check(new_cluster, connect):
@@ -146,6 +146,16 @@ def test_a_second_interruption_skips_the_check_and_still_tidies_up(new_cluster):
 
     assert (report["checked"], report["lost"]) == (False, 0)
     assert made_by_perf(node) == made_by_perf(node, "exchanges") == []
+
+
+def test_a_run_that_cannot_have_all_its_queues_leaves_none(new_cluster):
+    node = new_cluster(1).start()[0]
+    ctl = Ctl([node])
+    ctl("queue", "declare", "perf-mine")
+    node.api("PUT", "/api/vhost-limits/%2F/max-queues", {"value": 20})
+
+    assert "limit" in ctl.fails(REFUSED, *PERF, "--queues", "50", "--routing", "topic")
+    assert (made_by_perf(node), made_by_perf(node, "exchanges")) == (["perf-mine"], [])
 
 
 def test_it_goes_on_through_a_failover(new_cluster):

@@ -175,8 +175,10 @@ static void take(struct connection *c)
     size_t before = c->in.len, end = before + CONNECTION_BATCH_BYTES, moved;
     do {
         uint8_t *to = c->in.data + c->in.len;
-        moved = count_moved(c, c->ssl ? SSL_read(c->ssl, to, (int)(end - c->in.len))
-                                      : read(c->fd, to, end - c->in.len));
+        ssize_t got = c->ssl ? SSL_read(c->ssl, to, (int)(end - c->in.len))
+                             : read(c->fd, to, end - c->in.len);
+        /* What came before the end may say why, so the end is left for the next turn. */
+        moved = got > 0 || c->in.len == before ? count_moved(c, got) : 0;
         c->in.len += moved;
     } while (moved && c->ssl && c->in.len < end && SSL_has_pending(c->ssl));
     if (c->is_broken || c->in.len == before)

@@ -17,7 +17,7 @@ static void send_requests(struct connection *c)
     uint64_t queue = c->id + k->done * c->crew->size;
     if (k->unanswered)
         return;
-    if (queue >= (is_declaring ? run->plan->queues : run->declarable)) {
+    if (run->has_failed || queue >= (is_declaring ? run->plan->queues : run->declarable)) {
         connection_leave(c);
     } else if (is_declaring) {
         run->declarable = MAX(run->declarable, queue + 1);

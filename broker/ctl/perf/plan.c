@@ -18,6 +18,7 @@ enum {
     MAX_CLIENTS = 10000,
     MAX_WINDOW = 1000000,
     MAX_HEADERS = 1000,
+    MAX_ALL_HEADERS = 10000000, /* They are encoded beforehand for each queue. */
     MAX_RATE = 1000000000,
     MAX_ORDERS = 128 * MIB, /* Sequences whose order is checked. Each takes 8 bytes. */
 };
@@ -162,6 +163,9 @@ static enum outcome complete(struct plan *plan, struct failure *failure)
     plan->time_ms = or_else(plan->time_ms, plan->count ? 0 : DEFAULT_TIME_MS);
     plan->patience_ms = or_else(plan->patience_ms, DEFAULT_PATIENCE_MS);
     plan->grace_ms = or_else(plan->grace_ms, plan->patience_ms);
+    if (plan->queues * plan->headers > MAX_ALL_HEADERS)
+        return ctl_fail(failure, CTL_USAGE, "--queues times --headers may be at most %d",
+                        MAX_ALL_HEADERS);
     if (plan->churn)
         plan->queues = plan->consumers = 0;
     if (!plan->consumers)

@@ -165,11 +165,11 @@ static void print_latencies(const struct plan *plan, const json_t *results)
 static void print_results(const struct run *run, const json_t *results)
 {
     static const char *const NOTES[][2] = {
-        {"refused", "were refused by the broker"},
-        {"reconnects", "connections broke"},
-        {"repeated", "came again after a redelivery or a second publish, as AMQP allows"},
-        {"dropped", "went missing with a connection, as AMQP allows without confirms or acks"},
-        {"left_over", "were still in the queues when those were deleted"},
+        {"refused", "Refused by the broker"},
+        {"reconnects", "Connections that broke"},
+        {"repeated", "Second copies of what was redelivered or sent again, as AMQP allows"},
+        {"dropped", "Gone with a connection, as AMQP allows without confirms or acks"},
+        {"left_over", "Still in the queues when those were deleted"},
     };
     const struct plan *plan = run->plan;
     double rate = real_of(results, "rate");
@@ -183,7 +183,7 @@ static void print_results(const struct run *run, const json_t *results)
                real_of(results, "delivery_rate"));
     for (size_t i = 0; i < ARRAY_LEN(NOTES); i++)
         if (field_number(results, NOTES[i][0]))
-            printf("%" PRId64 " %s.\n", field_number(results, NOTES[i][0]), NOTES[i][1]);
+            printf("%s: %" PRId64 "\n", NOTES[i][1], field_number(results, NOTES[i][0]));
     if (plan->keep)
         printf("The queues are kept. Their names start with %s.\n", plan->name);
     if (run->confirms.count || run->deliveries.count)

@@ -179,11 +179,22 @@ static bool is_phase_over(const struct run *run)
     }
 }
 
+/* A delete could overtake a declare that is still on its way, and leave that queue behind. */
+static bool is_still_declaring(const struct run *run)
+{
+    for (uint32_t i = 0; run->phase == PHASE_DECLARING && i < run->keepers.started; i++)
+        if (run->keepers.members[i]->is_ready)
+            return true;
+    return false;
+}
+
 static void on_step(evutil_socket_t fd, short events, void *arg)
 {
     (void)fd, (void)events;
     struct run *run = arg;
     run_read_clock(run);
+    if (run->has_failed && !run->is_abrupt && is_still_declaring(run))
+        return;
     if (run->has_failed && run->phase < PHASE_OVER)
         enter(run, run->phase < PHASE_DELETING ? PHASE_DELETING : PHASE_OVER);
     while (is_phase_over(run))
@@ -199,10 +210,12 @@ static void check_patience(struct run *run)
     uint64_t excused_ms = run->phase == PHASE_DRAINING ? plan->grace_ms + plan->delay_ms
                           : run->phase == PHASE_PUBLISHING && plan->rate ? 1000
                                                                          : 0;
-    if (has_waited(run, plan->patience_ms + excused_ms))
-        run_fail(run, CTL_TIMED_OUT, "nothing has moved for %g s while %s%s%s",
-                 (double)plan->patience_ms / 1000, PHASE_NAMES[run->phase],
-                 *run->problem ? "; the last problem was at " : "", run->problem);
+    if (!has_waited(run, plan->patience_ms + excused_ms))
+        return;
+    run->is_abrupt = true;
+    run_fail(run, CTL_TIMED_OUT, "nothing has moved for %g s while %s%s%s",
+             (double)plan->patience_ms / 1000, PHASE_NAMES[run->phase],
+             *run->problem ? "; the last problem was at " : "", run->problem);
 }
 
 static void on_tick(evutil_socket_t fd, short events, void *arg)
@@ -226,6 +239,7 @@ static void on_interruption(evutil_socket_t number, short events, void *arg)
 {
     (void)number, (void)events;
     struct run *run = arg;
+    run->is_abrupt = run->is_ending;
     if (run->is_ending || run->phase < PHASE_PUBLISHING)
         run_fail(run, CTL_FAILED, "interrupted while %s", PHASE_NAMES[run->phase]);
     run->is_ending = true;
@@ -252,7 +266,8 @@ static void loop(struct run *run)
                               evsignal_new(run->base, SIGINT, on_interruption, run),
                               evsignal_new(run->base, SIGTERM, on_interruption, run),
                               evsignal_new(run->base, SIGHUP, on_interruption, run)};
-    for (size_t i = 0; i < ARRAY_LEN(events); i++)
+    bool is_under_nohup = signal(SIGHUP, SIG_IGN) == SIG_IGN;
+    for (size_t i = 0; i < ARRAY_LEN(events) - is_under_nohup; i++)
         event_add(events[i], i == 0 ? &(struct timeval){.tv_usec = TICK_US} : NULL);
     run->origin_us = monotonic_us();
     enter(run, PHASE_DECLARING);

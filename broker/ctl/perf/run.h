@@ -46,6 +46,7 @@ struct run {
     bool is_ending;     /* Nothing new is to be published. */
     bool is_checked;    /* All that will arrive has arrived. */
     bool has_failed;    /* In this phase. */
+    bool is_abrupt;     /* It is not to wait for answers first. */
     unsigned ticks;
     uint64_t declarable; /* Queues below this may exist. */
 
