@@ -29,13 +29,13 @@ class Load:
         earlier = queues()
         self.process = subprocess.Popen(
             [TERCETD.with_name("tercetctl"), "perf", "--json", f"--url=amqp://{HOST}:{node.port}",
-             *options.split()], stdout=subprocess.PIPE)
+             *options.split()], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         wait_until("its queue is there", lambda: queues().keys() - earlier.keys())
         (_, self.shard), = queues().items() - earlier.items()
 
     def wait(self) -> Any:
-        output, _ = self.process.communicate()
-        assert self.process.returncode == 0, output
+        output, errors = self.process.communicate()
+        assert self.process.returncode == 0, errors
         return json.loads(output)
 
     def stop(self) -> Any:

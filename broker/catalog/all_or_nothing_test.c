@@ -129,7 +129,8 @@ static void test_a_declare_of_one_of_an_imports_queues_leaves_all_or_nothing(voi
             apply(catalog, COMMAND(CONTINUE_IMPORT, continue_import, true));
         const struct vhost *root = catalog_vhost(catalog, BYTES_LITERAL(DEFAULT_VHOST));
         if (root->queue_count != (cases[i].is_imported ? PARTS : 1) ||
-            queue_definition(catalog_queue(root, BYTES_LITERAL("b")))->durable != cases[i].is_imported)
+            queue_definition(catalog_queue(root, BYTES_LITERAL("b")))->durable !=
+                cases[i].is_imported)
             fail_msg("%s: %u queues", cases[i].name, root->queue_count);
         catalog_free(catalog);
     }
@@ -137,8 +138,9 @@ static void test_a_declare_of_one_of_an_imports_queues_leaves_all_or_nothing(voi
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_one_refusal_undoes_all_the_rest),
-cmocka_unit_test(test_a_declare_of_one_of_an_imports_queues_leaves_all_or_nothing),
-};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_one_refusal_undoes_all_the_rest),
+        cmocka_unit_test(test_a_declare_of_one_of_an_imports_queues_leaves_all_or_nothing),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
