@@ -4,7 +4,7 @@
 #include "broker/cluster/cluster_internal.h"
 #include "raft/config.h"
 
-/* As much as is in flight to a follower that keeps up. */
+/* More than is in flight to a follower that keeps up. */
 enum { MAX_PROMOTION_LAG_BYTES = 8 * MIB };
 
 /* The order says who stands first in an election: the home, and then the others in an order that

@@ -144,12 +144,17 @@ static void save_slots(const struct block *block, struct checkpoint *cp)
     record.reasons = reasons;
     record.expires_ms = expires_ms;
     record.due_ms = due_ms;
+    bool is_plain = true;
     for (size_t i = 0; i < block->len; i++) {
-        struct slot slot = block->slots[i].state == SLOT_GONE ? (struct slot){0} : block->slots[i];
-        states[i] = slot.state;
+        const struct slot *slot = &block->slots[i];
+        states[i] = slot->state;
         /* Each column ends at its last value that is not zero. */
-        if ((sizes[i] = slot.size))
+        if ((sizes[i] = slot->state == SLOT_GONE ? 0 : slot->size))
             record.n_sizes = i + 1;
+        is_plain &= !(slot->expires_ms | slot->due_ms | slot->returns | slot->reason);
+    }
+    for (size_t i = 0; !is_plain && i < block->len; i++) {
+        struct slot slot = block->slots[i].state == SLOT_GONE ? (struct slot){0} : block->slots[i];
         if ((returns[i] = slot.returns))
             record.n_returns = i + 1;
         if ((reasons[i] = slot.reason))

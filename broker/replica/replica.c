@@ -3,10 +3,10 @@
 enum {
     STAGGER_MS = 10,
     MAX_APPEND_BYTES = MIB,
-    MAX_INFLIGHT_BYTES = 8 * MIB,
+    MAX_INFLIGHT_BYTES = 4 * MIB,
     MAX_KEPT_BYTES = 8 * MIB,
     MAX_UNSYNCED_BYTES = 32 * MIB,
-    MAX_APPLY_BYTES = 4 * MIB, /* Per turn. */
+    MAX_APPLY_BYTES = MIB, /* Per turn. */
     OFFER_IDLE_MS = 5000,
     MAX_COMPANY_WAIT_MS = 2,
 };

@@ -3,10 +3,16 @@
 #include "broker/store/store_internal.h"
 #include "proto/page.h"
 
-struct unstored {
-    uint32_t group;
+/* Consecutive messages of one block, in one buffer. The loop adds up to 300,000 in one turn, so
+ * each has only its extent. */
+struct run {
+    uint32_t group, count;
     uint64_t lane, offset;
-    struct span message;
+    struct buffer *buffer;
+};
+
+struct extent {
+    uint32_t at, len;
 };
 
 struct sweep {
@@ -19,7 +25,8 @@ struct checkpoint {
     struct job job;
     struct store *store;
     rocksdb_writebatch_t *state;
-    struct unstored *messages;
+    struct run *runs;
+    struct extent *messages;
     struct sweep *sweeps;
     uint32_t *deleted_groups;
     void (*done)(void *context);
@@ -90,10 +97,17 @@ void checkpoint_delete_block(struct checkpoint *cp, struct keyspace space, uint6
 void checkpoint_add_message(struct checkpoint *cp, uint32_t group, uint64_t lane, uint64_t offset,
                             struct span message)
 {
-    arrput(cp->messages, ((struct unstored){group, lane, offset, span_ref(message)}));
+    struct run *last = cp->runs ? &arrlast(cp->runs) : NULL;
+    if (last && last->buffer == message.buffer && last->group == group && last->lane == lane &&
+        last->offset + last->count == offset && offset % BLOCK_SLOTS != 0)
+        last->count++;
+    else
+        arrput(cp->runs, ((struct run){group, 1, lane, offset, span_ref(message).buffer}));
+    arrput(cp->messages, ((struct extent){(uint32_t)(message.bytes.ptr - message.buffer->data),
+                                          (uint32_t)message.bytes.len}));
 }
 
-static bool share_a_block(const struct unstored *a, const struct unstored *b)
+static bool share_a_block(const struct run *a, const struct run *b)
 {
     return a->group == b->group && a->lane == b->lane &&
            a->offset / BLOCK_SLOTS == b->offset / BLOCK_SLOTS;
@@ -102,15 +116,19 @@ static bool share_a_block(const struct unstored *a, const struct unstored *b)
 static void write_pages(const struct checkpoint *cp, rocksdb_writebatch_t *batch)
 {
     struct writer page = {0};
-    ARRAY_FOREACH (m, cp->messages) {
-        page_write(&page, (struct page_item){m->offset, m->message.bytes});
-        if (m != &arrlast(cp->messages) && share_a_block(m, m + 1) &&
-            page.len + m[1].message.bytes.len <= PAGE_TARGET_BYTES)
-            continue;
-        page_put(batch, (struct keyspace){cp->store, m->group, 0}, m->lane, m->offset,
-                 writer_bytes(&page));
-        pages_write_if_full(cp->store, batch);
-        page.len = 0;
+    const struct extent *m = cp->messages;
+    ARRAY_FOREACH (run, cp->runs) {
+        bool ends_block = run == &arrlast(cp->runs) || !share_a_block(run, run + 1);
+        for (uint32_t i = 0; i < run->count; i++, m++) {
+            page_write(&page,
+                       (struct page_item){run->offset + i, {run->buffer->data + m->at, m->len}});
+            if ((i + 1 < run->count || !ends_block) && page.len + m[1].len <= PAGE_TARGET_BYTES)
+                continue;
+            page_put(batch, (struct keyspace){cp->store, run->group, 0}, run->lane, run->offset + i,
+                     writer_bytes(&page));
+            pages_write_if_full(cp->store, batch);
+            page.len = 0;
+        }
     }
     pages_write(cp->store, batch);
     writer_free(&page);
@@ -155,10 +173,11 @@ static void run_checkpoint(struct job *job)
 
 void checkpoint_free(struct checkpoint *cp)
 {
-    ARRAY_FOREACH (m, cp->messages)
-        buffer_unref(m->message.buffer);
+    ARRAY_FOREACH (run, cp->runs)
+        buffer_unref(run->buffer);
     ARRAY_FOREACH (sweep, cp->sweeps)
         bytes_free(sweep->states);
+    arrfree(cp->runs);
     arrfree(cp->messages);
     arrfree(cp->sweeps);
     arrfree(cp->deleted_groups);

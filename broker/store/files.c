@@ -1,9 +1,11 @@
 #include "broker/store/files.h"
 
 #include "broker/store/failure.h"
+#include "proto/clock.h"
 #include "proto/containers.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -47,6 +49,15 @@ int folder_open(const char *data_dir, const char *path)
 }
 
 /* A huge page reaches the disk as one piece instead of 512, in half the time. */
+/* Where the file system discards freed blocks, the log's syncs wait behind that. */
+void folder_remove(int dir_fd, const char *path, struct file_name name)
+{
+    enum { REST_PER_WORK = 8, MAX_REST_US = 25 * 1000 };
+    uint64_t began_us = monotonic_us();
+    disk_check(unlinkat(dir_fd, name.text, 0) == 0 || errno == ENOENT, "remove a file in", path);
+    usleep((useconds_t)MIN(REST_PER_WORK * (monotonic_us() - began_us), MAX_REST_US));
+}
+
 struct writer direct_writer(size_t capacity)
 {
     size_t alignment = capacity >= MIN_HUGE_BYTES ? HUGE_PAGE_BYTES : DISK_BLOCK_BYTES;

@@ -12,6 +12,8 @@ struct file_name {
 struct file_name file_name(uint64_t number, const char *suffix);
 /* The numbers of the files that have the suffix, in order, as an stb_ds array. */
 uint64_t *folder_list(int dir_fd, const char *path, const char *suffix);
+/* Then rests, so it is for a thread of its own. The file may be missing. */
+void folder_remove(int dir_fd, const char *path, struct file_name name);
 /* Makes it durably if need be. `path` is a folder of `data_dir`. */
 int folder_open(const char *data_dir, const char *path);
 

@@ -168,8 +168,7 @@ struct removal {
 static void run_removal(struct job *job)
 {
     const struct removal *r = CONTAINER_OF(job, struct removal, job);
-    disk_check(unlinkat(r->log->dir_fd, segment_name(r->name).text, 0) == 0 || errno == ENOENT,
-               "remove a segment in", r->log->path);
+    folder_remove(r->log->dir_fd, r->log->path, segment_name(r->name));
 }
 
 static void end_removal(struct job *job)

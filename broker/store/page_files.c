@@ -159,6 +159,5 @@ struct page_file *page_files_list(const struct page_files *files, uint64_t last)
 
 void page_files_remove(const struct page_files *files, uint64_t number)
 {
-    disk_check(unlinkat(files->dir_fd, file_name(number, SUFFIX).text, 0) == 0 || errno == ENOENT,
-               "remove a file in", files->path);
+    folder_remove(files->dir_fd, files->path, file_name(number, SUFFIX));
 }

@@ -6,6 +6,7 @@
 #include <openssl/rand.h>
 #include <pthread.h>
 #include <time.h>
+#include <unistd.h>
 
 static const int64_t UPTIME_AT_START_US = 5 * SECOND;
 static const int64_t WALL_AT_START_US = INT64_C(1800000000) * SECOND;
@@ -18,6 +19,13 @@ REPLACE(clock_gettime, int, clockid_t clock, struct timespec *out)
                           ? WALL_AT_START_US + (int64_t)now_us() + host->wall_offset_us
                           : UPTIME_AT_START_US + up_us + up_us * host->drift_ppm / 1000000;
     *out = (struct timespec){time_us / SECOND, time_us % SECOND * 1000};
+    return 0;
+}
+
+REPLACE(usleep, int, useconds_t us)
+{
+    if (us > 0)
+        fiber_sleep(us);
     return 0;
 }
 
