@@ -170,6 +170,29 @@ def test_each_mode_of_getting(node, channel):
     assert node.request("POST", f"/api/queues/%2F/{queue}/get", {"count": 1}).status == 400
 
 
+@pytest.mark.parametrize("count, size", [(1200, 10), (40, 200_000)])
+def test_one_get_takes_many_in_order(node, channel, queue, count, size):
+    bodies = [str(number).rjust(size, "x") for number in range(count)]
+    channel = channel.connection.channel()
+    channel.tx_select()
+    for body in bodies:
+        channel.basic_publish("", queue, body)
+    channel.tx_commit()
+    path = f"/api/queues/%2F/{queue}/get"
+    taken = node.api("POST", path, {**TAKE, "count": count - 3})
+    taken += node.api("POST", path, TAKE)
+    assert [pick(each, "payload", "message_count", "redelivered") for each in taken] == [
+        (body, count - 1 - number, False) for number, body in enumerate(bodies)]
+    assert get_all(channel, queue) == []
+
+
+@pytest.mark.parametrize("path, answer", [
+    ("deprecated-features", []), ("deprecated-features/used", []), ("extensions", []),
+    ("auth", {"oauth_enabled": False})])
+def test_what_tools_ask_before_they_start(node, path, answer):
+    assert node.api("GET", f"/api/{path}") == answer
+
+
 def test_counts_are_live_and_summed_over_the_nodes(node, vhost, cluster, connect):
     here, there = (connect(each, virtual_host=vhost) for each in cluster.nodes[:2])
     queue = declare_queue(here)
@@ -305,8 +328,17 @@ def test_a_long_list_is_paged_filtered_and_sorted(node, vhost, cluster, connect)
     for field in ["messages", "message_stats.publish"]:
         assert page(f"page=1&page_size=2&sort={field}&sort_reverse=true")[0] == [
             "Queue-2001", "Queue-77"]
+    publish(connect(cluster[0], virtual_host=vhost), "Queue-77", 2)
+    assert page("page=1&page_size=2&sort=message_stats.publish&sort_reverse=true")[0] == [
+        "Queue-77", "Queue-2001"]
+
+    def is_first_by_rate():
+        publish(channel, "Queue-1234", 20)
+        return page("page=1&name=12&page_size=1&sort_reverse=true&"
+                    "sort=message_stats.publish_details.rate")[0] == ["Queue-1234"]
+    wait_until("the busy queue comes first", is_first_by_rate)
     assert node.api("GET", f"/api/queues/{vhost}/Queue-77?columns=name,message_stats.publish") == {
-        "name": "Queue-77", "message_stats": {"publish": 2}}
+        "name": "Queue-77", "message_stats": {"publish": 4}}
     bindings = node.api("GET", f"/api/exchanges/{vhost}/amq.direct/bindings/source")
     assert [each["destination"] for each in bindings] == names
 

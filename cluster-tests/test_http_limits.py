@@ -116,6 +116,7 @@ def test_a_client_that_does_not_read_loses_no_message(cluster, channel, queue):
     with socket.create_connection((HOST, cluster[1].http_port)) as client:
         client.sendall(get_request(queue, count, "1.1").encode())
         assert client.recv(12) == b"HTTP/1.1 200"
-        assert 0 < ready_count(channel, queue) < count
+        assert ready_count(channel, queue) < count
+        assert 0 < cluster[1].api("GET", f"/api/queues/%2F/{queue}")["message_stats"]["get"] < count
     wait_until("they are all back", lambda: ready_count(channel, queue) == count)
     channel.queue_delete(queue)

@@ -31,7 +31,7 @@ enum op_type {
     OP_SETTLE = 2,  /* Deliveries `first` to `second` end as `flags`, an enum settlement. */
     OP_CREDIT = 3,  /* Deliveries below `first` may be made; to a sole consumer, `second` more. */
     OP_CONSUME = 4, /* Queue `first`, priority `second`, ack timeout `third` (0: the queue's). */
-    OP_GET = 5,     /* One message of queue `first`, for a consumer that takes no more. */
+    OP_GET = 5,     /* 1 + `second` messages of queue `first`, for a consumer that takes no more. */
     OP_CANCEL = 6,  /* No more deliveries; those made stay held. `second` is the channel. */
     OP_RECALL = 7,  /* Deliveries from `first` on were never sent to the client. */
     OP_RELEASE = 8, /* Channel `second` has gone, having sent the deliveries before `first`. */

@@ -137,6 +137,11 @@ bool list_wants(const struct request *r, const char *field)
     return !columns || columns_include(columns, field);
 }
 
+const char *list_quick_field(const struct request *r)
+{
+    return r->listing && r->listing->is_quick ? r->listing->sort : NULL;
+}
+
 static int compare_texts(const struct writer *texts, struct text a, struct text b)
 {
     int order = a.len && b.len && a.at != b.at
@@ -368,7 +373,7 @@ void reply_list(struct request *r, const struct list_source *source)
     l->sort = request_query(r, "sort");
     l->sorts_by_name = l->sort && strcmp(l->sort, "name") == 0 && !source->is_nameless;
     l->is_measuring = l->sort && !l->sorts_by_name;
-    l->is_quick = l->is_measuring && columns_include(source->quick_fields, l->sort);
+    l->is_quick = l->is_measuring && source->is_quick && source->is_quick(l->sort);
     l->is_reversed = request_query_is_true(r, "sort_reverse");
     struct amqp_error err;
     if (!read_number(r, "page", INT32_MAX, &l->page) ||

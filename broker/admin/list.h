@@ -22,9 +22,10 @@ struct list_source {
     bool (*has_fetched)(struct request *r);
     /* NULL if it has gone. `index` is its place in the slice. */
     json_t *(*describe)(struct request *r, const struct list_item *item, size_t index);
-    /* If set, a faster way to the value of one of `quick_fields`, to sort by. */
+    /* If set, a faster way to the value to sort by, for those fields of which `is_quick` says so.
+     */
     double (*quick_value)(struct request *r, size_t index);
-    const char *quick_fields; /* With commas between them. */
+    bool (*is_quick)(const char *field);
     /* The names serve only for ordering, and are not the field `name`. */
     bool is_nameless;
 };
@@ -43,4 +44,6 @@ bool list_add(struct request *r, struct list_item item);
 bool list_walk(struct request *r, void (*offer)(struct request *r, const Pb__Definition *d));
 /* Whether a description needs this field. Saves work; others may be there all the same. */
 bool list_wants(const struct request *r, const char *field);
+/* While slices are fetched for quick_value, the field; else NULL. */
+const char *list_quick_field(const struct request *r);
 void listing_free(struct listing *l);

@@ -3,7 +3,7 @@
 #include "broker/admin/message_json.h"
 #include "broker/admin/topology.h"
 
-enum { MAX_GET_MESSAGES = 10 * 1000, COPIES_OF_A_MESSAGE = 4 };
+enum { MAX_GET_MESSAGES = 10 * 1000, MESSAGES_PER_COMMIT = 500, COPIES_OF_A_MESSAGE = 4 };
 
 struct publishing {
     struct writer storage;
@@ -118,6 +118,9 @@ static handler_fn go_on_getting;
 static void await_message(struct request *r)
 {
     struct getting *g = r->state;
+    if (agent_is_idle(r->agent))
+        agent_get(r->agent, r->parameters[1],
+                  (uint32_t)MIN(g->wanted - g->got, MESSAGES_PER_COMMIT));
     size_t bytes = COPIES_OF_A_MESSAGE * agent_waiting_bytes(r->agent);
     if (bytes > MAX(r->reserved, MIB) && !request_reserve(r, &r->reserved, bytes))
         return;
@@ -148,7 +151,8 @@ static void go_on_getting(struct request *r)
         settle(r);
         return;
     }
-    agent_call(r->agent, &(struct agent_call){BASIC_GET, .names = {r->parameters[1]}});
+
+    context_stay_awake(r->ctx);
     r->handler = await_message;
 }
 

@@ -222,12 +222,27 @@ static void enable_feature_flag(struct request *r)
         reply_error(r, HTTP_BADREQUEST, "unsupported");
 }
 
+/* Nothing is deprecated, and there are no plug-ins. */
+static void get_none(struct request *r)
+{
+    reply_array(r, json_array());
+}
+
+static void get_auth(struct request *r)
+{
+    reply_json(r, HTTP_OK, json_pack("{s:b}", "oauth_enabled", false));
+}
+
 const struct route OVERVIEW_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/overview", get_overview, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_GET, "/api/cluster-name", get_cluster_name, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_PUT, "/api/cluster-name", put_cluster_name, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_GET, "/api/version", get_version, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_GET, "/api/feature-flags", get_feature_flags, .access = ACCESS_MANAGEMENT},
+    {EVHTTP_REQ_GET, "/api/deprecated-features", get_none, .access = ACCESS_MANAGEMENT},
+    {EVHTTP_REQ_GET, "/api/deprecated-features/used", get_none, .access = ACCESS_MANAGEMENT},
+    {EVHTTP_REQ_GET, "/api/extensions", get_none, .access = ACCESS_MANAGEMENT},
+    {EVHTTP_REQ_GET, "/api/auth", get_auth, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_PUT, "/api/feature-flags/*/enable", enable_feature_flag,
      .access = ACCESS_ADMINISTRATOR},
     {0},

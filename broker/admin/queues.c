@@ -2,7 +2,7 @@
 #include "broker/admin/acting.h"
 #include "broker/admin/clients.h"
 #include "broker/admin/policy_json.h"
-#include "broker/admin/stats.h"
+#include "broker/admin/queue_figures.h"
 #include "broker/admin/tallies.h"
 #include "broker/admin/topology.h"
 #include "proto/table.h"
@@ -13,6 +13,7 @@ struct queue_listing {
     /* Of the slice. */
     struct tallies *tallies;
     struct stats *stats;
+    struct queue_figure *figures; /* In place of both, while sorting by one. */
     bool has_stats;
     json_t **placements; /* By shard, as far as they have been needed. */
 };
@@ -20,6 +21,8 @@ struct queue_listing {
 static void forget_slice(struct queue_listing *l)
 {
     tallies_free(l->tallies);
+    l->tallies = NULL;
+    arrfree(l->figures);
     ARRAY_FOREACH (placement, l->placements)
         json_decref(*placement);
     arrfree(l->placements);
@@ -52,10 +55,15 @@ static bool collect(struct request *r)
 static void fetch(struct request *r, const struct list_item *items, size_t count)
 {
     struct queue_listing *l = r->state;
+    struct figure figure;
+    forget_slice(l);
+    if (list_quick_field(r) && stats_find_figure(list_quick_field(r), &figure)) {
+        queue_figures_fetch(r, figure, items, count, &l->figures);
+        return;
+    }
     uint64_t *ids = NULL;
     for (size_t i = 0; i < count; i++)
         arrput(ids, items[i].id);
-    forget_slice(l);
     l->tallies = tallies_ask(r, ids);
     l->has_stats = list_wants(r, "message_stats") && !request_query_is_true(r, "disable_stats");
     if (l->has_stats)
@@ -65,6 +73,8 @@ static void fetch(struct request *r, const struct list_item *items, size_t count
 static bool has_fetched(struct request *r)
 {
     struct queue_listing *l = r->state;
+    if (l->figures)
+        return queue_figures_have_come(r, l->figures);
     return (!l->has_stats || stats_have_come(r, l->stats)) && tallies_have_come(l->tallies);
 }
 
@@ -104,8 +114,6 @@ static json_t *type_of(const Pb__QueueDefinition *definition)
 /* Sorting describes every queue, so what is not wanted is not made. */
 #define SHOW(field, value) (list_wants(r, field) ? json_object_set_new(object, field, value) : 0)
 
-#define COUNT_FIELDS "messages,messages_ready,messages_unacknowledged,message_bytes_ready,consumers"
-
 static uint64_t message_count(const uint64_t *counts)
 {
     return counts[TALLY_READY] + counts[TALLY_WAITING] + counts[TALLY_UNACKED];
@@ -128,11 +136,26 @@ static uint64_t count_in(const struct tally *tally, const struct count_field *fi
                                         : tally->counts[field->index];
 }
 
-static double quick_count(struct request *r, size_t index)
+static const struct count_field *count_named(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_LEN(COUNTS); i++)
+        if (strcmp(COUNTS[i].name, name) == 0)
+            return &COUNTS[i];
+    return NULL;
+}
+
+static bool is_quick(const char *field)
+{
+    return count_named(field) || stats_find_figure(field, &(struct figure){0});
+}
+
+static double quick_value(struct request *r, size_t index)
 {
     struct queue_listing *l = r->state;
-    for (const struct count_field *field = COUNTS; !l->sorted_by; field++)
-        l->sorted_by = list_wants(r, field->name) ? field : NULL;
+    if (l->figures)
+        return (double)l->figures[index].value;
+    if (!l->sorted_by)
+        l->sorted_by = count_named(list_quick_field(r));
     const struct tally *tally = tallies_get(l->tallies, index);
     return tally->is_known ? (double)count_in(tally, l->sorted_by) : -1;
 }
@@ -170,7 +193,7 @@ static json_t *describe(struct request *r, const struct list_item *item, size_t 
 static void get_queues(struct request *r)
 {
     static const struct list_source QUEUES = {collect,  fetch,       has_fetched,
-                                              describe, quick_count, .quick_fields = COUNT_FIELDS};
+                                              describe, quick_value, .is_quick = is_quick};
     request_keep(r, NEW(struct queue_listing), free_listing);
     reply_list(r, &QUEUES);
 }

@@ -91,6 +91,26 @@ json_t *json_of_message_stats(const struct stats *stats, size_t width)
     return object;
 }
 
+static bool names_figure(const char *path, const char *name, struct figure *figure)
+{
+    char rate[64];
+    size_t total_len = (size_t)snprintf(rate, sizeof rate, "message_stats.%s_details.rate", name) -
+                       strlen("_details.rate");
+    figure->is_rate = strcmp(path, rate) == 0;
+    return figure->is_rate || (strlen(path) == total_len && memcmp(path, rate, total_len) == 0);
+}
+
+bool stats_find_figure(const char *path, struct figure *out)
+{
+    for (size_t i = 0; i < QUEUE_COUNTS; i++) {
+        *out = (struct figure){i, .to = i + 1};
+        if (NAMES[i] && names_figure(path, NAMES[i], out))
+            return true;
+    }
+    *out = (struct figure){COUNT_DELIVER, .to = COUNT_GET_NO_ACK + 1};
+    return names_figure(path, "deliver_get", out);
+}
+
 json_t *json_of_churn(const struct stats *stats)
 {
     return json_of_counts(stats, CHANNEL_COUNTS, NODE_COUNTS);

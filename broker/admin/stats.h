@@ -22,6 +22,15 @@ void stats_show(json_t *object, const char *name, const struct stats *stats, siz
 json_t *json_of_message_stats(const struct stats *stats, size_t width);
 json_t *json_of_churn(const struct stats *stats);
 
+/* A number in a queue's `message_stats`: the sum of some counts, or of their rates. */
+struct figure {
+    size_t from, to;
+    bool is_rate;
+};
+
+/* False unless the path is one such as `message_stats.ack` or `message_stats.ack_details.rate`. */
+bool stats_find_figure(const char *path, struct figure *out);
+
 /* Surveys the meters of a slice of queues or of exchanges, to fill as many of `out`. */
 void stats_fetch(struct request *r, bool of_exchanges, const struct list_item *items, size_t count,
                  struct stats **out);

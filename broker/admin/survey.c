@@ -5,10 +5,11 @@
 enum { REPEAT_MS = 1000, MAX_QUESTIONS = 4096 };
 
 extern const struct topic CLIENTS_TOPIC, CLOSE_TOPIC, METERS_TOPIC, NODE_TOPIC, TOTALS_TOPIC,
-    VHOSTS_TOPIC;
+    VHOSTS_TOPIC, QUEUE_FIGURES_TOPIC;
 
-static const struct topic *const TOPICS[] = {&CLIENTS_TOPIC, &CLOSE_TOPIC,  &METERS_TOPIC,
-                                             &NODE_TOPIC,    &TOTALS_TOPIC, &VHOSTS_TOPIC};
+static const struct topic *const TOPICS[] = {&CLIENTS_TOPIC,      &CLOSE_TOPIC,  &METERS_TOPIC,
+                                             &NODE_TOPIC,         &TOTALS_TOPIC, &VHOSTS_TOPIC,
+                                             &QUEUE_FIGURES_TOPIC};
 
 /* One node's part in a survey. */
 struct inquiry {

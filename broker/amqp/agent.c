@@ -85,6 +85,18 @@ void agent_call(struct agent *a, const struct agent_call *call)
     send_request(a);
 }
 
+bool agent_is_idle(const struct agent *a)
+{
+    const struct connection *c = a->connection;
+    return connection_unsent(c) == 0 && c->channels && channel_is_idle(c->channels);
+}
+
+void agent_get(struct agent *a, struct bytes queue, uint32_t count)
+{
+    a->connection->channels->extra_gets = count - 1;
+    agent_call(a, &(struct agent_call){BASIC_GET, .names = {queue}});
+}
+
 void agent_publish(struct agent *a, const struct message *message)
 {
     enum { MANDATORY = 1 };

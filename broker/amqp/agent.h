@@ -34,6 +34,10 @@ void agent_free(struct agent *a);
 /* Appends its frame. basic.consume has the shape too. */
 void agent_write_call(struct writer *w, uint16_t channel, const struct agent_call *call);
 void agent_call(struct agent *a, const struct agent_call *call);
+/* It has carried out every call, and every reply has been taken. */
+bool agent_is_idle(const struct agent *a);
+/* For an idle one: a basic.get of up to `count` messages, in one commit. */
+void agent_get(struct agent *a, struct bytes queue, uint32_t count);
 /* Mandatory, and confirmed. The body is borrowed until the reply. */
 void agent_publish(struct agent *a, const struct message *message);
 /* Acks, or nacks, all that it has got. channel.close-ok follows once that has committed. */

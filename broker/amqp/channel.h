@@ -129,6 +129,7 @@ struct channel {
     bool is_blocked;         /* By an alarm, whose end a tick will notice. */
     struct link *throttle;   /* Must have room before the next publish. */
     uint32_t overtaking_period, overtaking_bytes;
+    uint32_t extra_gets; /* On an agent's: a basic.get is for this many more, if they are there. */
 
     TAILQ_HEAD(, subscription) subscriptions, needing_credit, paused;
     struct subscription *subscribed; /* By tag. */

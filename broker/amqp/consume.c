@@ -241,12 +241,16 @@ enum status on_get(struct channel *ch, struct amqp_error *err)
     struct subscription *s =
         subscription_new(ch, queue, SUBSCRIPTION_GETTING, ch->method.get.no_ack);
     uint64_t timeout_ms = s->no_ack ? NO_ACK_TIMEOUT_MS : 0;
-    return channel_ask_queue(ch, queue, (struct op){OP_GET, 0, s->endpoint.id, .third = timeout_ms},
-                             get_answered);
+    return channel_ask_queue(
+        ch, queue,
+        (struct op){OP_GET, 0, s->endpoint.id, .second = ch->extra_gets, .third = timeout_ms},
+        get_answered);
 }
 
 void subscription_finish_get(struct subscription *s)
 {
+    if (--s->channel->answer.first > 0)
+        return;
     channel_take_answer(s->channel, &(Pb__Event){.kind = PB__EVENT_KIND__DONE, .first = true});
     stop(s);
     subscription_reap(s);
@@ -295,7 +299,10 @@ static void on_started(struct subscription *s, const Pb__Event *event)
 {
     struct channel *ch = s->channel;
     if (s->is_get && event->kind == PB__EVENT_KIND__DONE && event->first) {
-        ch->answer.second = event->second; /* The delivery follows. */
+        /* The deliveries follow. Meanwhile these count those to come, and those left before each.
+         */
+        ch->answer.first = event->first;
+        ch->answer.second = event->second + event->first;
         return;
     }
     if (s->is_get && event->kind == PB__EVENT_KIND__DONE)

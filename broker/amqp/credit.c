@@ -54,7 +54,7 @@ static inline bool output_is_full(const struct subscription *s, size_t next_size
     size_t unsent = connection_unsent(c);
     if (memory->output_bytes >= memory->share_bytes && unsent + next_size > SMALL_BUFFER_BYTES)
         return true;
-    if (s->is_get)
+    if (s->is_get && !c->is_agent)
         return unsent >= OUTPUT_MAX_BYTES;
     return c->state != CONNECTION_RUNNING ||
            (unsent >= OUTPUT_FULL_BYTES &&

@@ -61,6 +61,7 @@ static void write_get_ok(struct channel *ch, uint64_t tag, bool redelivered,
     write_u8(w, redelivered);
     write_short_string(w, message->exchange);
     write_short_string(w, message->routing_key);
+    ch->answer.second--;
     write_u32(w, (uint32_t)MIN(ch->answer.second, UINT32_MAX));
     method_end(w, start);
 }

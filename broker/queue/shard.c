@@ -76,9 +76,12 @@ static void apply_consume(struct queue *q, uint32_t node, const struct op *op)
 static void apply_get(struct queue *q, uint32_t node, const struct op *op)
 {
     struct place p;
-    bool found = queue_peek(q, &p);
-    if (found)
-        consumer_give(add_consumer(q, node, op), p);
+    struct consumer *c = NULL;
+    uint64_t found = 0;
+    for (; found <= op->second && queue_peek(q, &p); found++) {
+        c = c ? c : add_consumer(q, node, op);
+        consumer_give(c, p);
+    }
     queue_mark_used(q);
     queue_advance(q);
     answer(q->shard, node, op, PB__EVENT_KIND__DONE, found, q->totals.counts[SLOT_READY]);
