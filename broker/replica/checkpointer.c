@@ -149,6 +149,18 @@ static uint64_t frame_followers_need(const struct replica *r)
     return entry && entry->position.frame ? entry->position.frame : UINT64_MAX;
 }
 
+static bool has_fetching_follower(const struct replica *r)
+{
+    const struct raft_config *config = raft_config(r->raft);
+    for (uint32_t i = 0; i < config->count; i++) {
+        struct raft_progress progress;
+        if (raft_progress(r->raft, config->members[i].id, &progress) && progress.active &&
+            progress.needs_snapshot)
+            return true;
+    }
+    return false;
+}
+
 /* Drops the entries that lie before `frame`. The last checkpoint covers all of those. */
 static void compact(struct replica *r, uint64_t frame)
 {
@@ -169,6 +181,9 @@ void checkpointer_trim(struct checkpointer *c)
     uint64_t budget = c->ctx->settings->log_retention_bytes;
     uint64_t wanted = log_frame_bytes_ago(log, MIN(budget, MARGIN_BYTES)), needed = UINT64_MAX;
     ARRAY_FOREACH (r, c->replicas) {
+        /* Or under steady traffic each snapshot would be out of date by the time it is in. */
+        if (has_fetching_follower(*r))
+            budget = MAX(budget, MARGIN_BYTES);
         wanted = MIN(wanted, frame_followers_need(*r));
         needed = MIN(needed, (*r)->stored_replay_from);
     }
