@@ -39,13 +39,24 @@ static enum step_result ask(enum step_kind kind, const struct host *subject)
     return result;
 }
 
+/* A drain can take effect after the request to resume, and then be in the way. */
+static void resume_idle_members(void)
+{
+    FOR_EACH_HOST (host, census.members)
+        if (host->may_close_clients && census.members & ~in_hand & host_bit(host)) {
+            in_hand |= host_bit(host);
+            ask(STEP_RESUME, host);
+            in_hand &= ~host_bit(host);
+        }
+}
+
 /* False if there is no such member. */
 static bool insist(enum step_kind kind, const struct host *subject)
 {
     enum step_result result;
-    do
-        result = ask(kind, subject);
-    while (result == STEP_WAITING || result == STEP_REFUSED);
+    while ((result = ask(kind, subject)) == STEP_WAITING || result == STEP_REFUSED)
+        if (result == STEP_REFUSED)
+            resume_idle_members();
     return result == STEP_RECORDED;
 }
 
