@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h> /* MIN, MAX, roundup */
 
 /* Catches our own mistakes, in release builds too. Bad input gets an error instead. */
@@ -16,7 +17,7 @@
 #define ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
-enum { KIB = 1024, MIB = 1024 * 1024 };
+enum { KIB = 1024, MIB = 1024 * 1024, MEMORY_PAGE_BYTES = 4 * KIB, HUGE_PAGE_BYTES = 2 * MIB };
 
 enum status { ST_OK, ST_AGAIN, ST_REFUSED };
 
@@ -26,11 +27,20 @@ static inline _Noreturn void invariant_failed(const char *condition, const char 
     abort();
 }
 
+/* Faulting a large message in by pages of 4 KiB takes longer than all the work on it. */
+static inline void prefer_huge_pages(void *memory, size_t size)
+{
+    size_t lead = (uintptr_t)memory % MEMORY_PAGE_BYTES;
+    madvise((char *)memory - lead, lead + size, MADV_HUGEPAGE);
+}
+
 /* Running out of memory stops the node: its peers carry on, and its log is already synced. */
 static inline void *must_realloc(void *memory, size_t size)
 {
     void *resized = realloc(memory, size ? size : 1);
     INVARIANT(resized != NULL);
+    if (size > (size_t)2 * HUGE_PAGE_BYTES)
+        prefer_huge_pages(resized, size);
     return resized;
 }
 

@@ -12,7 +12,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { NAME_DIGITS = 16, HUGE_PAGE_BYTES = 2 * MIB, MIN_HUGE_BYTES = 256 * KIB };
+enum { NAME_DIGITS = 16, MIN_HUGE_BYTES = 256 * KIB };
 
 struct file_name file_name(uint64_t number, const char *suffix)
 {
@@ -65,7 +65,7 @@ struct writer direct_writer(size_t capacity)
     INVARIANT((w.data = aligned_alloc(alignment, w.capacity)) != NULL);
     if (alignment == HUGE_PAGE_BYTES) {
         madvise(w.data, w.capacity, MADV_DONTNEED); /* Small pages that are there would stay. */
-        madvise(w.data, w.capacity, MADV_HUGEPAGE);
+        prefer_huge_pages(w.data, w.capacity);
     }
     return w;
 }
