@@ -88,13 +88,18 @@ struct writer {
     size_t len, capacity;
 };
 
-/* Makes room for `len` more bytes. */
-static inline void writer_reserve(struct writer *w, size_t len)
+/* Makes room for `len` more bytes, in a writer that will hold no more than `limit`. */
+static inline void writer_reserve_within(struct writer *w, size_t len, size_t limit)
 {
     if (__builtin_expect(w->data == NULL || len > w->capacity - w->len, 0)) {
-        w->capacity = MAX(w->len + len, 2 * w->capacity + 64);
+        w->capacity = MAX(w->len + len, MIN(2 * w->capacity + 64, limit));
         w->data = must_realloc(w->data, w->capacity);
     }
+}
+
+static inline void writer_reserve(struct writer *w, size_t len)
+{
+    writer_reserve_within(w, len, SIZE_MAX);
 }
 
 /* Appends `len` bytes for the caller to fill. */

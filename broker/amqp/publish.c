@@ -205,6 +205,7 @@ enum status publish_content(struct channel *ch, const struct frame *frame, struc
                            in->body_size);
     if (frame->payload.len == in->body_size)
         return finish(ch, frame->payload, err);
+    writer_reserve_within(&in->bytes, frame->payload.len, body_at + in->body_size);
     write_bytes(&in->bytes, frame->payload);
     if (in->bytes.len - body_at < in->body_size)
         return channel_admit_unfinished(ch, err);

@@ -13,11 +13,13 @@ struct block *block_new(struct lane *lane, uint64_t number)
     return block;
 }
 
-/* One huge message is enough to start a checkpoint, but must not stop every queue until that ends.
- */
+/* A few large messages on their way through are no backlog, and must not start a checkpoint. One
+ * huge message may, but must not stop every queue until that ends. */
 static size_t charge_for(const struct buffer *buffer)
 {
-    return MIN(buffer->len, RESIDENT_BUFFER_BYTES);
+    enum { IN_FULL_BYTES = MIB, DISCOUNT = 2 };
+    size_t in_full = MIN(buffer->len, IN_FULL_BYTES);
+    return MIN(in_full + (buffer->len - in_full) / DISCOUNT, RESIDENT_BUFFER_BYTES);
 }
 
 /* A buffer is charged once, for as long as any message in it is queued. */

@@ -314,7 +314,11 @@ bool link_is_open(const struct link *link)
 
 bool link_has_room(const struct link *link)
 {
-    return link->unanswered_bytes + link->open.len < window_bytes(&link->window) &&
+    size_t window = window_bytes(&link->window);
+    /* One batch never fills it, so that the next large message comes in while the last commits. */
+    size_t oldest = arrlenu(link->unanswered) > 0 ? link->unanswered[0].bytes.len : 0;
+    size_t counted = link->unanswered_bytes - oldest + MIN(oldest, window / 2);
+    return counted + link->open.len < window &&
            (!link->congested || link->period_bytes + link->open.len < FLOOR_BYTES);
 }
 

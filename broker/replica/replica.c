@@ -365,10 +365,13 @@ static void drop_payloads(struct replica *r)
     if (r->dropped == r->applied)
         return;
     uint64_t wanted_from = first_unreplicated(r), synced_frame = log_synced_frame(r->ctx->log);
-    while (r->dropped < r->applied &&
-           (r->dropped + 1 < wanted_from || r->kept_bytes > MAX_KEPT_BYTES)) {
+    while (r->dropped < r->applied) {
         const struct raft_entry *stored = raft_entry_at(r->raft, r->dropped + 1);
         struct entry *entry = stored->data;
+        /* Reading a large entry back would hold up the loop. */
+        size_t budget = MAX_KEPT_BYTES + (size_t)2 * MIN(stored->size, MAX_UNSYNCED_BYTES);
+        if (r->dropped + 1 >= wanted_from && r->kept_bytes <= budget)
+            break;
         if (!entry || entry->position.frame == 0 || entry->position.frame > synced_frame)
             break;
         buffer_unref(entry->payload.buffer);

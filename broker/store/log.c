@@ -11,7 +11,8 @@ enum {
     /* Above these a write holds up the loop for longer than a hand-off to a thread costs. */
     MAX_INLINE_SYNC_US = 1000,
     MAX_INLINE_BYTES = 192 * KIB,
-    MAX_IDLE_BUFFER_BYTES = 8 * MIB,
+    MAX_BUSY_BUFFER_BYTES = 24 * MIB,
+    MAX_SLACK_BYTES = 2 * MIB,
 };
 
 struct log *log_open(const struct log_options *options)
@@ -60,7 +61,8 @@ static void grow_frame(struct writer *frame, size_t len)
 {
     size_t needed = roundup(MAX(frame->len, LOG_FRAME_HEADER_SIZE) + len, DISK_BLOCK_BYTES);
     if (needed > frame->capacity) {
-        struct writer larger = direct_writer(MAX(needed, 2 * frame->capacity));
+        struct writer larger =
+            direct_writer(MAX(needed + MIN(needed, MAX_SLACK_BYTES), 2 * frame->len));
         write_bytes(&larger, writer_bytes(frame));
         writer_free(frame);
         *frame = larger;
@@ -113,7 +115,7 @@ static void end_write(struct job *job)
     log->writing = false;
     log->typical_sync_us = (15 * log->typical_sync_us + log->write.took_us) / 16;
     histogram_add(&log->syncs_us, SYNC_SCALE_US, log->write.took_us);
-    if (log->write.bytes.capacity > MAX_IDLE_BUFFER_BYTES)
+    if (log->write.bytes.capacity > MAX_BUSY_BUFFER_BYTES)
         writer_free(&log->write.bytes);
 }
 
@@ -141,8 +143,11 @@ void log_flush(struct log *log)
                                     .offset = segment->size};
     if (segment->size == 0 && segment > log->segments)
         log->write.previous = segment[-1];
-    if (segment->size == 0 && arrlenu(log->spares) > 0)
-        log->write.recycle = arrpop(log->spares);
+    if (segment->size == 0 && arrlenu(log->spares) > 0) {
+        struct segment spare_file = arrpop(log->spares);
+        log->write.recycle = spare_file.first_frame;
+        segment->earlier_size = spare_file.size;
+    }
     segment->size += log->open.len;
     log->bytes_written += log->open.len;
     if (segment->size >= log->options.segment_bytes)
@@ -173,6 +178,9 @@ void log_seal(struct log *log)
 {
     if (log->sealed || log->writing || log->open.len > 0)
         return;
+    /* The log is idle, so it needs no large buffers. */
+    writer_free(&log->open);
+    writer_free(&log->write.bytes);
     grow_frame(&log->open, 0);
     log_flush(log);
 }

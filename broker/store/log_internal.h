@@ -8,6 +8,7 @@
 struct segment {
     uint64_t first_frame;
     uint64_t size;
+    uint64_t earlier_size; /* Of what its file held before. Files never shrink. */
 };
 
 /* One frame on its way to the disk. */
@@ -28,7 +29,7 @@ struct log {
     struct worker *writer, *cleaner;
 
     struct segment *segments; /* The last one takes the open frame. */
-    uint64_t *spares;         /* Names of files to recycle. */
+    struct segment *spares;   /* Files to recycle. */
 
     struct writer open; /* Empty, or room for a frame header followed by records. */
     uint64_t open_frame, open_seed, synced_frame;

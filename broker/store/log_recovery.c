@@ -120,7 +120,7 @@ void log_recover(struct log *log, uint64_t from, uint64_t must_reach, log_replay
                      from);
     for (size_t i = 0; i < count; i++) {
         uint64_t end_frame = i + 1 < count ? names[i + 1] : UINT64_MAX;
-        struct segment segment = {names[i], 0};
+        struct segment segment = {.first_frame = names[i]};
         if (end_frame > from)
             segment.size = replay_segment(log, &recovery, names[i], end_frame);
         arrput(log->segments, segment);

@@ -182,8 +182,12 @@ void log_trim(struct log *log, uint64_t frame)
     size_t count = segment_of(log, MIN(frame, log->synced_frame));
     for (size_t i = 0; i < count; i++) {
         struct segment freed = log->segments[i];
-        if (arrlenu(log->spares) < MAX_SPARES && freed.size <= 2 * log->options.segment_bytes) {
-            arrput(log->spares, freed.first_frame);
+        freed.size = MAX(MAX(freed.size, freed.earlier_size), usual_size(log));
+        uint64_t spare_bytes = freed.size;
+        ARRAY_FOREACH (spare, log->spares)
+            spare_bytes += spare->size;
+        if (spare_bytes <= MAX_SPARES * usual_size(log)) {
+            arrput(log->spares, freed);
             continue;
         }
         struct removal *r = NEW(struct removal);
