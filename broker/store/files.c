@@ -10,6 +10,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { NAME_DIGITS = 16, MIN_HUGE_BYTES = 256 * KIB };
@@ -49,13 +50,30 @@ int folder_open(const char *data_dir, const char *path)
 }
 
 /* A huge page reaches the disk as one piece instead of 512, in half the time. */
-/* Where the file system discards freed blocks, the log's syncs wait behind that. */
+/* Where the file system discards the blocks that are freed, the log's syncs wait behind that. */
+static void rest_after_freeing(uint64_t began_us)
+{
+    enum { REST_PER_WORK = 6, MAX_REST_US = 8 * 1000 };
+    usleep((useconds_t)MIN(REST_PER_WORK * (monotonic_us() - began_us), MAX_REST_US));
+}
+
 void folder_remove(int dir_fd, const char *path, struct file_name name)
 {
-    enum { REST_PER_WORK = 8, MAX_REST_US = 25 * 1000 };
     uint64_t began_us = monotonic_us();
     disk_check(unlinkat(dir_fd, name.text, 0) == 0 || errno == ENOENT, "remove a file in", path);
-    usleep((useconds_t)MIN(REST_PER_WORK * (monotonic_us() - began_us), MAX_REST_US));
+    rest_after_freeing(began_us);
+}
+
+void file_wear_down(int fd)
+{
+    enum { STEP_BYTES = 4 * MIB };
+    struct stat info;
+    for (off_t size = fstat(fd, &info) == 0 ? info.st_size : 0; size > STEP_BYTES;) {
+        uint64_t began_us = monotonic_us();
+        if (ftruncate(fd, size -= STEP_BYTES) != 0)
+            return;
+        rest_after_freeing(began_us);
+    }
 }
 
 struct writer direct_writer(size_t capacity)

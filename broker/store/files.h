@@ -14,6 +14,8 @@ struct file_name file_name(uint64_t number, const char *suffix);
 uint64_t *folder_list(int dir_fd, const char *path, const char *suffix);
 /* Then rests, so it is for a thread of its own. The file may be missing. */
 void folder_remove(int dir_fd, const char *path, struct file_name name);
+/* Before that, for a large one: cuts it short bit by bit, with the same rests. */
+void file_wear_down(int fd);
 /* Makes it durably if need be. `path` is a folder of `data_dir`. */
 int folder_open(const char *data_dir, const char *path);
 

@@ -159,5 +159,10 @@ struct page_file *page_files_list(const struct page_files *files, uint64_t last)
 
 void page_files_remove(const struct page_files *files, uint64_t number)
 {
+    int fd = open_file(files, number, O_WRONLY);
+    if (fd >= 0) {
+        file_wear_down(fd);
+        close(fd);
+    }
     folder_remove(files->dir_fd, files->path, file_name(number, SUFFIX));
 }
