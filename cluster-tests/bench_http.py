@@ -121,12 +121,13 @@ def run(bench: Bench, queues: int) -> None:
     bench.measure("(nothing, for a second)", lambda: time.sleep(1))
     for query in ["page=1", f"page={queues // 200}", "page=1&page_size=500", "page=1&name=777",
                   "page=1&name=7%2B%24&use_regex=true", "page=1&sort=name&sort_reverse=true",
-                  "page=1&sort=messages&sort_reverse=true"]:
+                  "page=1&sort=messages&sort_reverse=true",
+                  "page=1&sort=message_stats.publish_details.rate"]:
         bench.get(f"queues?{query}", MAX_PAGE_MS)
-    for path in ["queues?page=1&sort=message_stats.publish_details.rate", "queues/%2F/queue-1",
-                 "queues", "overview", "exchanges", "bindings?page=1", "bindings",
-                 "exchanges/%2F/amq.direct/bindings/source?page=1", "connections?page=1",
-                 "connections", "channels", "/metrics", "/metrics/per-object"]:
+    for path in ["queues/%2F/queue-1", "queues", "overview", "exchanges", "bindings?page=1",
+                 "bindings", "exchanges/%2F/amq.direct/bindings/source?page=1",
+                 "connections?page=1", "connections", "channels", "/metrics",
+                 "/metrics/per-object"]:
         bench.get(path)
     bench.post("exchanges/%2F/amq.direct/publish",
                {"routing_key": "queue-1", "payload": "x" * MB, "payload_encoding": "string"})
