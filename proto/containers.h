@@ -10,6 +10,11 @@
 #define uthash_fatal(message) invariant_failed(message, __FILE__, __LINE__)
 #include <uthash.h>
 
+/* A table grows once a chain is this long. Each step along one is a cache miss, so 10 is too many.
+ */
+#undef HASH_BKT_CAPACITY_THRESH
+#define HASH_BKT_CAPACITY_THRESH 6U
+
 /* uthash moves every item when a table grows, which takes 20 ms for 200,000. So one that can get
  * that large is an array of tables, and an item's hash says which it is in. */
 enum { HASH_PARTS = 16 };

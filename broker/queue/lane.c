@@ -117,7 +117,7 @@ void lane_start_at(struct lane *lane, uint64_t offset)
 void lane_append(struct lane *lane, struct slot slot, struct span message)
 {
     if (lane->tail % BLOCK_SLOTS == 0)
-        arrput(lane->blocks, block_new(lane, lane->tail / BLOCK_SLOTS));
+        arrput(lane->blocks, block_begin(lane, lane->tail / BLOCK_SLOTS));
     struct block *block = arrlast(lane->blocks);
     if (block->len >= block->capacity)
         block_reserve(block, block->len + 1U);

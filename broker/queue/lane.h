@@ -67,6 +67,9 @@ struct paging {
     size_t *resident_bytes; /* The whole node's. */
     TAILQ_HEAD(, block) resident;
     struct block_name *emptied; /* To delete at the next checkpoint. */
+    /* With many queues most blocks hold one message, for a moment. These are small ones that are
+     * done with, and still in the processor's cache. */
+    struct block **spares;
 };
 
 /* What the lanes of a queue share. */
@@ -149,6 +152,8 @@ void lane_purge(struct lane *lane);
 
 /* lane_paging.c */
 struct block *block_new(struct lane *lane, uint64_t number);
+/* The same for one that is about to get its first message. */
+struct block *block_begin(struct lane *lane, uint64_t number);
 /* Does not take it out of its lane. */
 void block_free(struct block *block);
 /* Makes the block resident, with room for `len` slots. */
@@ -159,6 +164,7 @@ void block_attach_body(struct block *block, uint32_t index, struct span message)
 void block_release_body(struct block *block, uint32_t index);
 /* Returns the offset after the page's last. */
 uint64_t lane_attach_page(struct lane *lane, struct buffer *page);
+void paging_free(struct paging *paging);
 void paging_save(struct paging *paging, struct checkpoint *cp);
 /* Drops from memory what is stored. No checkpoint may be under way. */
 void paging_evict(struct paging *paging);

@@ -3,13 +3,32 @@
 #include "broker/replica/machine.h"
 
 enum { BYTES_PER_SLOT = sizeof(struct slot) + sizeof(struct body), SPARE_SLOTS = 7 };
+enum { FIRST_CAPACITY = 1 + SPARE_SLOTS, MAX_SPARE_BLOCKS = 1024 };
+
+static struct block *reset(struct block *block, struct lane *lane, uint64_t number)
+{
+    *block = (struct block){.lane = lane,
+                            .number = number,
+                            .timer = {.node.key = {0, lane->id, number}, .kind = TIMER_BLOCK},
+                            .slots = block->slots,
+                            .bodies = block->bodies,
+                            .capacity = block->capacity};
+    return block;
+}
 
 struct block *block_new(struct lane *lane, uint64_t number)
 {
-    struct block *block = NEW(struct block);
-    block->lane = lane;
-    block->number = number;
-    block->timer = (struct timer){.node.key = {0, lane->id, number}, .kind = TIMER_BLOCK};
+    return reset(NEW(struct block), lane, number);
+}
+
+struct block *block_begin(struct lane *lane, uint64_t number)
+{
+    struct paging *paging = lane->paging;
+    if (arrlenu(paging->spares) == 0)
+        return block_new(lane, number);
+    struct block *block = reset(arrpop(paging->spares), lane, number);
+    TAILQ_INSERT_TAIL(&paging->resident, block, resident_entry);
+    *paging->resident_bytes += (size_t)block->capacity * BYTES_PER_SLOT;
     return block;
 }
 
@@ -50,11 +69,23 @@ static void release_bodies(struct block *block, uint32_t len)
         block_release_body(block, i);
 }
 
-void block_unload(struct block *block)
+static void end_residence(struct block *block)
 {
     struct paging *paging = block->lane->paging;
     TAILQ_REMOVE(&paging->resident, block, resident_entry);
     *paging->resident_bytes -= (size_t)block->capacity * BYTES_PER_SLOT;
+}
+
+static void discard(struct block *block)
+{
+    free(block->slots);
+    free(block->bodies);
+    free(block);
+}
+
+void block_unload(struct block *block)
+{
+    end_residence(block);
     free(block->slots);
     free(block->bodies);
     block->slots = NULL;
@@ -68,14 +99,25 @@ void block_free(struct block *block)
     if (block->slots) {
         if (block->counts[SLOT_GONE] < block->len)
             release_bodies(block, block->len);
-        block_unload(block);
+        end_residence(block);
     }
     if (block->saved_len > 0)
         arrput(lane->paging->emptied, ((struct block_name){lane->id, block->number}));
     if (lane->recent == block)
         lane->recent = NULL;
     heap_remove(lane->timers, &block->timer.node);
-    free(block);
+    if (block->capacity == FIRST_CAPACITY && arrlenu(lane->paging->spares) < MAX_SPARE_BLOCKS)
+        arrput(lane->paging->spares, block);
+    else
+        discard(block);
+}
+
+void paging_free(struct paging *paging)
+{
+    ARRAY_FOREACH (block, paging->spares)
+        discard(*block);
+    arrfree(paging->spares);
+    arrfree(paging->emptied);
 }
 
 #define COLUMN(record, column, i) ((i) < (record)->n_##column ? (record)->column[i] : 0)

@@ -278,7 +278,7 @@ void shard_clear(struct shard *shard)
     arrfree(shard->adjusting.nodes);
     arrfree(shard->stale_records);
     arrfree(shard->deleted);
-    arrfree(shard->paging.emptied);
+    paging_free(&shard->paging);
     shard->amendments = 0;
 }
 
