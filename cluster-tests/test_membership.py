@@ -210,7 +210,7 @@ def test_a_second_node_with_a_members_name_is_kept_out(new_cluster):
     cluster.wait_settled()
 
 
-def test_replicas_spread_over_zones(new_cluster):
+def test_replicas_spread_over_zones_so_that_a_whole_one_can_go(new_cluster):
     cluster = new_cluster(6)
     zones = dict(zip((node.name for node in cluster), "aabbcc"))
     for node in cluster:
@@ -218,6 +218,13 @@ def test_replicas_spread_over_zones(new_cluster):
     cluster.start().wait_settled()
     for shard in shards(cluster[0]):
         assert sorted(map(zones.get, shard["replicas"])) == list("abc")
+    with Job(cluster, home=cluster[0]) as job:
+        job.add_clients(cluster.nodes[2:4], pairs=1)
+        job.wait_for_progress()
+        for node in cluster.nodes[:2]:
+            node.kill()
+        job.wait_for_progress()
+        job.finish()
 
 
 def test_steps_that_would_cost_a_majority_are_refused(new_cluster):
