@@ -54,7 +54,10 @@ enum settlement {
     SETTLE_RETURNED = 3 /* Requeued by basic.nack or basic.recover. */
 };
 
-enum { CONSUME_EXCLUSIVE = 1 };
+enum {
+    CONSUME_EXCLUSIVE = 1,
+    CONSUME_PATIENT = 2, /* It yields for more than one period. Entries of format 1 lack this. */
+};
 enum { DELETE_IF_UNUSED = 1, DELETE_IF_EMPTY = 2 };
 enum refusal {
     REFUSAL_IN_USE = 1,

@@ -192,7 +192,7 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
         return start_reading(s, queue, &request.message, flags);
     subscription_need_credit(s);
     return channel_ask_queue(ch, queue,
-                             (struct op){OP_CONSUME, flags, s->endpoint.id,
+                             (struct op){OP_CONSUME, flags | CONSUME_PATIENT, s->endpoint.id,
                                          .second = (uint64_t)priority,
                                          .third = (uint64_t)timeout_ms},
                              consume_answered);

@@ -160,10 +160,9 @@ void consumer_free(struct consumer *c);
 void consumer_drop(struct consumer *c);
 void consumer_subscribe(struct consumer *c, int32_t priority, uint64_t turn);
 void consumer_set_credit(struct consumer *c, uint64_t credit, uint64_t advance);
-/* Takes all its credit away, and delivers nothing to others yet. */
 /* Keeps it waiting for one of `periods` more, if the first consumer holds messages in advance. */
-enum { MAX_YIELDS = 40 };
 void consumer_yield(struct consumer *c, uint32_t periods);
+/* Takes all its credit away, and delivers nothing to others yet. */
 void consumer_suspend(struct consumer *c);
 void consumer_give(struct consumer *c, struct place p);
 void consumer_settle(struct consumer *c, uint64_t first, uint64_t last, enum settlement how);

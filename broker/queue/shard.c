@@ -4,6 +4,7 @@
 /* Bounds the work that timers add to one entry. What is left makes the leader append another. */
 enum { TIMER_BUDGET = 16384 };
 /* Long enough for a channel to use or give back what it was given in advance. */
+enum { MAX_YIELDS = 40 };
 
 static void answer(struct shard *shard, uint32_t node, const struct op *op, Pb__EventKind kind,
                    uint64_t first, uint64_t second)
@@ -67,7 +68,7 @@ static void apply_consume(struct queue *q, uint32_t node, const struct op *op)
         return;
     }
     struct consumer *c = add_consumer(q, node, op);
-    consumer_yield(c, MAX_YIELDS);
+    consumer_yield(c, op->flags & CONSUME_PATIENT ? MAX_YIELDS : 1);
     consumer_subscribe(c, (int32_t)op->second, q->next_turn++);
     queue_mark_used(q);
     answer(q->shard, node, op, PB__EVENT_KIND__DONE, 0, 0);

@@ -49,7 +49,6 @@ int folder_open(const char *data_dir, const char *path)
     return fd;
 }
 
-/* A huge page reaches the disk as one piece instead of 512, in half the time. */
 /* Where the file system discards the blocks that are freed, the log's syncs wait behind that. */
 static void rest_after_freeing(uint64_t began_us)
 {
@@ -76,6 +75,7 @@ void file_wear_down(int fd)
     }
 }
 
+/* A huge page reaches the disk as one piece instead of 512, in half the time. */
 struct writer direct_writer(size_t capacity)
 {
     size_t alignment = capacity >= MIN_HUGE_BYTES ? HUGE_PAGE_BYTES : DISK_BLOCK_BYTES;
