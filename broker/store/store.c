@@ -39,6 +39,14 @@ static rocksdb_options_t *make_options(bool direct)
     return options;
 }
 
+static void start_compaction_thread(void *argument)
+{
+    (void)argument;
+    rocksdb_env_t *shared = rocksdb_create_default_env();
+    rocksdb_env_set_background_threads(shared, 1);
+    rocksdb_env_destroy(shared);
+}
+
 struct opening {
     struct store *store;
     int wake_fd;
@@ -51,6 +59,8 @@ static void open_in_background(void *argument)
     struct store *store = opening->store;
     const char *data_dir = store->data_dir;
     char *error = NULL;
+    /* Lower still, as not even a checkpoint waits for it. */
+    process_run_in_background(start_compaction_thread, NULL);
     rocksdb_options_t *options = make_options(data_dir_allows_direct_io(data_dir));
     rocksdb_options_set_create_if_missing(options, !data_dir_has_log(data_dir));
     do {
