@@ -16,6 +16,8 @@ static void tune_process(void)
      * afresh and faulted in. */
     mallopt(M_MMAP_THRESHOLD, 16 * MIB);
     mallopt(M_TRIM_THRESHOLD, 32 * MIB);
+    /* Or the small blocks of 100,000 deleted queues are merged in one call, which takes 10 ms. */
+    mallopt(M_MXFAST, 0);
 }
 
 int main(int argc, char *argv[], char *envp[])

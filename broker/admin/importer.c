@@ -8,6 +8,8 @@ enum {
     /* A part is one entry, which every node applies in one turn. */
     PART_WEIGHT = 256,
     QUEUE_WEIGHT = 4, /* Anything else weighs 1. */
+    /* Among more queues than this each step misses the cache, and so weighs double. */
+    CACHED_QUEUES = 10 * 1000,
     PART_BYTES = 128 * KIB,
     MAX_UNANSWERED_PARTS = 3,
     /* For the catalog to make any progress. */
@@ -129,7 +131,8 @@ static void pack(struct importer *im, Pb__Definition *d)
         arrput(im->parts, (struct packed_part){0});
         im->last_weight = 0;
     }
-    im->last_weight += d->kind_case == PB__DEFINITION__KIND_QUEUE ? QUEUE_WEIGHT : 1;
+    size_t weight = d->kind_case == PB__DEFINITION__KIND_QUEUE ? QUEUE_WEIGHT : 1;
+    im->last_weight += catalog_queue_count(im->rehearsal) > CACHED_QUEUES ? 2 * weight : weight;
     Pb__Definitions one = PB__DEFINITIONS__INIT;
     one.items = &d;
     one.n_items = 1;
