@@ -71,7 +71,7 @@ static void put_vhost(struct request *r)
  * at a time. Queues that are declared meanwhile wait for the end, or there might be none. */
 static void delete_next_slice(struct request *r)
 {
-    enum { SLICE_ENTITIES = 500 };
+    enum { SLICE_ENTITIES = 200 };
     const struct vhost *vhost = catalog_vhost(catalog_of(r), r->vhost);
     if (!vhost) {
         reply_no_content(r);

@@ -8,7 +8,7 @@
 enum { LETTER_BITS = 48, DOUBTS_PER_REVIEW = 4096 };
 /* One entry makes, amends or drops at most this many queues, and takes at most this long to put
  * together: matching policies can be slow. */
-enum { STEP_QUEUES = 128, STEP_US = 250 };
+enum { STEP_QUEUES = 48, STEP_US = 250 };
 
 struct steward {
     struct gate gate;
