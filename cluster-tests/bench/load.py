@@ -1,5 +1,6 @@
 """Workloads that `tercetctl perf` runs. It checks every message, and a fault fails the cell."""
 import json
+import os
 import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -32,7 +33,9 @@ class Load:
         if self.from_outside:
             line += ["--publish-url", self.urls(broker, broker.outsiders[:1]),
                      "--consume-url", self.urls(broker, broker.outsiders[1:])]
-        result = subprocess.run(line, capture_output=True, text=True, env=clean_environment())
+        # The client picks the key exchange, whose cost varies twentyfold with a machine's settings.
+        environment = clean_environment() | {"OPENSSL_CONF": os.devnull}
+        result = subprocess.run(line, capture_output=True, text=True, env=environment)
         if result.returncode:
             raise Failure(result.stderr.rpartition("tercetctl: ")[2].strip())
         return json.loads(result.stdout)
