@@ -4,7 +4,8 @@
 #include "proto/chunk.h"
 #include "proto/page.h"
 
-enum { CHUNK_BYTES = 2 * MIB };
+/* Each page takes a read, and a receiver that waits too long for a chunk begins again. */
+enum { CHUNK_BYTES = 2 * MIB, CHUNK_PAGES = 64 };
 
 static const enum key_space EXPORTED[] = {KEY_RECORD, KEY_BLOCK, KEY_MARKER};
 
@@ -23,6 +24,7 @@ struct snapshot_source {
 
     bool has_failed; /* At a damaged page. The receiver will ask again, and go on from there. */
     struct writer chunk;
+    uint32_t chunk_pages;
     chunk_fn *done;
     void *context;
 };
@@ -83,6 +85,7 @@ static void export_page(struct snapshot_source *e, const struct cursor *c)
     if (!is_in_state(e, marker))
         return;
     struct buffer *page = page_get(e->space, e->space.store->db, e->view, marker);
+    e->chunk_pages++;
     e->has_failed = page == NULL;
     if (!page)
         return;
@@ -90,14 +93,20 @@ static void export_page(struct snapshot_source *e, const struct cursor *c)
     buffer_unref(page);
 }
 
+static bool has_room(const struct snapshot_source *e)
+{
+    return e->chunk.len < CHUNK_BYTES && e->chunk_pages < CHUNK_PAGES;
+}
+
 static void run_export(struct job *job)
 {
     struct snapshot_source *e = CONTAINER_OF(job, struct snapshot_source, job);
-    while (is_usable(e) && e->stage < ARRAY_LEN(EXPORTED) && e->chunk.len < CHUNK_BYTES) {
+    e->chunk_pages = 0;
+    while (is_usable(e) && e->stage < ARRAY_LEN(EXPORTED) && has_room(e)) {
         enum key_space kind = EXPORTED[e->stage];
         struct cursor c = cursor_open(e->space.store, e->view, key_prefix(kind, e->space));
         bool found = cursor_seek(&c, e->resume.len ? e->resume : c.prefix);
-        for (; found && !e->has_failed && e->chunk.len < CHUNK_BYTES; found = cursor_next(&c)) {
+        for (; found && !e->has_failed && has_room(e); found = cursor_next(&c)) {
             if (kind == KEY_MARKER)
                 export_page(e, &c);
             else
