@@ -27,6 +27,7 @@ struct member {
 /* A connected peer that is no member; or any, while this node is none. */
 struct stranger {
     Pb__Card *card;
+    Pb__Gossip *gossip;    /* Its last, or NULL. */
     bool knows_our_name;   /* Its cluster has a member that is called as we are. */
     uint32_t cluster_size; /* As far as its gossip shows. */
     char *refusal;         /* Why it declined our invitation. */
@@ -230,9 +231,9 @@ void gossip_meet_members(struct cluster *c);
 void gossip_send_card(struct cluster *c, uint64_t uid, enum peer_lane lane);
 void gossip_send_members(struct cluster *c, uint64_t uid, enum peer_lane lane, bool wants_reply);
 void gossip_receive(struct cluster *c, uint64_t uid, enum peer_lane lane, const Pb__Gossip *gossip);
-/* Stores the way to this member, durably. The members have no address of a newcomer until it shows
- * its card as one of them, so after a crash it has to find them. */
-void gossip_remember_now(struct cluster *c, Pb__Card *member);
+/* Stores the way to these members, durably. They have no address of a newcomer until it shows its
+ * card as one of them, so after a crash it has to find them. */
+void gossip_remember_now(struct cluster *c, Pb__Card **members, size_t count);
 void gossip_tick(struct cluster *c);
 void gossip_seek(struct cluster *c, const char *address);
 struct stranger *stranger_find(const struct cluster *c, uint64_t uid);

@@ -103,7 +103,7 @@ static uint64_t choose_cluster(struct cluster *c)
     ARRAY_FOREACH (s, c->strangers) {
         bool misses_us = is_member(s->card) && !chosen && !remembered && s->knows_our_name;
         if (misses_us)
-            gossip_remember_now(c, s->card);
+            gossip_remember_now(c, &s->card, 1);
         if (misses_us || (is_member(s->card) && s->card->cluster_id == remembered))
             chosen = s->card->cluster_id;
     }

@@ -22,6 +22,7 @@ void stranger_forget(struct cluster *c, uint64_t uid)
     if (!s)
         return;
     protobuf_free(s->card);
+    protobuf_free(s->gossip);
     free(s->refusal);
     *s = arrpop(c->strangers);
 }
@@ -165,7 +166,7 @@ static bool take_card(struct cluster *c, const Pb__Card *card)
     c->members_changed |= !tells_the_same(known, card);
     /* Before it serves: with no member on its disk, a node takes itself for a lone one. */
     if (!c->remembered)
-        gossip_remember_now(c, c->members[node].card);
+        gossip_remember_now(c, &c->members[node].card, 1);
     /* What we sent it before it was a member was dropped. */
     for (enum peer_lane lane = 0; !known && lane < PEER_LANES; lane++)
         cluster_resume_with(c, node, lane);
@@ -202,6 +203,8 @@ void gossip_receive(struct cluster *c, uint64_t uid, enum peer_lane lane, const 
     if (lane != PEER_CONTROL)
         return;
     struct stranger *s = stranger_add(c, protobuf_clone(&own->base));
+    protobuf_free(s->gossip);
+    s->gossip = protobuf_clone(&gossip->base);
     s->cluster_size = (uint32_t)(gossip->n_cards + gossip->n_cardless);
     s->knows_our_name = false;
     for (size_t i = 1; i < gossip->n_cards; i++)
@@ -245,16 +248,16 @@ static void save_members(struct cluster *c)
     c->members_changed = false;
 }
 
-void gossip_remember_now(struct cluster *c, Pb__Card *member)
+void gossip_remember_now(struct cluster *c, Pb__Card **members, size_t count)
 {
     Pb__Gossip gossip = PB__GOSSIP__INIT;
-    gossip.cards = &member;
-    gossip.n_cards = 1;
+    gossip.cards = members;
+    gossip.n_cards = count;
     struct writer packed = {0};
     write_protobuf(&packed, &gossip.base);
     data_dir_write_members(c->ctx->settings->data_dir, writer_bytes(&packed));
-    if (!c->remembered)
-        c->remembered = protobuf_clone(&gossip.base);
+    protobuf_free(c->remembered);
+    c->remembered = protobuf_clone(&gossip.base);
     writer_free(&packed);
 }
 

@@ -59,6 +59,16 @@ static void answer_applicant(struct cluster *c, const Pb__Card *card)
     planner_propose(c, &plan);
 }
 
+static void answer_former_member(struct cluster *c, const Pb__Card *card)
+{
+    send_verdict(c, card->uid, PB__VERDICT__KIND__REMOVED, card->member_id, "");
+    /* Its application was still on its way, and has been granted a second time. That seat would
+     * stay empty for ever, as a node takes only one. */
+    uint32_t node = cluster_node_of(c, card->uid);
+    if (node && c->members[node].id > card->member_id)
+        joining_invite(c, card->uid);
+}
+
 /* NULL if this node could start afresh and lose nothing by it. */
 static const char *reason_to_stay(const struct cluster *c)
 {
@@ -115,7 +125,7 @@ void joining_tick(struct cluster *c)
         if (!c->groups || c->fate != FATE_RUN)
             return;
         if (ours && card->member_id)
-            send_verdict(c, card->uid, PB__VERDICT__KIND__REMOVED, card->member_id, "");
+            answer_former_member(c, card);
         else if (ours)
             answer_applicant(c, card);
         else if (card->member_id)
@@ -133,9 +143,9 @@ void joining_note_removal(struct cluster *c)
     c->fate = FATE_REOPEN;
 }
 
-static void become_member(struct cluster *c, Pb__Card *sponsor, const Pb__Verdict *verdict)
+static void become_member(struct cluster *c, const Pb__Gossip *members, const Pb__Verdict *verdict)
 {
-    gossip_remember_now(c, sponsor);
+    gossip_remember_now(c, members->cards, members->n_cards);
     c->state->cluster_id = verdict->cluster_id;
     c->state->member_id = verdict->member_id;
     struct checkpoint *cp = checkpoint_new(c->ctx->store);
@@ -165,8 +175,9 @@ void joining_receive(struct cluster *c, uint64_t uid, const Pb__Verdict *verdict
     if (c->fate != FATE_RUN)
         return;
     if (verdict->kind == PB__VERDICT__KIND__ADMITTED) {
-        if (is_empty && from && verdict->cluster_id == c->wanted_cluster && verdict->member_id)
-            become_member(c, from->card, verdict);
+        if (is_empty && from && from->gossip && verdict->cluster_id == c->wanted_cluster &&
+            verdict->member_id)
+            become_member(c, from->gossip, verdict);
     } else if (verdict->kind == PB__VERDICT__KIND__REMOVED) {
         if (!is_empty && verdict->cluster_id == c->state->cluster_id &&
             verdict->member_id == c->state->member_id)

@@ -13,6 +13,8 @@ void vouching_check_log(struct cluster *c)
 
 void vouching_note_log(struct cluster *c)
 {
+    /* Peers remember the number of this boot, so a database that forgets it must not get by. */
+    log_note_boot(c->ctx->log);
     if (c->state->checkpoints > 0)
         return;
     c->state->checkpoints++;

@@ -124,10 +124,9 @@ bool log_wants_flush(const struct log *log)
     return !log->writing && log->open.len > 0;
 }
 
-void log_flush(struct log *log)
+/* Makes the open frame log->write. */
+static void close_frame(struct log *log)
 {
-    if (!log_wants_flush(log))
-        return;
     struct log_frame frame = {log->open_frame, log->options.generation, log->open.len};
     log_frame_store(log->open.data, log->options.salt, &frame);
     log->sealed = frame.size == LOG_FRAME_HEADER_SIZE;
@@ -157,13 +156,21 @@ void log_flush(struct log *log)
 
     log->writing = true;
     log->typical_bytes = (7 * log->typical_bytes + frame.size) / 8;
+}
+
+void log_flush(struct log *log)
+{
+    if (!log_wants_flush(log))
+        return;
+    close_frame(log);
     /* Beginning a segment takes several syncs. */
     bool is_quick = log->typical_sync_us <= MAX_INLINE_SYNC_US &&
-                    MAX(frame.size, log->typical_bytes) <= MAX_INLINE_BYTES &&
+                    MAX(log->write.bytes.len, log->typical_bytes) <= MAX_INLINE_BYTES &&
                     log->write_segment == log->write.segment;
     if (is_quick && try_write(log)) {
         end_write(&log->write.job);
         /* One buffer is enough then, and it stays in the cache. */
+        struct writer spare = log->open;
         log->open = log->write.bytes;
         log->open.len = 0;
         log->write.bytes = spare;
@@ -183,6 +190,14 @@ void log_seal(struct log *log)
     writer_free(&log->write.bytes);
     grow_frame(&log->open, 0);
     log_flush(log);
+}
+
+void log_note_boot(struct log *log)
+{
+    grow_frame(&log->open, 0);
+    close_frame(log);
+    run_write(&log->write.job);
+    end_write(&log->write.job);
 }
 
 void log_collect(struct log *log)

@@ -41,6 +41,8 @@ struct log_position log_append(struct log *log, const struct log_record *record)
 void log_flush(struct log *log);
 /* Follows the last frame with an empty one, so that damage to it cannot pass for a torn write. */
 void log_seal(struct log *log);
+/* Straight after recovery: writes an empty frame, which shows this boot, durably on return. */
+void log_note_boot(struct log *log);
 void log_collect(struct log *log);
 
 uint64_t log_open_frame(const struct log *log);
