@@ -2,7 +2,10 @@
 
 enum {
     TRIPS = 3,
-    SLACK_MS = 1,
+    /* Up to this, a trip is mostly work for the processors, which a longer line does not speed up.
+     */
+    QUICK_TRIP_MS = 2,
+    MIN_ROUND_MS = 4, /* The clock is too coarse to tell what less would do. */
     PROBE_PERIOD_MS = 500,
     /* A longer one met a failover or a stall, which say nothing of the path. */
     MAX_TRIP_GROWTH = 4,
@@ -10,7 +13,7 @@ enum {
 
 static double round_ms(const struct window *w)
 {
-    return TRIPS * w->trip_ms + SLACK_MS;
+    return MAX(TRIPS * w->trip_ms - MIN(w->trip_ms, QUICK_TRIP_MS), MIN_ROUND_MS);
 }
 
 void window_note_sent(struct window *w, uint64_t batch, size_t bytes, size_t ahead, uint64_t now_ms)

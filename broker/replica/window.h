@@ -1,6 +1,6 @@
 /* broker/replica/window.h: how much a link may have unanswered. Enough to keep a slow disk or a
  * long path busy, but no more: the rest would only stand in line ahead of other queues' messages.
- * So it is what the group answers in three round trips of a link that is not crowded. */
+ * So it is what the group answers in two to three round trips of a link that is not crowded. */
 #pragma once
 #include "proto/base.h"
 
