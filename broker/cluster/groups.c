@@ -44,8 +44,10 @@ static void free_departure(struct departure departure)
 
 static void close_replica(struct cluster *c, struct group *g)
 {
-    if (group_is_ours(c, g))
-        group_set_leader(c, g, RAFT_NOBODY, g->term);
+    /* Our replica may have reached a term that the group never will, and statuses of earlier
+     * terms would be ignored. */
+    if (group_is_ours(c, g) || g->leader == RAFT_NOBODY)
+        group_set_leader(c, g, RAFT_NOBODY, 0);
     link_set_local(g->link, NULL);
     steward_free(g->steward);
     replica_stop(g->replica);
