@@ -1,6 +1,7 @@
 #include "broker/admin/exact_arguments.h"
 
 #include "broker/admin/definitions.h"
+#include "broker/admin/json_text.h"
 #include "broker/admin/request.h"
 #include "broker/base64.h"
 #include "broker/catalog/arguments.h"

@@ -1,6 +1,7 @@
 #include "broker/admin/list.h"
 
 #include "broker/admin/columns.h"
+#include "broker/admin/json_text.h"
 #include "broker/admin/sorter.h"
 #include "broker/catalog/pattern.h"
 #include "broker/catalog/walk.h"
@@ -48,6 +49,7 @@ struct listing {
     struct list_item *slice; /* Its first is number `slice_from` in the order. */
     size_t slice_from, next, written;
     struct writer measured; /* Apart from `texts`, into which the slice points. */
+    struct writer item_text;
 };
 
 void listing_free(struct listing *l)
@@ -59,6 +61,7 @@ void listing_free(struct listing *l)
     pattern_free(l->pattern);
     writer_free(&l->texts);
     writer_free(&l->measured);
+    writer_free(&l->item_text);
     arrfree(l->entries);
     arrfree(l->sorter.order);
     arrfree(l->slice);
@@ -197,7 +200,37 @@ static bool describe_next(struct request *r, struct listing *l, size_t end, json
     if (!fetch_next(r, l, end))
         return false;
     size_t index = l->next++ - l->slice_from;
-    *out = l->source->describe(r, &l->slice[index], index);
+    *out = l->source->fill ? json_object() : l->source->describe(r, &l->slice[index], index);
+    if (l->source->fill &&
+        !l->source->fill(r, &l->slice[index], index, (struct description){.object = *out})) {
+        json_decref(*out);
+        *out = NULL;
+    }
+    return true;
+}
+
+/* Leaves `item_text` empty if the item has gone. False if it has to wait. */
+static bool format_next(struct request *r, struct listing *l)
+{
+    l->item_text.len = 0;
+    if (l->source->fill && !l->columns) {
+        if (!fetch_next(r, l, l->sorter.wanted.to))
+            return false;
+        size_t index = l->next++ - l->slice_from;
+        struct description d = description_begin(&l->item_text);
+        if (l->source->fill(r, &l->slice[index], index, d))
+            description_end(d);
+        else
+            l->item_text.len = 0;
+        return true;
+    }
+    json_t *item;
+    if (!describe_next(r, l, l->sorter.wanted.to, &item))
+        return false;
+    item = columns_keep(item, l->columns);
+    if (item)
+        write_json(&l->item_text, item);
+    json_decref(item);
     return true;
 }
 
@@ -221,13 +254,14 @@ static long page_count(const struct listing *l)
 static void write_items(struct request *r)
 {
     struct listing *l = r->listing;
-    for (json_t *item; l->next < l->sorter.wanted.to;) {
-        if (!reply_has_room(r) || !describe_next(r, l, l->sorter.wanted.to, &item))
+    while (l->next < l->sorter.wanted.to) {
+        if (!reply_has_room(r) || !format_next(r, l))
             return;
-        if (item && l->written++ > 0)
+        if (l->item_text.len == 0)
+            continue;
+        if (l->written++ > 0)
             reply_append_text(r, BYTES_LITERAL(","));
-        if (item)
-            reply_append(r, columns_keep(item, l->columns));
+        reply_append_text(r, writer_bytes(&l->item_text));
     }
     char end[256] = "]";
     if (l->page)

@@ -2,6 +2,7 @@
  * `use_regex`, `sort` and `sort_reverse`, `columns`. Only names are kept for the whole list, and
  * the work is spread over turns. */
 #pragma once
+#include "broker/admin/description.h"
 #include "broker/admin/request.h"
 
 /* By default a list is in the order of these. */
@@ -26,6 +27,9 @@ struct list_source {
      */
     double (*quick_value)(struct request *r, size_t index);
     bool (*is_quick)(const char *field);
+    /* In place of `describe`, and quicker. False if it has gone. */
+    bool (*fill)(struct request *r, const struct list_item *item, size_t index,
+                 struct description d);
     /* The names serve only for ordering, and are not the field `name`. */
     bool is_nameless;
 };

@@ -56,25 +56,25 @@ json_t *json_of_policy(const Pb__PolicyDefinition *policy)
                      (json_int_t)policy->priority);
 }
 
-static void add_name(json_t *object, const char *field, const Pb__PolicyDefinition *policy)
+static void add_name(struct description d, const char *field, const Pb__PolicyDefinition *policy)
 {
     if (policy)
-        json_object_set_new(object, field, json_of_bytes(bytes_of_pb(policy->name)));
+        describe_text(d, field, bytes_of_pb(policy->name));
 }
 
-void policy_add_queue_fields(json_t *object, struct queue_info *queue)
+void policy_add_queue_fields(struct description d, struct queue_info *queue)
 {
     const struct governors *governors = &queue_follow_policies(queue)->destination.governors;
     struct writer effective = {0};
     policy_write_effective(&effective, governors);
-    add_name(object, "policy", governors->policy);
-    add_name(object, "operator_policy", governors->operator_policy);
-    json_object_set_new(object, "effective_policy_definition",
-                        json_of_table(writer_bytes(&effective)));
+    add_name(d, "policy", governors->policy);
+    add_name(d, "operator_policy", governors->operator_policy);
+    describe_json(d, "effective_policy_definition", json_of_table(writer_bytes(&effective)));
     writer_free(&effective);
 }
 
 void policy_add_exchange_fields(json_t *object, struct exchange *exchange)
 {
-    add_name(object, "policy", exchange_follow_policies(exchange)->destination.governors.policy);
+    add_name((struct description){.object = object}, "policy",
+             exchange_follow_policies(exchange)->destination.governors.policy);
 }

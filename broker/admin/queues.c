@@ -95,24 +95,25 @@ static json_t *placement_of(const struct request *r, struct queue_listing *l, ui
     struct group_report *groups = report_groups(r->cluster);
     ARRAY_FOREACH (g, groups)
         while (arrlenu(l->placements) <= g->id) {
-            json_t *placement = arrlenu(l->placements) == g->id ? json_of_placement(g) : NULL;
+            bool is_needed = arrlenu(l->placements) == g->id && g->queues > 0;
+            json_t *placement = is_needed ? json_of_placement(g) : NULL;
             arrput(l->placements, placement);
         }
     report_free_groups(groups);
     return shard < arrlenu(l->placements) ? l->placements[shard] : NULL;
 }
 
-static json_t *type_of(const Pb__QueueDefinition *definition)
+static struct bytes type_of(const Pb__QueueDefinition *definition)
 {
     struct field field;
     struct bytes type = BYTES_LITERAL("classic");
     if (table_find(bytes_of_pb(definition->arguments), "x-queue-type", &field))
         field_string(&field, &type);
-    return json_of_bytes(type);
+    return type;
 }
 
 /* Sorting describes every queue, so what is not wanted is not made. */
-#define SHOW(field, value) (list_wants(r, field) ? json_object_set_new(object, field, value) : 0)
+#define SHOW(kind, field, value) (list_wants(r, field) ? describe_##kind(d, field, value) : (void)0)
 
 static uint64_t message_count(const uint64_t *counts)
 {
@@ -160,40 +161,44 @@ static double quick_value(struct request *r, size_t index)
     return tally->is_known ? (double)count_in(tally, l->sorted_by) : -1;
 }
 
-static json_t *describe(struct request *r, const struct list_item *item, size_t index)
+static bool fill(struct request *r, const struct list_item *item, size_t index,
+                 struct description d)
 {
     struct queue_listing *l = r->state;
     struct queue_info *q = catalog_queue_by_id(cluster_catalog(r->cluster), item->id);
     if (!q)
-        return NULL;
+        return false;
     const Pb__QueueDefinition *definition = queue_definition(q);
     const struct tally *tally = tallies_get(l->tallies, index);
-    json_t *object = json_object();
-    SHOW("name", json_of_bytes(item->name));
-    SHOW("vhost", json_of_bytes(item->vhost));
-    SHOW("type", type_of(definition));
-    SHOW("durable", json_boolean(definition->durable));
-    SHOW("auto_delete", json_boolean(definition->auto_delete));
-    SHOW("exclusive", json_boolean(definition->owner_node != 0));
-    SHOW("arguments", json_of_table(bytes_of_pb(definition->arguments)));
-    SHOW("state", json_string(tally->is_known ? "running" : "down"));
+    SHOW(text, "name", item->name);
+    SHOW(text, "vhost", item->vhost);
+    SHOW(text, "type", type_of(definition));
+    SHOW(flag, "durable", definition->durable);
+    SHOW(flag, "auto_delete", definition->auto_delete);
+    SHOW(flag, "exclusive", definition->owner_node != 0);
+    SHOW(json, "arguments", json_of_table(bytes_of_pb(definition->arguments)));
+    SHOW(text, "state", bytes_of_string(tally->is_known ? "running" : "down"));
     json_t *placement = placement_of(r, l, q->shard);
     for (void *at = json_object_iter(placement); at; at = json_object_iter_next(placement, at))
-        SHOW(json_object_iter_key(at), json_incref(json_object_iter_value(at)));
+        SHOW(json, json_object_iter_key(at), json_incref(json_object_iter_value(at)));
     if (list_wants(r, "policy") || list_wants(r, "operator_policy") ||
         list_wants(r, "effective_policy_definition"))
-        policy_add_queue_fields(object, q);
+        policy_add_queue_fields(d, q);
     for (size_t i = 0; tally->is_known && i < ARRAY_LEN(COUNTS); i++)
-        SHOW(COUNTS[i].name, json_integer((json_int_t)count_in(tally, &COUNTS[i])));
-    if (l->has_stats && stats_are_used(&l->stats[index]))
-        SHOW("message_stats", json_of_message_stats(&l->stats[index], QUEUE_COUNTS));
-    return object;
+        SHOW(count, COUNTS[i].name, count_in(tally, &COUNTS[i]));
+    if (l->has_stats && stats_are_used(&l->stats[index])) {
+        struct description stats = describe_part(d, "message_stats");
+        describe_message_stats(stats, &l->stats[index], QUEUE_COUNTS);
+        description_end(stats);
+    }
+    return true;
 }
 
 static void get_queues(struct request *r)
 {
-    static const struct list_source QUEUES = {collect,  fetch,       has_fetched,
-                                              describe, quick_value, .is_quick = is_quick};
+    static const struct list_source QUEUES = {
+        collect,     fetch, has_fetched, .quick_value = quick_value, .is_quick = is_quick,
+        .fill = fill};
     request_keep(r, NEW(struct queue_listing), free_listing);
     reply_list(r, &QUEUES);
 }
@@ -204,8 +209,9 @@ static void await_queue(struct request *r)
     if (!has_fetched(r))
         return;
     struct list_item item = {r->vhost, r->parameters[1], l->next_id};
-    json_t *object = describe(r, &item, 0);
-    if (!object) {
+    json_t *object = json_object();
+    if (!fill(r, &item, 0, (struct description){.object = object})) {
+        json_decref(object);
         reply_not_found(r);
     } else if (tallies_get(l->tallies, 0)->counts[TALLY_CONSUMERS] > 0 &&
                list_wants(r, "consumer_details")) {

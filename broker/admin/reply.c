@@ -1,6 +1,7 @@
 /* Answering a request. */
 #include "broker/admin/callers.h"
 #include "broker/admin/columns.h"
+#include "broker/admin/json_text.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
@@ -37,10 +38,10 @@ void reply_append_text(struct request *r, struct bytes text)
 
 void reply_append(struct request *r, json_t *value)
 {
-    char *text = json_dumps(value, ANSWER_JSON_FLAGS);
-    INVARIANT(text != NULL);
-    reply_append_text(r, bytes_of_string(text));
-    free(text);
+    struct writer text = {0};
+    write_json(&text, value);
+    reply_append_text(r, writer_bytes(&text));
+    writer_free(&text);
     json_decref(value);
 }
 

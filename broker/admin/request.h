@@ -166,7 +166,6 @@ bool request_has_changed(const struct request *r);
 void submission_free(struct submission *s);
 
 /* reply.c. These answer the request. */
-#define ANSWER_JSON_FLAGS (JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15))
 /* Takes over the body, and keeps the `columns` that the query asks for. */
 void reply_json(struct request *r, int status, json_t *body);
 void reply_error(struct request *r, int status, const char *format, ...)

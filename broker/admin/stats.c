@@ -57,38 +57,44 @@ bool stats_are_used(const struct stats *stats)
     return memcmp(stats, &(struct stats){0}, sizeof *stats) != 0;
 }
 
-static void show(json_t *object, const char *name, uint64_t total, uint64_t rate)
+static void show(struct description d, const char *name, uint64_t total, uint64_t rate)
 {
-    char details[64];
-    stpcpy(stpcpy(details, name), "_details");
-    json_object_set_new(object, name, json_integer((json_int_t)total));
-    json_object_set_new(object, details, json_pack("{s:f}", "rate", (double)rate / 10));
+    char details_name[64];
+    stpcpy(stpcpy(details_name, name), "_details");
+    describe_count(d, name, total);
+    struct description details = describe_part(d, details_name);
+    describe_real(details, "rate", (double)rate / 10);
+    description_end(details);
 }
 
 void stats_show(json_t *object, const char *name, const struct stats *stats, size_t count)
 {
-    show(object, name, stats->totals[count], stats->rates[count]);
+    show((struct description){.object = object}, name, stats->totals[count], stats->rates[count]);
 }
 
-static json_t *json_of_counts(const struct stats *stats, size_t from, size_t to)
+static void show_counts(struct description d, const struct stats *stats, size_t from, size_t to)
 {
-    json_t *object = json_object();
     for (size_t i = from; i < to; i++)
         if (NAMES[i])
-            stats_show(object, NAMES[i], stats, i);
-    return object;
+            show(d, NAMES[i], stats->totals[i], stats->rates[i]);
 }
 
-json_t *json_of_message_stats(const struct stats *stats, size_t width)
+void describe_message_stats(struct description d, const struct stats *stats, size_t width)
 {
-    json_t *object = json_of_counts(stats, 0, width);
+    show_counts(d, stats, 0, width);
     uint64_t total = 0, rate = 0;
     for (size_t i = COUNT_DELIVER; i <= COUNT_GET_NO_ACK; i++) {
         total += stats->totals[i];
         rate += stats->rates[i];
     }
-    show(object, "deliver_get", total, rate);
-    return object;
+    show(d, "deliver_get", total, rate);
+}
+
+json_t *json_of_message_stats(const struct stats *stats, size_t width)
+{
+    struct description d = {.object = json_object()};
+    describe_message_stats(d, stats, width);
+    return d.object;
 }
 
 static bool names_figure(const char *path, const char *name, struct figure *figure)
@@ -113,21 +119,28 @@ bool stats_find_figure(const char *path, struct figure *out)
 
 json_t *json_of_churn(const struct stats *stats)
 {
-    return json_of_counts(stats, CHANNEL_COUNTS, NODE_COUNTS);
+    struct description d = {.object = json_object()};
+    show_counts(d, stats, CHANNEL_COUNTS, NODE_COUNTS);
+    return d.object;
 }
 
-/* The question has "names": a vhost and a name for each. Only what has been used is answered. */
+/* A queue is named by its id, and an exchange by its vhost and its name. */
+static const struct destination *find_named(const struct cluster *cluster, const json_t *name)
+{
+    if (json_is_integer(name))
+        return (struct destination *)catalog_queue_by_id(cluster_catalog(cluster),
+                                                         (uint64_t)json_integer_value(name));
+    return (struct destination *)find_exchange(cluster, bytes_of_json(json_array_get(name, 0)),
+                                               bytes_of_json(json_array_get(name, 1)));
+}
+
+/* The question has "names". Only what has been used is answered. */
 static json_t *answer_meters(const struct respondent *node, const json_t *question)
 {
     const json_t *names = json_object_get(question, "names");
-    bool of_exchanges = json_is_true(json_object_get(question, "exchanges"));
     json_t *used = json_array();
-    for (size_t i = 0; 2 * i < json_array_size(names); i++) {
-        struct bytes vhost = bytes_of_json(json_array_get(names, 2 * i));
-        struct bytes name = bytes_of_json(json_array_get(names, 2 * i + 1));
-        const struct destination *found =
-            of_exchanges ? (struct destination *)find_exchange(node->cluster, vhost, name)
-                         : (struct destination *)find_queue(node->cluster, vhost, name);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const struct destination *found = find_named(node->cluster, json_array_get(names, i));
         if (!found || !found->entity.meter)
             continue;
         struct stats stats = {0};
@@ -146,12 +159,13 @@ void stats_fetch(struct request *r, bool of_exchanges, const struct list_item *i
     json_t *names = json_array();
     ARRAY_CLEAR(*out);
     for (size_t i = 0; i < count; i++) {
-        json_array_append_new(names, json_of_bytes(items[i].vhost));
-        json_array_append_new(names, json_of_bytes(items[i].name));
+        json_array_append_new(names, of_exchanges
+                                         ? json_pack("[o, o]", json_of_bytes(items[i].vhost),
+                                                     json_of_bytes(items[i].name))
+                                         : json_integer((json_int_t)items[i].id));
         arrput(*out, (struct stats){0});
     }
-    survey_begin(r, &METERS_TOPIC,
-                 json_pack("{s:b, s:o}", "exchanges", of_exchanges, "names", names));
+    survey_begin(r, &METERS_TOPIC, json_pack("{s:o}", "names", names));
 }
 
 bool stats_have_come(struct request *r, struct stats *out)

@@ -19,6 +19,7 @@ bool stats_are_used(const struct stats *stats);
 /* Sets `name` and `name_details`. */
 void stats_show(json_t *object, const char *name, const struct stats *stats, size_t count);
 /* `message_stats`, with the counts that a meter of this width has. */
+void describe_message_stats(struct description d, const struct stats *stats, size_t width);
 json_t *json_of_message_stats(const struct stats *stats, size_t width);
 json_t *json_of_churn(const struct stats *stats);
 

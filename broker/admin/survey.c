@@ -1,5 +1,6 @@
 #include "broker/admin/survey.h"
 
+#include "broker/admin/json_text.h"
 #include "broker/cluster/surveys.h"
 
 enum { REPEAT_MS = 1000, MAX_QUESTIONS = 4096 };
@@ -47,10 +48,10 @@ static json_t *parse(struct bytes text)
 static void send_json(const struct surveyor *all, uint32_t node, uint64_t serial, bool is_answer,
                       const json_t *value)
 {
-    char *text = json_dumps(value, JSON_COMPACT);
-    INVARIANT(text != NULL);
-    cluster_send_survey(all->node.cluster, node, serial, is_answer, bytes_of_string(text));
-    free(text);
+    struct writer text = {0};
+    write_json(&text, value);
+    cluster_send_survey(all->node.cluster, node, serial, is_answer, writer_bytes(&text));
+    writer_free(&text);
 }
 
 static json_t *answer(const struct surveyor *all, const json_t *question)
