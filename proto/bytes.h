@@ -185,3 +185,9 @@ static inline void write_long_string(struct writer *w, struct bytes text)
     write_u32(w, (uint32_t)text.len);
     write_bytes(w, text);
 }
+
+/* Fills the four bytes before `start` with the length of what has been written from there on. */
+static inline void writer_fill_length(struct writer *w, size_t start)
+{
+    store_be32(w->data + start - sizeof(uint32_t), (uint32_t)(w->len - start));
+}

@@ -39,7 +39,7 @@ static struct reply_code find_code(uint16_t code)
     return (struct reply_code){code, "UNKNOWN", true};
 }
 
-const char *amqp_code_name(uint16_t code)
+static const char *code_name(uint16_t code)
 {
     return find_code(code).name;
 }
@@ -85,7 +85,7 @@ void amqp_error_set(struct amqp_error *err, uint16_t code, const char *format, .
 {
     /* With room to see the whole of a character that straddles the limit. */
     char full[sizeof err->text + UTF8_CHARACTER_MAX];
-    size_t prefix_len = (size_t)snprintf(full, sizeof full, "%s - ", amqp_code_name(code));
+    size_t prefix_len = (size_t)snprintf(full, sizeof full, "%s - ", code_name(code));
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(full + prefix_len, sizeof full - prefix_len, format, arguments);

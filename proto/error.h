@@ -30,9 +30,6 @@ struct amqp_error {
     char text[256]; /* Valid UTF-8 that fits a short string. */
 };
 
-/* "NOT_FOUND" for 404. */
-const char *amqp_code_name(uint16_t code);
-
 /* A hard error closes the connection, a soft one only the channel. */
 bool amqp_error_is_hard(uint16_t code);
 

@@ -384,7 +384,7 @@ size_t method_begin(struct writer *w, uint16_t channel, enum method_id id)
 
 void method_end(struct writer *w, size_t start)
 {
-    store_be32(w->data + start - sizeof(uint32_t), (uint32_t)(w->len - start));
+    writer_fill_length(w, start);
     write_u8(w, FRAME_END);
 }
 

@@ -1,4 +1,4 @@
-/* proto/page.h: a run of one lane's messages, as stored in RocksDB and sent in snapshots.
+/* proto/page.h: a run of one lane's messages, as stored on disk and sent in snapshots.
  *
  * A lane's offsets are cut into blocks, which are the same on every replica. A page lies within
  * one block and skips the messages that were gone when it was written, so each replica has its

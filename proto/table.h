@@ -36,6 +36,11 @@ struct field {
     struct bytes value; /* Without a length prefix: of a FIELD_TABLE, it is the table. */
 };
 
+static inline bool field_is_container(const struct field *field)
+{
+    return field->type == FIELD_TABLE || field->type == FIELD_ARRAY;
+}
+
 /* Refuses with 501. */
 enum status table_validate(struct bytes table, struct amqp_error *err);
 

@@ -216,5 +216,6 @@ size_t value_begin(struct writer *w, enum value_type type)
 
 void value_end(struct writer *w, size_t start, uint32_t count)
 {
-    store_be32(store_be32(w->data + start - sizeof(uint32_t), (uint32_t)(w->len - start)), count);
+    writer_fill_length(w, start);
+    store_be32(w->data + start, count);
 }
