@@ -1,30 +1,16 @@
 #include "broker/settings.h"
 
 #include "broker/logger.h"
+#include "broker/settings_loader.h"
 #include "broker/settings_values.h"
 #include "broker/version.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
-#include <errno.h>
-#include <ini.h>
 #include <stdarg.h>
 #include <unistd.h>
 
 #define VARIABLE_PREFIX "TERCET_"
-
-enum { MAX_LINE_BYTES = 64 * KIB, MAX_KEY_BYTES = 64 };
-
-enum kind { TEXT, SECRET, SECRET_FILE, CHOICE, ADDRESS, ADDRESSES, COUNT, SIZE, DURATION, BOOLEAN };
-
-struct setting {
-    const char *key, *placeholder;
-    enum kind kind;
-    size_t offset, size;
-    const char *fallback; /* NULL if the table cannot state one. */
-    const char *help;
-    const char *min, *max; /* Of an amount, spelled as a value is. */
-};
 
 #define FIELD(member) offsetof(struct settings, member), sizeof(((struct settings *)0)->member)
 
@@ -37,11 +23,11 @@ static const struct setting TABLE[] = {
     {"peer-listen", "HOST:PORT", ADDRESS, FIELD(peer_listen), "127.0.0.1:25672",
      .help = "Where other nodes connect. Used only when there is a secret."},
     {"http-listen", "HOST:PORT", ADDRESS, FIELD(http_listen),
-     .help = "Where the admin API is served. By default, amqp-listen's port plus 10000."},
+     .help = "Where the HTTP API is served. By default, amqp-listen's port plus 10000."},
     {"amqps-listen", "HOST:PORT", ADDRESS, FIELD(amqps_listen),
      .help = "Where clients connect over TLS, usually on port 5671."},
     {"https-listen", "HOST:PORT", ADDRESS, FIELD(https_listen),
-     .help = "Where the admin API is served over TLS, usually on port 15671."},
+     .help = "Where the HTTP API is served over TLS, usually on port 15671."},
     {"tls-cert", "FILE", TEXT, FIELD(tls_cert),
      .help = "This node's certificate and then any intermediates, as PEM. Reread when it changes."},
     {"tls-key", "FILE", TEXT, FIELD(tls_key), .help = "That certificate's private key, as PEM."},
@@ -98,21 +84,9 @@ static const struct setting TABLE[] = {
      .help = "For testing clients: new queues are led by another node than the declaring one."},
 };
 
-struct loader {
-    struct settings settings;
-    char *error; /* Empty until something is refused. */
-    char source[SETTINGS_ERROR_SIZE / 2];
-    const char *path;
-    FILE *file;
-    int line;
-    int line_of[ARRAY_LEN(TABLE)];
-    bool given[ARRAY_LEN(TABLE)]; /* By the source that is being read. */
-};
+_Static_assert(ARRAY_LEN(TABLE) <= MAX_SETTINGS, "raise MAX_SETTINGS");
 
-/* Names where the next values come from, for any error about them. */
-#define SET_SOURCE(loader, ...) snprintf((loader)->source, sizeof(loader)->source, __VA_ARGS__)
-
-__attribute__((format(printf, 2, 3))) static bool refuse(struct loader *l, const char *format, ...)
+bool loader_refuse(struct loader *l, const char *format, ...)
 {
     int len = snprintf(l->error, SETTINGS_ERROR_SIZE, "%s: ", l->source);
     va_list arguments;
@@ -132,13 +106,18 @@ static bool spells(const char *text, size_t len, const char *key)
     return key[len] == '\0';
 }
 
-static const struct setting *find_setting(const char *text, size_t len)
+const struct setting *setting_find(const char *text, size_t len)
 {
     for (size_t i = 0; i < ARRAY_LEN(TABLE); i++) {
         if (spells(text, len, TABLE[i].key))
             return &TABLE[i];
     }
     return NULL;
+}
+
+size_t setting_number(const struct setting *s)
+{
+    return (size_t)(s - TABLE);
 }
 
 /* Values */
@@ -148,19 +127,19 @@ static bool refuse_value(struct loader *l, const struct setting *s, const char *
 {
     /* An AMQP URL given for an address would hold a password. */
     if (strchr(value, '@'))
-        return refuse(l, "bad %s: %s", s->key, problem);
-    return refuse(l, "bad %s '%.200s': %s", s->key, value, problem);
+        return loader_refuse(l, "bad %s: %s", s->key, problem);
+    return loader_refuse(l, "bad %s '%.200s': %s", s->key, value, problem);
 }
 
 static bool assign_text(struct loader *l, const struct setting *s, const char *value, char *field)
 {
     size_t len = strlen(value);
     if (len == 0 && (s->fallback || field == l->settings.name))
-        return refuse(l, "%s must not be empty", s->key);
+        return loader_refuse(l, "%s must not be empty", s->key);
     if (len >= s->size)
-        return refuse(l, "%s is longer than %zu bytes", s->key, s->size - 1);
+        return loader_refuse(l, "%s is longer than %zu bytes", s->key, s->size - 1);
     if (strpbrk(value, "\r\n"))
-        return refuse(l, "%s contains a line break", s->key);
+        return loader_refuse(l, "%s contains a line break", s->key);
     memcpy(field, value, len + 1);
     return true;
 }
@@ -178,7 +157,8 @@ static bool assign_amount(struct loader *l, const struct setting *s, const char 
     uint64_t min, max;
     INVARIANT(parse(s->min, &min) == NULL && parse(s->max, &max) == NULL);
     if (*field < min || *field > max)
-        return refuse(l, "bad %s '%.200s': must be from %s to %s", s->key, value, s->min, s->max);
+        return loader_refuse(l, "bad %s '%.200s': must be from %s to %s", s->key, value, s->min,
+                             s->max);
     return true;
 }
 
@@ -198,7 +178,7 @@ static bool assign_choice(struct loader *l, const struct setting *s, const char 
     for (*field = 0; rest; ++*field)
         if (spells(value, strlen(value), strsep(&rest, "|")))
             return true;
-    return refuse(l, "bad %s '%.200s': expected one of %s", s->key, value, s->placeholder);
+    return loader_refuse(l, "bad %s '%.200s': expected one of %s", s->key, value, s->placeholder);
 }
 
 /* An error does not show the path, which may be the secret itself, given to the wrong setting. */
@@ -207,15 +187,16 @@ static bool assign_from_file(struct loader *l, const struct setting *s, const ch
 {
     char text[sizeof l->settings.secret];
     const char *problem = settings_read_secret(path, text, sizeof text);
-    return problem ? refuse(l, "bad %s: %s", s->key, problem) : assign_text(l, s, text, field);
+    return problem ? loader_refuse(l, "bad %s: %s", s->key, problem)
+                   : assign_text(l, s, text, field);
 }
 
-static bool assign(struct loader *l, const struct setting *s, const char *value)
+bool loader_assign(struct loader *l, const struct setting *s, const char *value)
 {
     void *field = (char *)&l->settings + s->offset;
     for (const struct setting *other = TABLE; other < TABLE + ARRAY_LEN(TABLE); other++)
         if (other != s && other->offset == s->offset && l->given[other - TABLE])
-            return refuse(l, "%s and %s are both set; keep one", other->key, s->key);
+            return loader_refuse(l, "%s and %s are both set; keep one", other->key, s->key);
     l->given[s - TABLE] = true;
     if (s->kind == SECRET_FILE)
         return assign_from_file(l, s, value, field);
@@ -237,107 +218,7 @@ static void load_defaults(struct loader *l)
 {
     INVARIANT(gethostname(l->settings.name, sizeof l->settings.name) == 0);
     for (size_t i = 0; i < ARRAY_LEN(TABLE); i++)
-        INVARIANT(TABLE[i].fallback == NULL || assign(l, &TABLE[i], TABLE[i].fallback));
-}
-
-/* The file */
-
-static bool starts_comment(char c)
-{
-    return c == ';' || c == '#';
-}
-
-static bool assign_quoted(struct loader *l, const struct setting *s, char *value)
-{
-    char quote = *value++;
-    for (char *end = strchr(value, quote); end; end = strchr(end + 1, quote)) {
-        const char *after = end + 1 + strspn(end + 1, " \t");
-        if (*after != '\0' && !starts_comment(*after))
-            continue;
-        if (s->kind == SECRET && strchr(after, quote))
-            return refuse(l, "cannot tell which quote ends the %s; use the other kind", s->key);
-        *end = '\0';
-        return assign(l, s, value);
-    }
-    return refuse(l, "the value of %s does not end with the quote that starts it", s->key);
-}
-
-static bool assign_unquoted(struct loader *l, const struct setting *s, char *value)
-{
-    char *end = value;
-    while (*end && !(starts_comment(*end) && (end == value || isblank((unsigned char)end[-1]))))
-        end++;
-    if (*end && s->kind == SECRET)
-        return refuse(l, "cannot tell if '%c' starts a comment; put the %s in quotes", *end,
-                      s->key);
-    while (end > value && isblank((unsigned char)end[-1]))
-        end--;
-    *end = '\0';
-    if (strstr(value, "\u00A0"))
-        return refuse(l, "%s has a no-break space; retype it, or put the value in quotes", s->key);
-    return assign(l, s, value);
-}
-
-static int load_pair(void *loader, const char *section, const char *key, const char *value)
-{
-    struct loader *l = loader;
-    if (section[0] != '\0' && strcasecmp(section, "tercet") != 0)
-        return refuse(l, "unknown section [%s]; the only one is [tercet]", section);
-    /* With the '=' forgotten, what passes for the key may include a secret. */
-    if (key[0] == '\0' || strpbrk(key, " \t"))
-        return refuse(l, "expected 'key = value'");
-
-    const struct setting *s = find_setting(key, strlen(key));
-    if (s == NULL)
-        return refuse(l, "unknown setting '%.*s'; tercetd --help lists them", MAX_KEY_BYTES, key);
-    if (l->line_of[s - TABLE])
-        return refuse(l, "%s is already set on line %d", s->key, l->line_of[s - TABLE]);
-    l->line_of[s - TABLE] = l->line;
-
-    char copy[MAX_LINE_BYTES];
-    snprintf(copy, sizeof copy, "%s", value);
-    bool quoted = copy[0] == '"' || copy[0] == '\'';
-    return quoted ? assign_quoted(l, s, copy) : assign_unquoted(l, s, copy);
-}
-
-/* fgets for inih, which neither tells its handler the line nor notices a line it cannot hold. */
-static char *read_line(char *line, int size, void *loader)
-{
-    struct loader *l = loader;
-    SET_SOURCE(l, "%s:%d", l->path, ++l->line);
-    int len = 0, c = 0;
-    while (c != '\n' && len < size - 1 && (c = getc(l->file)) != EOF)
-        line[len++] = (char)c;
-    line[len] = '\0';
-
-    const char *carriage_return = strchr(line, '\r');
-    if (ferror(l->file))
-        refuse(l, "cannot read the file: %s", strerror(errno));
-    else if (memchr(line, '\0', len))
-        refuse(l, "the file is UTF-16 or binary; save it as UTF-8");
-    else if (c != '\n' && c != EOF)
-        refuse(l, "the line is longer than %d KiB", MAX_LINE_BYTES / KIB);
-    else if (carriage_return && carriage_return[strspn(carriage_return, "\r\n")] != '\0')
-        refuse(l, "lines end in CR alone; save the file with LF or CRLF");
-    return len > 0 && l->error[0] == '\0' ? line : NULL;
-}
-
-static bool load_file(struct loader *l)
-{
-    memset(l->given, 0, sizeof l->given);
-    SET_SOURCE(l, "%s", l->path);
-    l->file = fopen(l->path, "re");
-    if (l->file == NULL)
-        return refuse(l, "cannot open the settings file: %s", strerror(errno));
-
-    ini_allow_inline_comments = false; /* It would cut a secret at " ;", even within quotes. */
-    ini_allow_multiline = false;       /* It would join an indented key to the value above. */
-    ini_stop_on_first_error = true;
-    ini_max_line = MAX_LINE_BYTES;
-    if (ini_parse_stream(read_line, l, load_pair, l) != 0 && l->error[0] == '\0')
-        refuse(l, "expected 'key = value'");
-    fclose(l->file);
-    return l->error[0] == '\0';
+        INVARIANT(TABLE[i].fallback == NULL || loader_assign(l, &TABLE[i], TABLE[i].fallback));
 }
 
 /* Variables and flags */
@@ -357,11 +238,11 @@ static bool load_variables(struct loader *l, char *const envp[])
             spells(key, equals - key, "ca-file")) /* Those two are for tercetctl. */
             continue;
         SET_SOURCE(l, "%.*s", (int)(equals - *envp), *envp);
-        const struct setting *s = find_setting(key, equals - key);
+        const struct setting *s = setting_find(key, equals - key);
         /* Only a warning: Kubernetes sets TERCET_PORT and the like for a service named tercet. */
         if (s == NULL)
             log_warn("ignoring the variable %s, which is not a setting", l->source);
-        else if (!assign(l, s, equals + 1))
+        else if (!loader_assign(l, s, equals + 1))
             return false;
     }
     return true;
@@ -375,13 +256,14 @@ static bool read_flags(struct loader *l, int argc, char *const argv[], const cha
         if (key == NULL) {
             /* Not echoed: it may be the second word of a password. */
             SET_SOURCE(l, "argument %d", i);
-            return refuse(l, "expected a flag such as --config FILE; tercetd --help lists them");
+            return loader_refuse(
+                l, "expected a flag such as --config FILE; tercetd --help lists them");
         }
         size_t len = strcspn(key, "= ");
         SET_SOURCE(l, "--%.*s", (int)MIN(len, MAX_KEY_BYTES), key);
-        const struct setting *s = find_setting(key, len);
+        const struct setting *s = setting_find(key, len);
         if (s == NULL && !spells(key, len, "config"))
-            return refuse(l, "unknown flag; tercetd --help lists them");
+            return loader_refuse(l, "unknown flag; tercetd --help lists them");
 
         const char **value = s ? &values[s - TABLE] : &l->path;
         if (key[len] == '=')
@@ -389,7 +271,7 @@ static bool read_flags(struct loader *l, int argc, char *const argv[], const cha
         else if (key[len] == '\0' && i + 1 < argc && !after_prefix(argv[i + 1], "--"))
             *value = argv[++i];
         else
-            return refuse(l, "needs a value, as the next argument or after '='");
+            return loader_refuse(l, "needs a value, as the next argument or after '='");
     }
     return true;
 }
@@ -399,7 +281,7 @@ static bool load_flags(struct loader *l, const char *const values[])
     memset(l->given, 0, sizeof l->given);
     for (size_t i = 0; i < ARRAY_LEN(TABLE); i++) {
         SET_SOURCE(l, "--%s", TABLE[i].key);
-        if (values[i] && !assign(l, &TABLE[i], values[i]))
+        if (values[i] && !loader_assign(l, &TABLE[i], values[i]))
             return false;
     }
     return true;
@@ -408,7 +290,7 @@ static bool load_flags(struct loader *l, const char *const values[])
 static void print_help(void)
 {
     puts("Usage: tercetd [--config FILE] [--SETTING VALUE]...\n\n"
-         "Runs one node of Tercet, a replicated AMQP 0-9-1 broker.\n\n"
+         "Runs one node of Tercet, a clustered AMQP broker.\n\n"
          "  --config FILE\n      An INI file of settings. Also TERCET_CONFIG.\n"
          "  -h, --help\n      Prints this text.\n"
          "  --version\n      Prints the version.\n\n"
@@ -471,13 +353,14 @@ static bool check_tls(struct loader *l)
     bool listens = s->amqps_listen.port || s->https_listen.port;
     SET_SOURCE(l, "TLS");
     if (listens && !(s->tls_cert[0] && s->tls_key[0]))
-        return refuse(l, "amqps-listen and https-listen need both tls-cert and tls-key");
+        return loader_refuse(l, "amqps-listen and https-listen need both tls-cert and tls-key");
     if (!listens && (s->tls_cert[0] || s->tls_key[0]))
-        return refuse(l, "no port would use the certificate; set amqps-listen or https-listen");
+        return loader_refuse(l,
+                             "no port would use the certificate; set amqps-listen or https-listen");
     if (s->tls_client_ca[0] && !s->amqps_listen.port)
-        return refuse(l, "tls-client-ca applies to amqps-listen, which is not set");
+        return loader_refuse(l, "tls-client-ca applies to amqps-listen, which is not set");
     if (s->tls_require_client_cert && !s->tls_client_ca[0])
-        return refuse(l, "tls-require-client-cert needs tls-client-ca");
+        return loader_refuse(l, "tls-require-client-cert needs tls-client-ca");
     return true;
 }
 
@@ -495,8 +378,9 @@ static bool check_together(struct loader *l)
     bool has_seeds = l->settings.seeds.count > 0;
     SET_SOURCE(l, has_seeds ? "seeds" : "peer-listen");
     if ((has_seeds || !names_loopback(l->settings.peer_listen.host)) && !l->settings.secret[0])
-        return refuse(l, "a cluster needs a secret, the same on every node; set TERCET_SECRET, "
-                         "secret-file, or 'secret' in the settings file");
+        return loader_refuse(l,
+                             "a cluster needs a secret, the same on every node; set TERCET_SECRET, "
+                             "secret-file, or 'secret' in the settings file");
     return true;
 }
 
@@ -510,8 +394,9 @@ enum settings_outcome settings_load(int argc, char *const argv[], char *const en
     struct loader l = {.error = error, .path = path_in_variables(envp)};
     const char *flag_values[ARRAY_LEN(TABLE)] = {0};
     load_defaults(&l);
-    bool loaded = read_flags(&l, argc, argv, flag_values) && (l.path == NULL || load_file(&l)) &&
-                  load_variables(&l, envp) && load_flags(&l, flag_values) && check_together(&l);
+    bool loaded = read_flags(&l, argc, argv, flag_values) &&
+                  (l.path == NULL || loader_read_file(&l)) && load_variables(&l, envp) &&
+                  load_flags(&l, flag_values) && check_together(&l);
     if (!loaded)
         return SETTINGS_REFUSED;
     if (l.settings.http_listen.port == 0)
