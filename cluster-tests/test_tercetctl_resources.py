@@ -61,6 +61,11 @@ def test_topology_is_made_listed_used_and_deleted(do, vhost):
     assert (rows(do("queues")), rows(do("bindings"))) == ([], [])
 
 
+def test_queues_of_several_vhosts_are_listed_with_them(ctl, do, vhost, queue):
+    do(f"queue declare {queue}")
+    assert {row[1] for row in rows(ctl("queues")) if row[:1] == [queue]} == {"/", vhost}
+
+
 def test_adding_a_vhost_again_changes_only_what_is_named(ctl, vhost):
     ctl("vhost", "add", vhost, "tags=eu,prod")
     assert "default_queue_type" not in next(

@@ -111,20 +111,23 @@ void form_explain(const struct command *command)
         return;
     json_t *form = defaults_of(command), *value;
     const char *key;
-    size_t skipped = 0;
-    puts("\nKEYs, and their defaults:");
+    size_t skipped = 0, shown = 0;
+    putchar('\n');
     json_object_foreach(form, key, value)
     {
-        char *dumped = json_is_null(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY);
-        if (json_is_object(value))
-            printf("  any other goes into the %s: as JSON if it reads as that, else as text\n",
-                   key);
-        else if (skipped++ >= positional_count(command))
+        if (json_is_object(value)) {
+            printf("%s KEY goes into the %s: as JSON if it reads as that, else as text.\n",
+                   shown ? "Any other" : "Each", key);
+        } else if (skipped++ >= positional_count(command)) {
+            if (shown++ == 0)
+                puts("KEYs, and their defaults:");
+            char *dumped = json_is_null(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY);
             printf("  %s=%s\n", key,
                    json_is_string(value) ? json_string_value(value)
                    : dumped              ? dumped
                                          : "");
-        free(dumped);
+            free(dumped);
+        }
     }
     json_decref(form);
 }

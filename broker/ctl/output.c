@@ -2,9 +2,8 @@
 
 #include "broker/ctl/text.h"
 
-#include <float.h>
-
 #include <ctype.h>
+#include <float.h>
 
 enum { COLUMN_GAP = 2 };
 
@@ -60,13 +59,15 @@ static json_t *cell_of(const struct column *column, const json_t *row)
 static size_t width_of(const struct column *column, const json_t *rows)
 {
     size_t width = 0;
+    bool is_needed = !column->is_optional;
     JSON_FOREACH (row, rows) {
         json_t *cell = cell_of(column, row);
         size_t columns = text_write(NULL, bytes_of_json(cell), SIZE_MAX);
         width = MAX(width, columns);
+        is_needed |= columns && !(column->usual && bytes_is(bytes_of_json(cell), column->usual));
         json_decref(cell);
     }
-    return width || !column->is_optional ? MAX(width, strlen(column->heading)) : 0;
+    return is_needed ? MAX(width, strlen(column->heading)) : 0;
 }
 
 /* With no `row`, prints the headings. */

@@ -8,7 +8,8 @@ struct column {
     /* Makes the cell, if it is not just the row's value at `key`. */
     json_t *(*cell)(const json_t *row);
     bool is_amount;   /* Aligned to the right. */
-    bool is_optional; /* Left out if no row has anything in it. */
+    bool is_optional; /* Left out if no row has anything in it, other than `usual`. */
+    const char *usual;
 };
 
 /* One line for each object in `rows`. */

@@ -19,12 +19,6 @@ static json_t *write_rate(const json_t *member)
     return json_sprintf("%s/s", text_size(field_number(member, "write_bytes_per_second")).text);
 }
 
-static json_t *unusual_vhost(const json_t *queue)
-{
-    return field_is(queue, "vhost", DEFAULT_VHOST) ? NULL
-                                                   : json_incref(json_object_get(queue, "vhost"));
-}
-
 static const struct column STATUS_COLUMNS[] = {
     {"NAME", .key = "name"},
     {"STATUS", .key = "status"},
@@ -64,7 +58,7 @@ static const struct column SHARD_COLUMNS[] = {
 
 static const struct column QUEUE_COLUMNS[] = {
     {"NAME", .key = "name"},
-    {"VHOST", .cell = unusual_vhost, .is_optional = true},
+    {"VHOST", .key = "vhost", .is_optional = true, .usual = DEFAULT_VHOST},
     {"STATE", .key = "state"},
     {"READY", .key = "messages_ready", .is_amount = true},
     {"UNACKED", .key = "messages_unacknowledged", .is_amount = true},
