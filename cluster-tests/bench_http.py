@@ -22,8 +22,8 @@ from urllib.parse import urljoin
 from pika import spec
 
 from harness.cluster import HOST, ROOT, Cluster, Node, basic_login
+from harness.usage import MB, resident_bytes, timed
 from harness.wire import Wire
-from soak_scale import MB, resident_bytes, timed
 
 MAX_PAGE_MS, MAX_HOLD_UP_MS, MAX_STALLED_MB = 100, 20, 400
 RUNS = 3

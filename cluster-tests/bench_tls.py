@@ -13,8 +13,8 @@ from pika import spec
 
 from harness.certificates import Secured
 from harness.cluster import HOST, ROOT, Cluster
+from harness.usage import cpu_seconds, resident_bytes
 from harness.wire import Wire, publish_frames
-from soak_scale import cpu_seconds, resident_bytes
 
 QUEUE = "bench"
 IDLE_CONNECTIONS, STORM_CONNECTIONS, STORM_S = 1000, 500, 3

@@ -1,6 +1,5 @@
 """Takes three nodes to scale, one way at a time, and fails if a measure is out of bounds."""
 import argparse
-import os
 import random
 import resource
 import shutil
@@ -16,40 +15,14 @@ from pika import spec
 
 from harness.backlog import NUMBER_SIZE, Backlog
 from harness.cluster import ROOT, Cluster, Node
+from harness.usage import GB, KB, MB, cpu_seconds, disk_bytes, resident_bytes, timed
 from harness.wire import Wire, method_frame, publish_frames
 
-KB, MB, GB = 10**3, 10**6, 10**9
 NODES = 3
 CHANNELS = range(2, 502)
 SETTLE_S = 4  # For a checkpoint, and for idle buffers to be freed.
 IDLE_S = 10
 NOISE_S = 0.25  # Shorter timings say little.
-
-
-def timed(work: Callable[[], object]) -> float:
-    began = time.monotonic()
-    work()
-    return time.monotonic() - began
-
-
-def resident_bytes(node: Node) -> int:
-    pages = Path(f"/proc/{node.process.pid}/statm").read_text().split()[1]
-    return int(pages) * resource.getpagesize()
-
-
-def cpu_seconds(node: Node) -> float:
-    fields = Path(f"/proc/{node.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def disk_bytes(node: Node) -> int:
-    total = 0
-    for path in node.data_dir.rglob("*"):
-        try:
-            total += path.stat().st_blocks * 512
-        except FileNotFoundError:
-            pass  # The node has just deleted it.
-    return total
 
 
 def exchange(wire: Wire, numbers: range, request: Callable[[int, str], bytes], reply: type) -> None:
