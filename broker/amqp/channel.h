@@ -246,9 +246,7 @@ enum status channel_retry_without_queue(struct channel *ch);
 channel_step on_exchange_declare, on_exchange_delete, on_bind, on_queue_declare, on_queue_purge,
     on_queue_delete;
 enum status channel_declare_ok(struct channel *ch, uint64_t messages, uint64_t consumers);
-/* Resolves an empty name to the queue last declared, and strips line breaks. */
-enum status channel_queue_name(struct channel *ch, struct bytes *name, struct amqp_error *err);
-/* That, and then finds the queue, if the user has that right to it. */
+/* Finds the queue, if the user has that right to it. An empty name means the one last declared. */
 enum status channel_find_queue(struct channel *ch, enum right right, struct bytes *name,
                                struct queue_info **out, struct amqp_error *err);
 

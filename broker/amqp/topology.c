@@ -14,7 +14,9 @@ static void strip_line_breaks(struct bytes *name)
     name->len = kept;
 }
 
-enum status channel_queue_name(struct channel *ch, struct bytes *name, struct amqp_error *err)
+/* Resolves an empty name to the queue last declared, and strips line breaks. */
+static enum status resolve_queue_name(struct channel *ch, struct bytes *name,
+                                      struct amqp_error *err)
 {
     if (name->len == 0 && ch->last_queue.len == 0)
         return amqp_refuse(err, AMQP_NOT_FOUND, "no previously declared queue");
@@ -27,7 +29,7 @@ enum status channel_queue_name(struct channel *ch, struct bytes *name, struct am
 enum status channel_find_queue(struct channel *ch, enum right right, struct bytes *name,
                                struct queue_info **out, struct amqp_error *err)
 {
-    if (channel_queue_name(ch, name, err) || rights_queue(channel_rights(ch), right, *name, err))
+    if (resolve_queue_name(ch, name, err) || rights_queue(channel_rights(ch), right, *name, err))
         return ST_REFUSED;
     return catalog_require_queue(channel_vhost(ch), *name, channel_connection_id(ch), out, err);
 }
@@ -114,7 +116,7 @@ enum status on_bind(struct channel *ch, struct amqp_error *err)
     bool to_exchange = method_class_of(id) == CLASS_EXCHANGE;
     if (!to_exchange && m->destination.len == 0 && m->routing_key.len == 0)
         m->routing_key = ch->last_queue;
-    if (!to_exchange && channel_queue_name(ch, &m->destination, err) != ST_OK)
+    if (!to_exchange && resolve_queue_name(ch, &m->destination, err) != ST_OK)
         return ST_REFUSED;
     strip_line_breaks(&m->source);
     strip_line_breaks(&m->destination);
@@ -301,7 +303,7 @@ enum status on_queue_delete(struct channel *ch, struct amqp_error *err)
 {
     struct method_queue_delete *m = &ch->method.queue_delete;
     struct queue_info *queue;
-    if (channel_queue_name(ch, &m->queue, err) ||
+    if (resolve_queue_name(ch, &m->queue, err) ||
         rights_queue(channel_rights(ch), RIGHT_CONFIGURE, m->queue, err))
         return ST_REFUSED;
     if (!catalog_queue(channel_vhost(ch), m->queue)) {

@@ -77,7 +77,7 @@ rocksdb_readoptions_t *db_view(const rocksdb_snapshot_t *snapshot)
     return view;
 }
 
-struct buffer *db_get(struct store *store, const rocksdb_readoptions_t *view, struct key key)
+static struct buffer *db_get(struct store *store, const rocksdb_readoptions_t *view, struct key key)
 {
     char *error = NULL;
     size_t len;

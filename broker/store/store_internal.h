@@ -74,7 +74,6 @@ rocksdb_t *db_open_afresh(const struct store *store);
 /* For reading a snapshot through, past the cache. */
 rocksdb_readoptions_t *db_view(const rocksdb_snapshot_t *snapshot);
 /* NULL if there is no such key. */
-struct buffer *db_get(struct store *store, const rocksdb_readoptions_t *view, struct key key);
 void *db_get_message(struct store *store, const rocksdb_readoptions_t *view, struct key key,
                      const ProtobufCMessageDescriptor *type);
 void db_put(rocksdb_writebatch_t *batch, struct key key, struct bytes value);
