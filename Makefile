@@ -17,7 +17,7 @@
 # make bench         times a matrix of workloads, beside RabbitMQ and Redis (BENCH_ARGS=--help)
 # make bench-NAME    runs cluster-tests/bench_NAME.py (BENCH_ARGS=--help lists its options)
 #
-# All but plain make first install any Debian packages that they miss.
+# All but plain make, install and format first install any Debian packages that they miss.
 
 ifeq ($(MAKELEVEL),0)
 MAKEFLAGS += --jobs=$(shell nproc)
