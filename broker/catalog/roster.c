@@ -31,6 +31,7 @@ static Pb__Roster__Member *member_record(const struct roster_member *m)
     record->uid = m->uid;
     record->name = copy_text(m->name);
     record->zone = copy_text(m->zone);
+    record->first_address = copy_text(m->first_address);
     record->standing = m->standing;
     record->drained_boot = m->drained_boot;
     return record;
@@ -106,6 +107,7 @@ struct roster *roster_from_record(const Pb__Roster *record)
                                     .drained_boot = stored->drained_boot};
         snprintf(m->name, sizeof m->name, "%s", stored->name);
         snprintf(m->zone, sizeof m->zone, "%s", stored->zone);
+        snprintf(m->first_address, sizeof m->first_address, "%s", stored->first_address);
     }
     for (size_t i = 0; i < record->n_placements; i++)
         arrput(roster->placements, placement_from_record(record->placements[i]));

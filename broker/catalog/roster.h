@@ -11,9 +11,10 @@
 enum standing { STANDING_VACANT = 0, STANDING_ACTIVE = 1, STANDING_REMOVING = 2 };
 
 struct roster_member {
-    uint32_t id; /* Its seat in the catalog's group. A vacant place keeps its last id and name. */
+    uint32_t id; /* Its seat in the catalog's group. A vacant place keeps who had it last. */
     uint64_t uid;
     char name[256], zone[64];
+    char first_address[272]; /* Where it applied from: the way to it until gossip has its card. */
     enum standing standing;
     uint64_t drained_boot; /* It is drained for as long as this boot lasts. */
 };

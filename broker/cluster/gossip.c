@@ -231,8 +231,7 @@ static void seek_missing_members(struct cluster *c)
         if (node == c->ctx->node || peers_is_connected(c->ctx->peers, c->ctx->uids[node]))
             continue;
         needs_seeds = true;
-        if (card)
-            gossip_seek(c, card->peer);
+        gossip_seek(c, card ? card->peer : cluster_roster(c)->members[node].first_address);
     }
     for (size_t i = 0; needs_seeds && i < seeds->count; i++)
         peers_seek(c->ctx->peers, &seeds->items[i]);

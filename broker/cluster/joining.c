@@ -40,11 +40,21 @@ const char *joining_obstacle(const struct cluster *c, const Pb__Card *card)
     return NULL;
 }
 
+/* An application can still be on its way when its sender has been admitted and removed again. It
+ * must not be granted a second time, so that node gets its old id, and is then told the rest. */
+static uint32_t id_given_to(const struct cluster *c, uint64_t uid)
+{
+    for (uint32_t node = 1; node <= MAX_NODES; node++)
+        if (cluster_roster(c)->members[node].uid == uid)
+            return cluster_roster(c)->members[node].id;
+    return 0;
+}
+
 static void answer_applicant(struct cluster *c, const Pb__Card *card)
 {
-    uint32_t node = cluster_node_of(c, card->uid);
-    if (node) {
-        send_verdict(c, card->uid, PB__VERDICT__KIND__ADMITTED, c->members[node].id, "");
+    uint32_t id = id_given_to(c, card->uid);
+    if (id) {
+        send_verdict(c, card->uid, PB__VERDICT__KIND__ADMITTED, id, "");
         return;
     }
     if (!planner_is_free(c))
@@ -55,18 +65,8 @@ static void answer_applicant(struct cluster *c, const Pb__Card *card)
         return;
     }
     struct plan plan = planner_draft(c);
-    plan_admit(&plan, card->uid, card->name, card->zone);
+    plan_admit(&plan, card->uid, card->name, card->zone, card->peer);
     planner_propose(c, &plan);
-}
-
-static void answer_former_member(struct cluster *c, const Pb__Card *card)
-{
-    send_verdict(c, card->uid, PB__VERDICT__KIND__REMOVED, card->member_id, "");
-    /* Its application was still on its way, and has been granted a second time. That seat would
-     * stay empty for ever, as a node takes only one. */
-    uint32_t node = cluster_node_of(c, card->uid);
-    if (node && c->members[node].id > card->member_id)
-        joining_invite(c, card->uid);
 }
 
 /* NULL if this node could start afresh and lose nothing by it. */
@@ -125,7 +125,7 @@ void joining_tick(struct cluster *c)
         if (!c->groups || c->fate != FATE_RUN)
             return;
         if (ours && card->member_id)
-            answer_former_member(c, card);
+            send_verdict(c, card->uid, PB__VERDICT__KIND__REMOVED, card->member_id, "");
         else if (ours)
             answer_applicant(c, card);
         else if (card->member_id)

@@ -21,8 +21,6 @@ static void forget_member(struct cluster *c, uint32_t node)
         stranger_add(c, m->card);
     else
         protobuf_free(m->card);
-    if (!m->card)
-        stranger_forget(c, ctx->uids[node]); /* Or its application would be granted again. */
     /* Its links and its lease outlive it. */
     *m =
         (struct member){.known_since_ms = m->heard_ms, .may_route_until_ms = m->may_route_until_ms};

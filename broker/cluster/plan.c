@@ -112,7 +112,8 @@ static uint32_t choose_place(const struct roster *roster, const char *name)
     return chosen;
 }
 
-uint32_t plan_admit(struct plan *plan, uint64_t uid, const char *name, const char *zone)
+uint32_t plan_admit(struct plan *plan, uint64_t uid, const char *name, const char *zone,
+                    const char *address)
 {
     struct roster *roster = plan->roster;
     uint32_t returning = roster_find(roster, name);
@@ -137,6 +138,7 @@ uint32_t plan_admit(struct plan *plan, uint64_t uid, const char *name, const cha
     *m = (struct roster_member){id, uid, .standing = STANDING_ACTIVE};
     snprintf(m->name, sizeof m->name, "%s", name);
     snprintf(m->zone, sizeof m->zone, "%s", zone);
+    snprintf(m->first_address, sizeof m->first_address, "%s", address);
 
     plan->presence[node] = PRESENCE_UP;
     if (returning)

@@ -35,7 +35,8 @@ void plan_spread(struct plan *plan);
 void plan_rebalance(struct plan *plan, uint32_t newcomer);
 
 /* A node with the name of a member takes that one's place, in new seats. 0 if there is no room. */
-uint32_t plan_admit(struct plan *plan, uint64_t uid, const char *name, const char *zone);
+uint32_t plan_admit(struct plan *plan, uint64_t uid, const char *name, const char *zone,
+                    const char *address);
 void plan_vacate(struct plan *plan, uint32_t node);
 /* The group's Raft members have become those that are wanted. */
 void plan_settle(struct plan *plan, uint32_t group);

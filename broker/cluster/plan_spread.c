@@ -190,6 +190,25 @@ static bool trade_homes_once(struct plan *plan, uint32_t newcomer)
 
 /* Replicas */
 
+/* A member that is being removed, and is not gone, still has a vote to pass on. */
+static bool is_handed_over(const struct plan *plan, uint32_t group)
+{
+    NODE_FOREACH (node)
+        if (plan->roster->members[node].standing == STANDING_REMOVING &&
+            plan->presence[node] != PRESENCE_GONE && has_data(plan, group, node))
+            return true;
+    return false;
+}
+
+/* A group does without a member that went before it had the data, or two such members would each
+ * hold up the other's removal. But it rather waits than gives up a copy that it has. */
+static bool is_eligible(const struct plan *plan, uint32_t group, uint32_t node)
+{
+    return is_active(plan, node) &&
+           (node == plan_placement(plan, group)->home || !waits_in_vain(plan, group, node) ||
+            is_handed_over(plan, group));
+}
+
 /* The node that should be the next to become a voter or, with `adding` false, to stop being one. */
 static uint32_t choose_voter(const struct plan *plan, uint32_t group, bool adding)
 {
@@ -198,7 +217,7 @@ static uint32_t choose_voter(const struct plan *plan, uint32_t group, bool addin
     uint32_t chosen = 0;
     int64_t sign = adding ? 1 : -1;
     NODE_FOREACH (node) {
-        if (!is_active(plan, node) || votes(plan, group, node) == adding ||
+        if (!is_eligible(plan, group, node) || votes(plan, group, node) == adding ||
             node == plan_placement(plan, group)->home)
             continue;
         struct merit merit = {{sign * is_up(plan, node), -sign * neighbours(plan, group, node, 0),
@@ -211,15 +230,16 @@ static uint32_t choose_voter(const struct plan *plan, uint32_t group, bool addin
 static void fill_group(struct plan *plan, uint32_t group)
 {
     const struct placement *p = plan_placement(plan, group);
-    uint32_t active = 0, voters = 0;
+    uint32_t eligible = 0, voters = 0;
     NODE_FOREACH (node) {
-        bool wanted = is_active(plan, node) && (node == p->home || votes(plan, group, node));
+        bool wanted =
+            is_eligible(plan, group, node) && (node == p->home || votes(plan, group, node));
         if (wanted != votes(plan, group, node))
             plan_want_voter(plan, group, node, wanted);
-        active += is_active(plan, node);
+        eligible += is_eligible(plan, group, node);
         voters += wanted;
     }
-    for (; voters < MIN(p->size, active); voters++)
+    for (; voters < MIN(p->size, eligible); voters++)
         plan_want_voter(plan, group, choose_voter(plan, group, true), true);
     for (; voters > p->size; voters--)
         plan_want_voter(plan, group, choose_voter(plan, group, false), false);

@@ -88,7 +88,11 @@ static void check_group(const struct world *w, const struct roster *next, uint32
         REQUIRE(w, is_active(next, seat_node(seat->id)));
         REQUIRE(w, roster_seat(next, group, seat_node(seat->id)) == seat);
     }
-    REQUIRE(w, voters == MIN(p->size, count_active(next)));
+    uint32_t gone = 0;
+    NODE_FOREACH (node)
+        gone += is_active(next, node) && w->presence[node] == PRESENCE_GONE;
+    REQUIRE(w, voters <= MIN(p->size, count_active(next)));
+    REQUIRE(w, voters >= MIN(p->size, count_active(next) - gone));
     const struct seat *at_home = p->home ? roster_seat(next, group, p->home) : NULL;
     REQUIRE(w, group == CATALOG_GROUP || (at_home && at_home->wants == ROLE_VOTER));
 }
@@ -127,7 +131,7 @@ static uint32_t admit_as(struct world *w, const char *name)
     if (w->zones)
         snprintf(zone, sizeof zone, "z%u", below(w, w->zones));
     struct plan plan = draft(w);
-    uint32_t node = plan_admit(&plan, (uint64_t)rand_r(&w->random), name, zone);
+    uint32_t node = plan_admit(&plan, (uint64_t)rand_r(&w->random), name, zone, "");
     w->presence[node] = PRESENCE_UP;
     adopt_keeping_copies(w, &plan);
     return node;
@@ -329,11 +333,46 @@ static void test_a_full_cluster_admits_only_its_own(void **state)
     come_to_rest(&w);
 }
 
+static uint32_t groups_wanting(const struct world *w, uint32_t node)
+{
+    uint32_t count = 0;
+    for (uint32_t group = 0; group < arrlenu(w->roster->placements); group++) {
+        const struct seat *seat = roster_seat(w->roster, group, node);
+        count += seat && seat->wants == ROLE_VOTER && seat->has != ROLE_VOTER;
+    }
+    return count;
+}
+
+static void test_only_a_handover_waits_for_a_newcomer_that_has_gone(void **state)
+{
+    (void)state;
+    unsigned seed = 1;
+    struct world w = found(seed);
+    for (; w.names != SHARD_REPLICAS; w = found(++seed))
+        come_to_rest(&w);
+    uint32_t newcomer = admit_newcomer(&w);
+    assert_int_not_equal(groups_wanting(&w, newcomer), 0);
+
+    w.presence[newcomer] = PRESENCE_GONE;
+    struct plan plan = draft(&w);
+    plan_spread(&plan);
+    adopt_keeping_copies(&w, &plan);
+    assert_int_equal(groups_wanting(&w, newcomer), 0);
+
+    plan = draft(&w);
+    plan.roster->members[1].standing = STANDING_REMOVING;
+    plan_spread(&plan);
+    adopt_keeping_copies(&w, &plan);
+    assert_int_not_equal(groups_wanting(&w, newcomer), 0);
+    come_to_rest(&w);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_any_history_keeps_the_rules),
         cmocka_unit_test(test_a_full_cluster_admits_only_its_own),
+        cmocka_unit_test(test_only_a_handover_waits_for_a_newcomer_that_has_gone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
