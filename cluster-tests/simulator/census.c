@@ -75,7 +75,8 @@ static void note_identities(void)
     FOR_EACH_HOST (host, census.members) {
         const struct cluster *c = admin_view(host);
         struct identity *own = &identities[host->index];
-        host->is_damaged &= !c || c->state->uid == own->uid;
+        if (c && c->state->uid != own->uid)
+            host->is_damaged = host->is_repairing = false;
         if (c)
             *own = (struct identity){c->state->uid, c->state->cluster_id,
                                      c->groups ? c->state->member_id : 0};

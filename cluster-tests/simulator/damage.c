@@ -145,7 +145,7 @@ static bool knows_other_copies(const struct host *host)
 
 void damage_inflict(struct host *host)
 {
-    if (!knows_other_copies(host) || !census_allow_loss(host))
+    if (host->is_repairing || !knows_other_copies(host) || !census_allow_loss(host))
         return;
     host->is_damaged = true;
     (one_in(8) ? harm_format : one_in(host->process ? 2 : 3) ? harm_log : harm_database)(host);

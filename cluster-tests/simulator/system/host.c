@@ -151,6 +151,7 @@ REPLACE(process_restart, void, void)
     if (host->process->stopping)
         _exit(0);
     tally(TALLY_FINDINGS);
+    host->is_repairing = true;
     host->closed_clients_us = now_us();
     host_kill(host);
     host_start(host);

@@ -35,6 +35,7 @@ struct host {
     bool may_close_clients;     /* It has been asked to drain, or may have to start afresh. */
     uint64_t closed_clients_us; /* When it last took none for such a reason. */
     bool is_damaged;            /* In more than pages, so it may have to start afresh. */
+    bool is_repairing;          /* It has, and the census has yet to see who it is now. */
     bool powered;
     uint64_t booted_us;
     int64_t drift_ppm, wall_offset_us;
