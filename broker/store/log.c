@@ -11,6 +11,7 @@ enum {
     /* Above these a write holds up the loop for longer than a hand-off to a thread costs. */
     MAX_INLINE_SYNC_US = 1000,
     MAX_INLINE_BYTES = 192 * KIB,
+    ZEROS_AHEAD_BYTES = 128 * KIB,
     MAX_BUSY_BUFFER_BYTES = 24 * MIB,
     MAX_SLACK_BYTES = 2 * MIB,
 };
@@ -124,6 +125,19 @@ bool log_wants_flush(const struct log *log)
     return !log->writing && log->open.len > 0;
 }
 
+/* A sync takes twice as long where the file has no blocks yet, so in a new file small frames are
+ * followed by zeros for the next ones to overwrite. */
+static void write_zeros_ahead(struct log *log, struct segment *segment)
+{
+    struct writer *bytes = &log->write.bytes;
+    if (segment->size <= segment->earlier_size || bytes->len > ZEROS_AHEAD_BYTES / 4 ||
+        segment->size + ZEROS_AHEAD_BYTES > log->options.segment_bytes)
+        return;
+    grow_frame(bytes, ZEROS_AHEAD_BYTES);
+    memset(writer_extend(bytes, ZEROS_AHEAD_BYTES), 0, ZEROS_AHEAD_BYTES);
+    segment->earlier_size = segment->size + ZEROS_AHEAD_BYTES;
+}
+
 /* Makes the open frame log->write. */
 static void close_frame(struct log *log)
 {
@@ -149,6 +163,7 @@ static void close_frame(struct log *log)
     }
     segment->size += log->open.len;
     log->bytes_written += log->open.len;
+    write_zeros_ahead(log, segment);
     if (segment->size >= log->options.segment_bytes)
         arrput(log->segments, ((struct segment){.first_frame = frame.sequence + 1}));
     log->open = spare;
@@ -158,14 +173,20 @@ static void close_frame(struct log *log)
     log->typical_bytes = (7 * log->typical_bytes + frame.size) / 8;
 }
 
+uint64_t log_inline_sync_us(const struct log *log)
+{
+    bool is_quick =
+        log->typical_sync_us <= MAX_INLINE_SYNC_US && log->typical_bytes <= MAX_INLINE_BYTES;
+    return is_quick ? MAX(log->typical_sync_us, 1) : 0;
+}
+
 void log_flush(struct log *log)
 {
     if (!log_wants_flush(log))
         return;
     close_frame(log);
     /* Beginning a segment takes several syncs. */
-    bool is_quick = log->typical_sync_us <= MAX_INLINE_SYNC_US &&
-                    MAX(log->write.bytes.len, log->typical_bytes) <= MAX_INLINE_BYTES &&
+    bool is_quick = log_inline_sync_us(log) && log->write.bytes.len <= MAX_INLINE_BYTES &&
                     log->write_segment == log->write.segment;
     if (is_quick && try_write(log)) {
         end_write(&log->write.job);

@@ -52,6 +52,8 @@ bool log_is_settled(const struct log *log);
 /* Whether log_flush would write. */
 bool log_wants_flush(const struct log *log);
 size_t log_unsynced_bytes(const struct log *log);
+/* How long a sync usually takes, while they run on the loop; otherwise 0. */
+uint64_t log_inline_sync_us(const struct log *log);
 uint64_t log_bytes_written(const struct log *log); /* Since it was opened. */
 const struct histogram *log_syncs_us(const struct log *log);
 

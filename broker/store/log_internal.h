@@ -8,7 +8,7 @@
 struct segment {
     uint64_t first_frame;
     uint64_t size;
-    uint64_t earlier_size; /* Of what its file held before. Files never shrink. */
+    uint64_t earlier_size; /* How far its file has been written before. Files never shrink. */
 };
 
 /* One frame on its way to the disk. */
@@ -47,8 +47,6 @@ struct log {
 struct file_name segment_name(uint64_t first_frame);
 /* The names of the segment files, in order, as an stb_ds array. */
 uint64_t *segments_list(const struct log *log);
-/* The position in log->segments of the one that holds `frame`. */
-size_t segment_of(const struct log *log, uint64_t frame);
 
 /* Files are made longer before they are written, and always end this far into a block. So one that
  * was cut short cannot pass for a torn write. */
@@ -61,8 +59,6 @@ bool segment_create(struct log *log, uint64_t first_frame, uint64_t recycle);
 bool segment_reserve(struct log *log, uint64_t size);
 /* Notes in that block that another segment follows, whose loss would not show otherwise. */
 bool segment_link(const struct log *log, struct segment segment, uint64_t next_frame);
-/* Makes one that is full of zeros. A sync takes twice as long where the file has no blocks yet. */
-void segment_prepare(struct log *log, uint64_t first_frame);
 /* Returns -1 if the file is damaged or missing. */
 int segment_open(const struct log *log, uint64_t first_frame, int mode);
 _Noreturn void segment_damaged(const struct log *log, uint64_t first_frame, const char *how);

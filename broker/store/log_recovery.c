@@ -137,8 +137,6 @@ void log_recover(struct log *log, uint64_t from, uint64_t must_reach, log_replay
     /* A fresh segment leaves the remains of a torn frame behind. */
     if (count == 0 || arrlast(log->segments).first_frame != next_frame)
         arrput(log->segments, ((struct segment){.first_frame = next_frame}));
-    if (count == 0)
-        segment_prepare(log, next_frame); /* Until there is one to recycle. */
     log->synced_frame = next_frame - 1;
     log_begin_frame(log, next_frame);
 }

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,7 +29,7 @@ bool log_has_segments(const struct log *log)
     return any;
 }
 
-size_t segment_of(const struct log *log, uint64_t frame)
+static size_t segment_of(const struct log *log, uint64_t frame)
 {
     size_t at = arrlenu(log->segments) - 1;
     while (at > 0 && log->segments[at].first_frame > frame)
@@ -113,19 +112,6 @@ bool segment_link(const struct log *log, struct segment segment, uint64_t next_f
     bool linked = pwrite(fd, block, sizeof block, (off_t)segment.size) > 0 && fdatasync(fd) == 0;
     close(fd);
     return linked;
-}
-
-void segment_prepare(struct log *log, uint64_t first_frame)
-{
-    size_t size = roundup(log->options.segment_bytes, DISK_BLOCK_BYTES);
-    void *zeros = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    INVARIANT(zeros != MAP_FAILED);
-    while (disk_must_retry(segment_create(log, first_frame, 0) &&
-                               write(log->write_fd, zeros, size) >= 0 &&
-                               fdatasync(log->write_fd) == 0,
-                           "write to", log->path))
-        continue;
-    munmap(zeros, size);
 }
 
 int segment_open(const struct log *log, uint64_t first_frame, int mode)
