@@ -5,10 +5,8 @@ enum {
     MAX_APPEND_BYTES = MIB,
     MAX_INFLIGHT_BYTES = 4 * MIB,
     MAX_KEPT_BYTES = 8 * MIB,
-    MAX_UNSYNCED_BYTES = 32 * MIB,
     MAX_APPLY_BYTES = MIB, /* Per turn. */
     OFFER_IDLE_MS = 5000,
-    MAX_COMPANY_WAIT_MS = 2,
 };
 
 static void release_entry(void *data)
@@ -67,16 +65,9 @@ struct replica *replica_new(struct context *ctx, uint32_t group, struct machine 
     return r;
 }
 
-static void drop_inbox(struct replica *r)
-{
-    ARRAY_FOREACH (batch, r->inbox)
-        buffer_unref(batch->buffer);
-    arrfree(r->inbox);
-}
-
 void replica_free(struct replica *r)
 {
-    drop_inbox(r);
+    inbox_drop(r);
     protobuf_free(r->fetch.staged);
     raft_free(r->raft);
     arrfree(r->writes);
@@ -208,37 +199,6 @@ void replica_peer_lost(struct replica *r, uint32_t node)
         raft_peer_lost(r->raft, seat_on(r, node), r->ctx->now_ms);
 }
 
-static bool leads(const struct replica *r)
-{
-    return raft_leader(r->raft) == r->seat;
-}
-
-/* The state machine would drop it anyway; this spares a slow disk the link's retries. */
-static bool note_submitted(struct replica *r, const struct command_header *header)
-{
-    struct submitted *run = &r->submitted[header->node];
-    bool same_link = run->term == raft_term(r->raft) && run->epoch == header->epoch;
-    if (same_link && header->number >= run->first && header->number <= run->last)
-        return false;
-    if (!same_link || header->number != run->last + 1)
-        *run = (struct submitted){raft_term(r->raft), header->epoch, header->number, 0};
-    run->last = header->number;
-    return true;
-}
-
-void replica_submit(struct replica *r, struct span batch, bool is_awaited)
-{
-    struct reader reader = {.rest = batch.bytes};
-    struct command_header header = command_header_read(&reader);
-    if (!leads(r) || reader.failed || header.node > MAX_NODES || !note_submitted(r, &header))
-        return;
-    if (is_awaited || !r->machine->ops->can_wait)
-        r->inbox_due_ms = 0;
-    else if (arrlenu(r->inbox) == 0)
-        r->inbox_due_ms = r->ctx->now_ms + MAX_COMPANY_WAIT_MS;
-    arrput(r->inbox, span_ref(batch));
-}
-
 uint64_t replica_clock_ms(struct replica *r)
 {
     const struct context *ctx = r->ctx;
@@ -247,7 +207,7 @@ uint64_t replica_clock_ms(struct replica *r)
     return time_ms;
 }
 
-static uint64_t propose(struct replica *r, struct span command)
+uint64_t replica_propose(struct replica *r, struct span command)
 {
     struct entry *entry = NEW(struct entry);
     *entry = (struct entry){.payload = command, .time_ms = replica_clock_ms(r)};
@@ -261,7 +221,7 @@ static uint64_t propose_own(struct replica *r, const struct command_header *head
     command_header_store(writer_extend(&command, COMMAND_HEADER_SIZE), header);
     if (body)
         write_protobuf(&command, body);
-    return propose(r, span_of_writer(&command));
+    return replica_propose(r, span_of_writer(&command));
 }
 
 uint64_t replica_propose_command(struct replica *r, const ProtobufCMessage *command)
@@ -276,46 +236,12 @@ uint64_t replica_propose_close(struct replica *r, uint32_t node)
     return propose_own(r, &header, NULL);
 }
 
-/* Acks that have a sync to themselves make the next publish wait for two. */
-static bool inbox_can_wait(struct replica *r)
-{
-    if (r->ctx->now_ms >= r->inbox_due_ms)
-        return false;
-    ARRAY_FOREACH (batch, r->inbox)
-        if (!r->machine->ops->can_wait(r->machine, bytes_from(batch->bytes, COMMAND_HEADER_SIZE)))
-            return false;
-    context_wake_by(r->ctx, r->inbox_due_ms);
-    return true;
-}
-
-/* One link that has to wait does not hold up the others. */
-static void propose_inbox(struct replica *r)
-{
-    if (!leads(r))
-        drop_inbox(r);
-    /* Followers can commit without us, so nothing else would stop a slow disk filling memory. */
-    if (arrlenu(r->inbox) == 0 || !replica_is_serving(r) ||
-        log_unsynced_bytes(r->ctx->log) > MAX_UNSYNCED_BYTES || inbox_can_wait(r))
-        return;
-    bool waits[MAX_NODES + 1] = {false};
-    size_t kept = 0;
-    ARRAY_FOREACH (batch, r->inbox) {
-        struct command_header header = command_header_read(&(struct reader){.rest = batch->bytes});
-        waits[header.node] |= r->gate && !r->gate->admit(r->gate, header.newest_queue);
-        if (waits[header.node])
-            r->inbox[kept++] = *batch;
-        else
-            propose(r, *batch);
-    }
-    arrsetlen(r->inbox, kept);
-}
-
 void replica_flush(struct replica *r)
 {
     struct context *ctx = r->ctx;
     if (!is_frozen(r) && ctx->now_ms >= raft_deadline_ms(r->raft))
         raft_tick(r->raft, ctx->now_ms);
-    propose_inbox(r);
+    inbox_propose(r);
     if (!raft_has_effects(r->raft))
         return;
 
@@ -353,7 +279,7 @@ static uint64_t first_unreplicated(const struct replica *r)
     uint64_t first = UINT64_MAX;
     const struct raft_config *config = raft_config(r->raft);
     struct raft_progress progress;
-    for (uint32_t i = 0; leads(r) && i < config->count; i++)
+    for (uint32_t i = 0; replica_leads(r) && i < config->count; i++)
         if (raft_progress(r->raft, config->members[i].id, &progress) && progress.active &&
             progress.match >= r->dropped)
             first = MIN(first, progress.match + 1);
@@ -401,7 +327,7 @@ void replica_apply(struct replica *r)
         }
         const struct raft_entry *stored = raft_entry_at(r->raft, ++r->applied);
         bytes += stored->size;
-        bool is_ours = leads(r) && stored->term == raft_term(r->raft);
+        bool is_ours = replica_leads(r) && stored->term == raft_term(r->raft);
         if (is_ours && r->won_term != stored->term) {
             r->won_term = stored->term;
             ctx->vitals.elections_won++;

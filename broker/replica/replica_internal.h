@@ -3,6 +3,8 @@
 #include "broker/replica/replica.h"
 #include "broker/replica/subscription.h"
 
+enum { MAX_UNSYNCED_BYTES = 32 * MIB };
+
 /* What the host keeps with each Raft entry. */
 struct entry {
     struct span payload; /* Empty once dropped from memory; the log still has it. */
@@ -17,6 +19,17 @@ struct pending_write {
 /* The batches of one link that this leader has already taken. */
 struct submitted {
     uint64_t term, epoch, first, last;
+};
+
+/* What links have submitted, and the leader has yet to propose. */
+struct inbox {
+    struct span *batches;
+    uint64_t due_ms; /* They wait for company until then at most. */
+    bool is_awaited;
+    struct submitted submitted[MAX_NODES + 1];
+
+    uint64_t timed_index, timed_us; /* An entry whose commit is being timed, or 0. */
+    uint64_t commit_us;             /* Near the least that one has taken of late. */
 };
 
 enum fetch_state {
@@ -54,9 +67,7 @@ struct replica {
     size_t kept_bytes; /* Of those after it that are applied, and kept for followers. */
 
     struct gate *gate;
-    struct span *inbox;
-    uint64_t inbox_due_ms; /* Until then, batches that can wait do so for company. */
-    struct submitted submitted[MAX_NODES + 1];
+    struct inbox inbox;
     uint64_t clock_offset_ms; /* From the monotonic clock to replica_clock_ms. */
 
     /* As of the last finished checkpoint, and of the one under way. */
@@ -69,7 +80,18 @@ struct replica {
     struct subscriber *subscribers; /* Links on other nodes that we feed. */
 };
 
+static inline bool replica_leads(const struct replica *r)
+{
+    return raft_leader(r->raft) == r->seat;
+}
+
+/* inbox.c */
+void inbox_propose(struct replica *r);
+void inbox_drop(struct replica *r);
+
 /* replica.c */
+/* Takes over the reference, and returns the entry's index. */
+uint64_t replica_propose(struct replica *r, struct span command);
 struct entry *replica_entry(const struct replica *r, uint64_t index);
 /* A new reference, read back from the log if need be. */
 struct span replica_payload(const struct replica *r, uint64_t index);
