@@ -278,7 +278,8 @@ void operator_reconfigure(struct host *host, bool must_be_told_the_way)
     uint32_t others = census.admitted & ~host_bit(host);
     must_be_told_the_way |=
         host->seeds & census.strays & ~host_bit(host) || is_seed_of_an_empty_member(host);
-    if (others && census.admitted & host_bit(host) && (must_be_told_the_way || one_in(2)))
+    bool has_yet_to_join = census.members & ~census.admitted & host_bit(host);
+    if (others && !has_yet_to_join && (must_be_told_the_way || one_in(2)))
         deployment_set_seeds(host, others);
     /* With no seed but itself, an empty node that is not called in time founds a cluster. */
     if (others && !(host->seeds & ~host_bit(host))) {
