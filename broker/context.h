@@ -23,6 +23,7 @@ struct context {
     struct store *store;
     struct peers *peers;
     struct logins *logins;
+    struct spares *spares;
 
     uint32_t node;      /* 0 until this is a member. */
     uint32_t member_id; /* Its seat in the catalog's group. */

@@ -121,6 +121,7 @@ static void tick(struct node *node)
         handshakes_tick(node->loop->handshakes);
     admin_tick(node->admin);
     server_tick(node->server);
+    spares_age(node->ctx.spares, node->ctx.now_ms);
     if (!node->ready && !node->stop_by_ms && cluster_is_ready(node->cluster)) {
         node->ready = true;
         log_info("ready: %s serves AMQP on %s:%u", settings->name, settings->amqp_listen.host,
@@ -191,6 +192,7 @@ static bool run_once(const struct settings *settings)
     node.dir_fd = data_dir_open(settings->data_dir);
     node.wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     node.loop = loop_new(&ctx->now_ms, &ctx->wall_ms);
+    ctx->spares = &node.loop->spares;
     struct event *wake = watch(&node, node.wake_fd, on_wake);
     struct event *signals = watch(&node, node.signal_fd, on_signal);
     if (settings->tls_cert[0])

@@ -45,12 +45,17 @@ struct op op_read(struct reader *r)
     return op;
 }
 
+size_t publish_max_size(const struct message *message, size_t target_count)
+{
+    enum { MAX_FIXED_PART = 96 };
+    return MAX_FIXED_PART + 8 * target_count + message_size(message);
+}
+
 uint8_t *publish_write(struct writer *w, const struct publish_traits *traits,
                        const struct message *message, size_t target_count)
 {
-    enum { MAX_FIXED_PART = 96 };
     size_t size = message_size(message), targets_size = 8 * target_count;
-    writer_reserve(w, MAX_FIXED_PART + targets_size + size);
+    writer_reserve(w, publish_max_size(message, target_count));
 
     uint8_t *to = store_be8(w->data + w->len, OP_PUBLISH);
     to = store_be8(store_be8(to, traits->flags), traits->priority);

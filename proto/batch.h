@@ -127,6 +127,8 @@ struct publish {
 /* Appends a publish and returns where its `target_count` queue ids are to be stored. */
 uint8_t *publish_write(struct writer *w, const struct publish_traits *traits,
                        const struct message *message, size_t target_count);
+/* The most that publish_write appends. */
+size_t publish_max_size(const struct message *message, size_t target_count);
 void publish_read(struct reader *r, struct publish *out);
 
 struct delivery {

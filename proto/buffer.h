@@ -1,13 +1,14 @@
 /* proto/buffer.h: bytes shared by reference count, such as a batch or a page.
  * Only the event loop counts; other threads read buffers that it holds for them. */
 #pragma once
-#include "proto/bytes.h"
+#include "proto/spares.h"
 
 struct buffer {
     uint32_t refs;
     uint32_t pins; /* Queued messages that live in here. Together they hold one reference. */
     size_t len;
     uint8_t *data;
+    struct spares *home; /* Where `data` goes in the end, or NULL. */
 };
 
 /* Some bytes, and the buffer that keeps them alive. */
@@ -52,7 +53,10 @@ static inline struct span span_ref(struct span s)
 static inline void buffer_unref(struct buffer *b)
 {
     if (b && --b->refs == 0) {
-        free(b->data);
+        if (b->home)
+            spares_take_back(b);
+        else
+            free(b->data);
         free(b);
     }
 }

@@ -13,10 +13,16 @@ struct page_item {
     struct bytes message;
 };
 
-static inline void page_write(struct writer *page, struct page_item item)
+static inline void page_write_head(struct writer *page, struct page_item item)
 {
     write_u64(page, item.offset);
-    write_long_string(page, item.message);
+    write_u32(page, (uint32_t)item.message.len);
+}
+
+static inline void page_write(struct writer *page, struct page_item item)
+{
+    page_write_head(page, item);
+    write_bytes(page, item.message);
 }
 
 static inline bool page_next(struct reader *page, struct page_item *out)

@@ -408,11 +408,13 @@ void connection_sent(struct connection *c, size_t len)
         c->deadline_ms = c->sent_ms + CLOSE_TIMEOUT_MS;
     c->out_sent += len;
     size_t unsent = connection_output(c).len;
-    if (unsent <= c->out_sent) {
+    /* The rest of a large message is left where it is, unless more has come behind it. */
+    if (unsent <= c->out_sent && (unsent <= OUTPUT_FULL_BYTES || c->out.len > c->out_seen)) {
         memmove(c->out.data, c->out.data + c->out_sent, unsent);
         c->out.len = unsent;
         c->out_sent = 0;
     }
+    c->out_seen = c->out.len;
     connection_count_output(c);
     connection_resume_output(c);
 }

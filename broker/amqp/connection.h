@@ -106,9 +106,9 @@ struct connection {
     size_t unfinished_bytes; /* Of their messages and transactions. */
     uint64_t unfinished_ms;  /* When that last changed. */
     struct writer out;
-    size_t out_sent;
-    size_t counted_output; /* Its part of the server's. */
-    bool has_paused;       /* A consumer waits for room in `out`. */
+    size_t out_sent, out_seen; /* The latter is its length after the last send. */
+    size_t counted_output;     /* Its part of the server's. */
+    bool has_paused;           /* A consumer waits for room in `out`. */
 
     uint64_t received_ms, sent_ms;
     uint64_t deadline_ms; /* Of the handshake or the close; else 0. */

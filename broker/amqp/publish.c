@@ -1,7 +1,7 @@
 /* Taking in a published message, and sending it on its way. */
 #include "broker/amqp/counting.h"
 
-enum { MAX_KEPT_BODY_BYTES = MIB, MAX_UNCOUNTED_BYTES = KIB };
+enum { MAX_KEPT_BODY_BYTES = MIB, MAX_UNCOUNTED_BYTES = KIB, MAX_ROOM_PER_BYTE = 8 };
 
 static bool has_alarm(const struct server *s)
 {
@@ -151,7 +151,7 @@ static enum status finish(struct channel *ch, struct bytes body, struct amqp_err
     ch->incoming.state = CONTENT_NONE;
     ch->incoming.bytes.len = 0;
     if (ch->incoming.bytes.capacity > MAX_KEPT_BODY_BYTES)
-        writer_free(&ch->incoming.bytes);
+        spares_keep(channel_context(ch)->spares, &ch->incoming.bytes);
     if (status == ST_OK && (ch->unfinished_bytes > 0 || ch->mode == MODE_TRANSACTION))
         return channel_admit_unfinished(ch, err);
     return status;
@@ -205,6 +205,9 @@ enum status publish_content(struct channel *ch, const struct frame *frame, struc
                            in->body_size);
     if (frame->payload.len == in->body_size)
         return finish(ch, frame->payload, err);
+    /* Not on the client's word alone, as only what has come is counted against it. */
+    if (gathered + frame->payload.len >= in->body_size / MAX_ROOM_PER_BYTE)
+        spares_reserve(channel_context(ch)->spares, &in->bytes, in->body_size - gathered);
     writer_reserve_within(&in->bytes, frame->payload.len, body_at + in->body_size);
     write_bytes(&in->bytes, frame->payload);
     if (in->bytes.len - body_at < in->body_size)

@@ -31,6 +31,7 @@ void loop_free(struct loop *loop)
     event_free(loop->timer);
     event_base_free(loop->base);
     tls_buffers_free(loop->tls_buffers);
+    spares_free(&loop->spares);
     free(loop->scratch);
     free(loop);
 }

@@ -1,7 +1,7 @@
 /* broker/net/loop.h: the event loop, its clocks, and sockets' addresses. */
 #pragma once
 #include "broker/settings.h"
-#include "proto/bytes.h"
+#include "proto/spares.h"
 
 #include <event2/event.h>
 #include <sys/socket.h>
@@ -12,6 +12,7 @@ struct loop {
     struct event_base *base;
     uint64_t *now_ms, *wall_ms; /* The node's. */
     uint8_t *scratch;           /* For one read at a time. */
+    struct spares spares;
     struct tls_buffers *tls_buffers;
     struct handshakes *handshakes; /* The node's. NULL unless it has a certificate. */
     struct event *timer;

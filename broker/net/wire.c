@@ -57,7 +57,7 @@ static void take_bytes(struct wire *wire, struct bytes input)
             size_t size = (size_t)load_be32(wire->sizes) + load_be32(wire->sizes + 4);
             if ((wire->broken = size > wire->max_frame_bytes))
                 return;
-            wire->frame = buffer_new(size);
+            wire->frame = spares_new_buffer(&wire->loop->spares, size);
         }
         wire->frame_len +=
             fill(wire->frame->data + wire->frame_len, wire->frame->len - wire->frame_len, &input);

@@ -273,6 +273,8 @@ void link_publish(struct link *link, const struct publish_traits *traits,
                   const struct message *message, const uint64_t *queues, size_t queue_count,
                   struct receipt receipt)
 {
+    if (message->body.len >= MIN_SPARE_BYTES)
+        spares_reserve(link->ctx->spares, open_batch(link), publish_max_size(message, queue_count));
     uint8_t *targets = publish_write(open_batch(link), traits, message, queue_count);
     for (size_t i = 0; i < queue_count; i++) {
         targets = store_be64(targets, queues[i]);
@@ -498,7 +500,7 @@ void link_flush(struct link *link)
     link->acknowledged_event = link->next_event;
     link->open_publishes = 0;
     link->last_settle_end = 0;
-    struct span batch = span_of_writer(&link->open);
+    struct span batch = spares_span_of_writer(ctx->spares, &link->open);
     arrput(link->unanswered, batch);
     window_note_sent(&link->window, link->open_batch - 1, batch.bytes.len, link->unanswered_bytes,
                      ctx->now_ms);

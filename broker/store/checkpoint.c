@@ -1,7 +1,6 @@
 #include "broker/store/checkpoint.h"
 
 #include "broker/store/store_internal.h"
-#include "proto/page.h"
 
 /* Consecutive messages of one block, in one buffer. The loop adds up to 300,000 in one turn, so
  * each has only its extent. */
@@ -119,13 +118,17 @@ static void write_pages(const struct checkpoint *cp, rocksdb_writebatch_t *batch
     const struct extent *m = cp->messages;
     ARRAY_FOREACH (run, cp->runs) {
         bool ends_block = run == &arrlast(cp->runs) || !share_a_block(run, run + 1);
+        struct keyspace space = {cp->store, run->group, 0};
         for (uint32_t i = 0; i < run->count; i++, m++) {
-            page_write(&page,
-                       (struct page_item){run->offset + i, {run->buffer->data + m->at, m->len}});
+            struct page_item item = {run->offset + i, {run->buffer->data + m->at, m->len}};
+            if (m->len > PAGE_TARGET_BYTES) {
+                page_put_alone(batch, space, run->lane, item);
+                continue;
+            }
+            page_write(&page, item);
             if ((i + 1 < run->count || !ends_block) && page.len + m[1].len <= PAGE_TARGET_BYTES)
                 continue;
-            page_put(batch, (struct keyspace){cp->store, run->group, 0}, run->lane, run->offset + i,
-                     writer_bytes(&page));
+            page_put(batch, space, run->lane, item.offset, writer_bytes(&page));
             pages_write_if_full(cp->store, batch);
             page.len = 0;
         }

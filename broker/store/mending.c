@@ -1,7 +1,6 @@
 /* Damaged pages: noting them, and putting another replica's messages in their place. */
 #include "broker/logger.h"
 #include "broker/store/store_internal.h"
-#include "proto/page.h"
 #include "proto/protobuf.h"
 
 #include <inttypes.h>

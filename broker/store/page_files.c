@@ -20,6 +20,7 @@ void page_files_open(struct page_files *files, const char *data_dir, uint64_t fu
     *files = (struct page_files){.data_dir = data_dir, .full_bytes = full_bytes, .fd = -1};
     snprintf(files->path, sizeof files->path, "%s/pages", data_dir);
     files->dir_fd = folder_open(data_dir, files->path);
+    INVARIANT((files->checksum = XXH3_createState()) != NULL);
     /* Most replicas never read what they write, and a queue reads it once. */
     files->direct_flag = data_dir_allows_direct_io(data_dir) ? O_DIRECT : 0;
     uint64_t *numbers = folder_list(files->dir_fd, files->path, SUFFIX);
@@ -30,6 +31,7 @@ void page_files_open(struct page_files *files, const char *data_dir, uint64_t fu
 void page_files_close(struct page_files *files)
 {
     writer_free(&files->unwritten);
+    XXH3_freeState(files->checksum);
     close(files->dir_fd);
 }
 
@@ -76,7 +78,21 @@ static void write_out(struct page_files *files)
     w->len = 0;
 }
 
-struct page_place page_files_append(struct page_files *files, struct bytes page)
+static void write_piece(struct page_files *files, struct bytes piece)
+{
+    struct writer *w = &files->unwritten;
+    XXH3_64bits_update(files->checksum, piece.ptr, piece.len);
+    while (piece.len > 0) {
+        if (w->len == w->capacity)
+            write_out(files);
+        size_t len = MIN(piece.len, w->capacity - w->len);
+        bytes_store(w->data + w->len, bytes_slice(piece, 0, len));
+        w->len += len;
+        piece = bytes_from(piece, len);
+    }
+}
+
+struct page_place page_files_append(struct page_files *files, struct bytes head, struct bytes rest)
 {
     struct writer *w = &files->unwritten;
     if (!w->data)
@@ -86,16 +102,11 @@ struct page_place page_files_append(struct page_files *files, struct bytes page)
     if (files->fd < 0 && !reopen_file(files))
         begin_file(files);
 
-    struct page_place place = {files->number, files->written_bytes + w->len,
-                               XXH3_64bits(page.ptr, page.len)};
-    while (page.len > 0) {
-        if (w->len == w->capacity)
-            write_out(files);
-        size_t len = MIN(page.len, w->capacity - w->len);
-        bytes_store(w->data + w->len, bytes_slice(page, 0, len));
-        w->len += len;
-        page = bytes_from(page, len);
-    }
+    struct page_place place = {files->number, .offset = files->written_bytes + w->len};
+    XXH3_64bits_reset(files->checksum);
+    write_piece(files, head);
+    write_piece(files, rest);
+    place.checksum = XXH3_64bits_digest(files->checksum);
     size_t padded = roundup(w->len, DISK_BLOCK_BYTES);
     memset(w->data + w->len, 0, padded - w->len);
     w->len = padded;

@@ -22,13 +22,15 @@ struct page_files {
     uint64_t number, written_bytes;
     int fd; /* -1 while all is synced. */
     struct writer unwritten;
+    struct XXH3_state_s *checksum;
 };
 
 void page_files_open(struct page_files *files, const char *data_dir, uint64_t full_bytes);
 void page_files_close(struct page_files *files);
 
-/* These three are for the writing thread. A page may be read once it has been synced. */
-struct page_place page_files_append(struct page_files *files, struct bytes page);
+/* These three are for the writing thread. A page, given in two pieces, may be read once it has
+ * been synced. */
+struct page_place page_files_append(struct page_files *files, struct bytes head, struct bytes rest);
 void page_files_sync(struct page_files *files);
 /* Has later pages go to later files, and returns the number of the last until now. */
 uint64_t page_files_cut(struct page_files *files);

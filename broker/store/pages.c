@@ -1,6 +1,5 @@
 /* Pages: storing, reading and sweeping them. */
 #include "broker/store/store_internal.h"
-#include "proto/page.h"
 
 enum { MIN_FILED_BYTES = 2 * KIB, FULL_BATCH_BYTES = 2 * MIB };
 
@@ -20,24 +19,47 @@ struct marker marker_at(const struct cursor *c)
     return marker;
 }
 
+static void marker_put(rocksdb_writebatch_t *batch, struct keyspace space, struct marker marker)
+{
+    uint8_t value[40];
+    uint8_t *end =
+        store_be32(store_be32(store_be64(value, marker.first), marker.count), marker.size);
+    struct page_place place = marker.place;
+    if (place.file)
+        end = store_be64(store_be64(store_be64(end, place.file), place.offset), place.checksum);
+    db_put(batch, key_in_lane(KEY_MARKER, space, marker.lane, marker.last),
+           (struct bytes){value, (size_t)(end - value)});
+}
+
 void page_put(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane, uint64_t last,
               struct bytes page)
 {
-    uint32_t count = 0;
+    struct marker marker = {
+        .lane = lane, .first = load_be64(page.ptr), .last = last, .size = (uint32_t)page.len};
     struct page_item item;
     for (struct reader r = {.rest = page}; page_next(&r, &item);)
-        count++;
-    uint8_t marker[40];
-    uint8_t *end =
-        store_be32(store_be32(store_be64(marker, load_be64(page.ptr)), count), (uint32_t)page.len);
-    if (page.len >= MIN_FILED_BYTES) {
-        struct page_place place = page_files_append(&space.store->files, page);
-        end = store_be64(store_be64(store_be64(end, place.file), place.offset), place.checksum);
-    } else {
+        marker.count++;
+    if (page.len >= MIN_FILED_BYTES)
+        marker.place = page_files_append(&space.store->files, page, (struct bytes){0});
+    else
         db_put(batch, key_in_lane(KEY_PAGE, space, lane, last), page);
-    }
-    db_put(batch, key_in_lane(KEY_MARKER, space, lane, last),
-           (struct bytes){marker, (size_t)(end - marker)});
+    marker_put(batch, space, marker);
+}
+
+void page_put_alone(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane,
+                    struct page_item item)
+{
+    struct writer head = {0};
+    page_write_head(&head, item);
+    marker_put(batch, space,
+               (struct marker){.lane = lane,
+                               .first = item.offset,
+                               .last = item.offset,
+                               .count = 1,
+                               .size = (uint32_t)(head.len + item.message.len),
+                               .place = page_files_append(&space.store->files, writer_bytes(&head),
+                                                          item.message)});
+    writer_free(&head);
 }
 
 void pages_write(struct store *store, rocksdb_writebatch_t *batch)

@@ -13,6 +13,7 @@
 #include "broker/store/page_files.h"
 #include "broker/store/store.h"
 #include "broker/store/worker.h"
+#include "proto/page.h"
 
 #include <limits.h>
 #include <pthread.h>
@@ -114,6 +115,9 @@ struct buffer *page_get(struct keyspace space, rocksdb_t *db, const rocksdb_read
 /* Stores a page and its marker under `last`, which is no lower than any offset in it. */
 void page_put(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane, uint64_t last,
               struct bytes page);
+/* A message that fills a page by itself, without copying it into one. */
+void page_put_alone(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane,
+                    struct page_item item);
 void page_delete(rocksdb_writebatch_t *batch, struct keyspace space, struct marker marker);
 /* db_write, for the writing thread. The pages that the batch names are synced first. */
 void pages_write(struct store *store, rocksdb_writebatch_t *batch);

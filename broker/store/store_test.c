@@ -183,6 +183,21 @@ static void test_pages_end_with_their_block_or_size_and_are_read_ahead(void **st
     assert_int_equal(read_at(disk, space, LANE + 1, BLOCK_SLOTS + 13, MIB).pages, 0);
 }
 
+static void test_a_message_larger_than_a_page_has_one_to_itself(void **state)
+{
+    struct disk *disk = *state;
+    struct keyspace space = space_of(disk, 1, 0);
+    struct checkpoint *cp = checkpoint_new(disk->store);
+    add_messages(cp, space, LANE, 0, 2, SMALL);
+    add_messages(cp, space, LANE, 2, 3, PAGE_TARGET_BYTES + 1);
+    add_messages(cp, space, LANE, 3, 4, (size_t)5 * MIB);
+    add_messages(cp, space, LANE, 4, 6, SMALL);
+    disk_write(disk, cp);
+    assert_page_count(disk, space, 4);
+    assert_stored(disk, space, LANE, 0, 6);
+    assert_int_equal(read_at(disk, space, LANE, 3, 0).messages, 1);
+}
+
 static void test_sweeping_rewrites_mostly_dead_pages_and_deletes_dead_ones(void **state)
 {
     struct disk *disk = *state;
@@ -380,6 +395,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         DISK_TEST(test_a_checkpoint_outlives_the_process),
         DISK_TEST(test_pages_end_with_their_block_or_size_and_are_read_ahead),
+        DISK_TEST(test_a_message_larger_than_a_page_has_one_to_itself),
         DISK_TEST(test_sweeping_rewrites_mostly_dead_pages_and_deletes_dead_ones),
         DISK_TEST(test_tidying_removes_only_what_the_live_records_lack),
         DISK_TEST(test_survivors_move_out_of_files_that_are_mostly_dead),

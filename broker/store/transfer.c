@@ -2,7 +2,6 @@
 
 #include "broker/store/store_internal.h"
 #include "proto/chunk.h"
-#include "proto/page.h"
 
 /* Each page takes a read, and a receiver that waits too long for a chunk begins again. */
 enum { CHUNK_BYTES = 2 * MIB, CHUNK_PAGES = 64 };
