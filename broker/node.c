@@ -137,8 +137,13 @@ static void work(struct node *node)
     server_advance(node->server);
     admin_advance(node->admin);
     cluster_flush(node->cluster);
-    peers_flush(node->ctx.peers);
+    /* New entries are what everything waits for. Otherwise a client's answer is the more urgent. */
+    bool has_entries = log_wants_flush(node->ctx.log);
+    if (has_entries)
+        peers_flush(node->ctx.peers);
     clients_flush(node->clients);
+    if (!has_entries)
+        peers_flush(node->ctx.peers);
 }
 
 /* Gathers work, sends it to the followers, syncs it meanwhile, and then answers. */
