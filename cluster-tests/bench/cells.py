@@ -121,7 +121,7 @@ def scripts() -> Iterator[Cell]:
     yield from scripted("consumers", features.consumers, 1000)
     yield from scripted("consumer-priorities", features.consumers, 1000, ranked=True)
     for replies in ("exclusive", "per call", "direct"):
-        yield Cell(f"rpc-{replies.replace(' ', '-')}", feature(features.rpc, 200, replies=replies))
+        yield Cell(f"rpc-{replies.replace(' ', '-')}", feature(features.rpc, 500, replies=replies))
     for name, kind, pattern, size in [
             ("direct", "direct", "shop.{}.paid", 1000), ("topic", "topic", "*.{}.#", 1000),
             ("hash", "x-consistent-hash", "1{}", 20)]:
