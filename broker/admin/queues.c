@@ -245,7 +245,6 @@ static void get_queue(struct request *r)
 
 static void put_queue(struct request *r)
 {
-    enum { DURABLE = 2, AUTO_DELETE = 8 };
     bool durable = false, auto_delete = false;
     struct writer arguments = {0};
     struct amqp_error err;
@@ -260,7 +259,8 @@ static void put_queue(struct request *r)
         act(r,
             &(struct agent_call){QUEUE_DECLARE,
                                  {r->parameters[1]},
-                                 (durable ? DURABLE : 0) | (auto_delete ? AUTO_DELETE : 0),
+                                 (durable ? QUEUE_BIT_DURABLE : 0) |
+                                     (auto_delete ? QUEUE_BIT_AUTO_DELETE : 0),
                                  writer_bytes(&arguments)},
             find_queue(r->cluster, r->vhost, r->parameters[1]) ? HTTP_NOCONTENT : HTTP_CREATED);
     writer_free(&arguments);
@@ -268,9 +268,8 @@ static void put_queue(struct request *r)
 
 static void delete_queue(struct request *r)
 {
-    enum { IF_UNUSED = 1, IF_EMPTY = 2 };
-    uint8_t bits = (request_query_is_true(r, "if-unused") ? IF_UNUSED : 0) |
-                   (request_query_is_true(r, "if-empty") ? IF_EMPTY : 0);
+    uint8_t bits = (request_query_is_true(r, "if-unused") ? QUEUE_BIT_IF_UNUSED : 0) |
+                   (request_query_is_true(r, "if-empty") ? QUEUE_BIT_IF_EMPTY : 0);
     if (require_queue(r))
         act(r, &(struct agent_call){QUEUE_DELETE, {r->parameters[1]}, .bits = bits},
             HTTP_NOCONTENT);

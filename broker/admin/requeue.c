@@ -188,7 +188,6 @@ static void take_more(struct requeuing *job)
 
 static void reply_outcome(struct request *r, const struct requeuing *job)
 {
-
     reply_json(r, HTTP_OK,
                json_pack("{s:I, s:I, s:o}", "moved", (json_int_t)job->moved, "kept",
                          (json_int_t)job->kept, "reason",

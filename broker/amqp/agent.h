@@ -8,6 +8,9 @@
 
 struct agent;
 
+enum { QUEUE_BIT_DURABLE = 2, QUEUE_BIT_EXCLUSIVE = 4, QUEUE_BIT_AUTO_DELETE = 8 };
+enum { QUEUE_BIT_IF_UNUSED = 1, QUEUE_BIT_IF_EMPTY = 2 };
+
 /* The methods of the classes exchange and queue, and basic.get, have this shape. */
 struct agent_call {
     enum method_id id;

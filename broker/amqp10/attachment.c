@@ -74,10 +74,10 @@ static void delete_queue(struct attachment *a)
     uint8_t *to = method_extend(&w, a->number, BASIC_CANCEL, 1 + a->queue.len + 1);
     store_be8(store_short_string(to, name_bytes(&a->queue)), 0);
     driver_tell(a->owner, &w);
-    attachment_call(a,
-                    &(struct agent_call){QUEUE_DELETE,
-                                         {name_bytes(&a->queue)},
-                                         .bits = a->address.exchange.len ? DELETE_IF_UNUSED : 0});
+    attachment_call(
+        a, &(struct agent_call){QUEUE_DELETE,
+                                {name_bytes(&a->queue)},
+                                .bits = a->address.exchange.len ? QUEUE_BIT_IF_UNUSED : 0});
 }
 
 void attachment_close(struct attachment *a, const struct amqp_error *err)

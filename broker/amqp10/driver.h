@@ -160,7 +160,6 @@ void terminus_refuse(struct attachment *a);
 void terminus_accept(struct attachment *a);
 /* Puts a->address in our attach. */
 void terminus_name_node(struct attachment *a);
-enum { DECLARE_DURABLE = 2, DECLARE_EXCLUSIVE = 4, DECLARE_AUTO_DELETE = 8 };
 /* Declares a->queue, which gets a name if it has none. */
 void terminus_declare(struct attachment *a, uint8_t flags, struct bytes arguments);
 

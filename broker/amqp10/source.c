@@ -85,7 +85,7 @@ static enum status read_queue(struct attachment *a, struct channel *ch, struct a
     a->queue = a->address.key;
     if (!catalog_queue(channel_vhost(ch), name) &&
         (name.len == 0 || a->address.is_made_on_demand)) {
-        terminus_declare(a, name.len ? DECLARE_DURABLE : DECLARE_EXCLUSIVE, (struct bytes){0});
+        terminus_declare(a, name.len ? QUEUE_BIT_DURABLE : QUEUE_BIT_EXCLUSIVE, (struct bytes){0});
         return ST_OK;
     }
     struct queue_info *queue;
@@ -142,7 +142,7 @@ static void declare_subscription(struct attachment *a, const struct channel *ch,
     struct bytes earlier = subscribed_address(a, ch);
     if (earlier.len > 0 && !bytes_equal(earlier, writer_bytes(&address)))
         attachment_call(a, &(struct agent_call){
-                               QUEUE_DELETE, {name_bytes(&a->queue)}, .bits = DELETE_IF_UNUSED});
+                               QUEUE_DELETE, {name_bytes(&a->queue)}, .bits = QUEUE_BIT_IF_UNUSED});
     else
         terminus_declare(a, flags, writer_bytes(&arguments));
     writer_free(&address);
@@ -160,14 +160,14 @@ static enum status subscribe(struct attachment *a, struct channel *ch, struct am
         catalog_require_exchange(channel_vhost(ch), exchange, &(struct exchange *){0}, err))
         return ST_REFUSED;
     if (!is_durable && !is_shared) {
-        terminus_declare(a, DECLARE_EXCLUSIVE | DECLARE_AUTO_DELETE, (struct bytes){0});
+        terminus_declare(a, QUEUE_BIT_EXCLUSIVE | QUEUE_BIT_AUTO_DELETE, (struct bytes){0});
         return ST_OK;
     }
     if (name_subscription(a, is_durable, err) != ST_OK)
         return ST_REFUSED;
     a->is_exclusive = !is_shared;
     a->deletes_queue = is_durable;
-    declare_subscription(a, ch, is_durable ? DECLARE_DURABLE : DECLARE_AUTO_DELETE);
+    declare_subscription(a, ch, is_durable ? QUEUE_BIT_DURABLE : QUEUE_BIT_AUTO_DELETE);
     return ST_OK;
 }
 

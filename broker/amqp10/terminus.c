@@ -84,7 +84,7 @@ static enum status prepare_target(struct attachment *a, struct channel *ch, stru
         if (!a->deletes_queue && !a->address.is_made_on_demand)
             return catalog_require_queue(channel_vhost(ch), key, 0, &(struct queue_info *){0}, err);
         a->queue = a->address.key;
-        terminus_declare(a, a->deletes_queue ? DECLARE_EXCLUSIVE : DECLARE_DURABLE,
+        terminus_declare(a, a->deletes_queue ? QUEUE_BIT_EXCLUSIVE : QUEUE_BIT_DURABLE,
                          (struct bytes){0});
         return ST_OK;
     }

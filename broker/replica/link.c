@@ -5,7 +5,6 @@
 #include "broker/replica/window.h"
 
 enum {
-
     /* What publishers may still send to a congested leader. */
     FLOOR_BYTES = 2 * MIB,
     FLOOR_PERIOD_MS = 100,
