@@ -358,6 +358,8 @@ void connection_receive(struct connection *c, struct bytes input)
     c->received_ms = connection_context(c)->now_ms;
     meter_add(c->octets, OCTETS_RECEIVED, input.len, c->received_ms);
     connection_wake(c);
+    c->last_read.bytes = (uint32_t)input.len;
+    c->last_read.publishes = 0;
     /* Only the frame that straddles two reads is copied. */
     while (c->partial.len > 0 && input.len > 0) {
         size_t len = MIN(partial_lacks(c), input.len);
@@ -379,7 +381,14 @@ static bool input_is_crowded(const struct connection *c)
 
 size_t connection_read_size(const struct connection *c)
 {
-    return input_is_crowded(c) && c->unfinished_bytes == 0 ? SMALL_BUFFER_BYTES : SIZE_MAX;
+    /* Small messages cost by their number, and all other clients wait while they are taken in. */
+    enum { PUBLISHES_PER_READ = 1024 };
+    if (input_is_crowded(c) && c->unfinished_bytes == 0)
+        return SMALL_BUFFER_BYTES;
+    if (c->last_read.publishes == 0)
+        return SIZE_MAX;
+    return MAX((size_t)c->last_read.bytes * PUBLISHES_PER_READ / c->last_read.publishes,
+               SMALL_BUFFER_BYTES);
 }
 
 bool connection_wants_input(const struct connection *c)

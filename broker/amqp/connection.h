@@ -105,6 +105,9 @@ struct connection {
     size_t stashed_bytes;    /* In all its channels. */
     size_t unfinished_bytes; /* Of their messages and transactions. */
     uint64_t unfinished_ms;  /* When that last changed. */
+    struct {
+        uint32_t bytes, publishes;
+    } last_read;
     struct writer out;
     size_t out_sent, out_seen; /* The latter is its length after the last send. */
     size_t counted_output;     /* Its part of the server's. */

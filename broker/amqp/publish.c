@@ -148,6 +148,7 @@ static enum status accept_message(struct channel *ch, struct bytes body, struct 
 static enum status finish(struct channel *ch, struct bytes body, struct amqp_error *err)
 {
     enum status status = accept_message(ch, body, err);
+    ch->connection->last_read.publishes++;
     ch->incoming.state = CONTENT_NONE;
     ch->incoming.bytes.len = 0;
     if (ch->incoming.bytes.capacity > MAX_KEPT_BODY_BYTES)

@@ -11,7 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { WRITE_BYTES = 2 * MIB };
+/* On a busy disk, each write and sync of the log waits behind one of these. */
+enum { WRITE_BYTES = 512 * KIB };
 
 static const char SUFFIX[] = ".pages";
 
@@ -83,9 +84,9 @@ static void write_piece(struct page_files *files, struct bytes piece)
     struct writer *w = &files->unwritten;
     XXH3_64bits_update(files->checksum, piece.ptr, piece.len);
     while (piece.len > 0) {
-        if (w->len == w->capacity)
+        if (w->len == WRITE_BYTES)
             write_out(files);
-        size_t len = MIN(piece.len, w->capacity - w->len);
+        size_t len = MIN(piece.len, WRITE_BYTES - w->len);
         bytes_store(w->data + w->len, bytes_slice(piece, 0, len));
         w->len += len;
         piece = bytes_from(piece, len);
