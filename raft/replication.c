@@ -5,6 +5,9 @@
  * went missing. */
 #include "raft/core.h"
 
+/* The host may have to read each back from its disk. The peer's ack brings the next. */
+enum { MAX_ENTRIES_PER_FLUSH = 128 };
+
 static void open_window_at(const struct raft *r, struct raft_peer *peer, uint64_t index)
 {
     peer->window_start = raft_log_bytes_through(&r->log, MAX(index, r->log.base.index));
@@ -70,14 +73,19 @@ static uint64_t window_room(const struct raft *r, const struct raft_peer *peer)
     return limit > sent ? limit - sent : 0;
 }
 
-/* Sends at least one entry if there is any, however large. */
-static void send_entries(struct raft *r, struct raft_peer *peer)
+static uint64_t last_for_this_flush(const struct raft *r, const struct raft_peer *peer)
+{
+    return MIN(r->log.last, peer->next - 1 + MAX_ENTRIES_PER_FLUSH);
+}
+
+/* Sends at least one entry if there is any up to `last`, however large. */
+static void send_entries(struct raft *r, struct raft_peer *peer, uint64_t last)
 {
     uint64_t after = peer->next - 1;
     uint64_t limit = raft_log_bytes_through(&r->log, after) +
                      MIN(window_room(r, peer), r->options.max_append_bytes);
-    uint64_t end = MIN(after + 1, r->log.last);
-    while (end < r->log.last && raft_log_bytes_through(&r->log, end + 1) <= limit)
+    uint64_t end = MIN(after + 1, last);
+    while (end < last && raft_log_bytes_through(&r->log, end + 1) <= limit)
         end++;
     send_append(r, peer, after, (uint32_t)(end - after));
     peer->next = end + 1;
@@ -88,15 +96,16 @@ static void flush_probe(struct raft *r, struct raft_peer *peer)
     if (!peer->send_due)
         return;
     if (peer->next == peer->probe + 1)
-        send_entries(r, peer);
+        send_entries(r, peer, last_for_this_flush(r, peer));
     else
         send_append(r, peer, peer->probe, 0);
 }
 
 static void flush_replicate(struct raft *r, struct raft_peer *peer)
 {
-    while (peer->next <= r->log.last && window_room(r, peer) > 0)
-        send_entries(r, peer);
+    uint64_t last = last_for_this_flush(r, peer);
+    while (peer->next <= last && window_room(r, peer) > 0)
+        send_entries(r, peer, last);
     if (peer->send_due || MIN(r->commit, peer->next - 1) > peer->commit_sent)
         send_append(r, peer, peer->next - 1, 0);
 }

@@ -161,6 +161,33 @@ static void elect_on_slow_disks(uint64_t seed)
     cluster_destroy(&c);
 }
 
+static void require_few_entries(struct cluster *c, const struct node *n,
+                                const struct raft_effects *effects)
+{
+    (void)n;
+    uint32_t entries_to[NODES + 1] = {0};
+    for (size_t i = 0; i < effects->message_count; i++)
+        entries_to[effects->messages[i].to] += effects->messages[i].entry_count;
+    for (size_t id = 1; id <= NODES; id++)
+        REQUIRE(c, entries_to[id] <= 128);
+}
+
+static void catch_up_on_tiny_entries(uint64_t seed)
+{
+    struct cluster c;
+    struct node *leader = start_group(&c, seed);
+    struct node *follower = any_voter(&c, seed, leader);
+    c.observe = require_few_entries;
+    node_crash(follower, 0);
+    for (int i = 0; i < 2 * INFLIGHT_BYTES; i++)
+        node_propose(&c, leader, 1);
+    cluster_run(&c, ELECTION_MS);
+    node_start(&c, follower);
+    cluster_run(&c, ELECTION_MS);
+    REQUIRE(&c, raft_commit_index(follower->raft) == raft_last_index(leader->raft));
+    cluster_destroy(&c);
+}
+
 struct story {
     const char *name;
     void (*run)(uint64_t seed);
@@ -182,6 +209,7 @@ int main(void)
         {"a follower that wakes deposes nobody", freeze_a_follower},
         {"slowness deposes nobody and repeats nothing", slow_down},
         {"an election finishes on slow disks", elect_on_slow_disks},
+        {"a follower catches up a few entries at a time", catch_up_on_tiny_entries},
     };
     struct CMUnitTest tests[ARRAY_LEN(stories)];
     for (size_t i = 0; i < ARRAY_LEN(stories); i++)
