@@ -18,8 +18,12 @@ struct consumer *consumer_new(struct queue *q, uint64_t id, uint32_t node)
 
 struct consumer *consumer_find(struct shard *shard, uint64_t id)
 {
-    struct consumer *c;
+    struct consumer *c = id_cache_find(&shard->consumer_cache, id);
+    if (c)
+        return c;
     HASH_FIND(hh, shard->consumers, &id, sizeof id, c);
+    if (c)
+        id_cache_note(&shard->consumer_cache, id, c, HASH_COUNT(shard->consumers));
     return c;
 }
 
@@ -31,6 +35,7 @@ void consumer_free(struct consumer *c)
     heap_remove(&q->shard->timers, &c->timer.node);
     TAILQ_REMOVE(&q->consumers, c, queue_entry);
     HASH_DEL(q->shard->consumers, c);
+    id_cache_forget(&q->shard->consumer_cache, c->id);
     ledger_free(&c->held);
     if (c->reader)
         protobuf_free(c->reader->request);

@@ -25,9 +25,13 @@ struct queue *queue_new(struct shard *shard, const Pb__QueueSettings *settings)
 
 struct queue *queue_find(struct shard *shard, uint64_t id)
 {
-    if (!shard->recent || shard->recent->settings.id != id)
-        HASH_FIND(hh, shard->queues, &id, sizeof id, shard->recent);
-    return shard->recent;
+    struct queue *q = id_cache_find(&shard->queue_cache, id);
+    if (q)
+        return q;
+    HASH_FIND(hh, shard->queues, &id, sizeof id, q);
+    if (q)
+        id_cache_note(&shard->queue_cache, id, q, HASH_COUNT(shard->queues));
+    return q;
 }
 
 struct queue *queue_find_live(struct shard *shard, uint64_t id)
@@ -50,7 +54,7 @@ void queue_free(struct queue *q)
     if (q->dirty)
         TAILQ_REMOVE(&shard->dirty, q, dirty_entry);
     HASH_DEL(shard->queues, q);
-    shard->recent = NULL;
+    id_cache_forget(&shard->queue_cache, q->settings.id);
     dedup_free(&q->dedup);
     ARRAY_FOREACH (position, q->positions)
         bytes_free(position->name);

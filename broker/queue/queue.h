@@ -2,6 +2,7 @@
 #pragma once
 #include "broker/ledger.h"
 #include "broker/queue/dedup.h"
+#include "broker/queue/id_cache.h"
 #include "broker/queue/lane.h"
 #include "broker/queue/page_cache.h"
 #include "broker/queue/shard.h"
@@ -77,7 +78,7 @@ struct page_request {
 struct shard {
     struct machine machine;
     struct paging paging;
-    struct queue *queues, *recent;
+    struct queue *queues;
     struct consumer *consumers;
     uint64_t newest_queue, policy_version;
 
@@ -94,6 +95,7 @@ struct shard {
     uint64_t *letters_received;
 
     /* Not replicated. */
+    struct id_cache queue_cache, consumer_cache;
     TAILQ_HEAD(, queue) dirty;
     size_t amendments; /* Queues made or amended since they were last saved. */
     struct record_key *stale_records;

@@ -1,4 +1,5 @@
 /* Applying a shard's log: the operations of links, and the commands of its leader. */
+#include "broker/queue/lookahead.h"
 #include "broker/queue/stream.h"
 
 /* Bounds the work that timers add to one entry. What is left makes the leader append another. */
@@ -176,7 +177,9 @@ static void apply_batch(struct machine *m, uint32_t node, struct span operations
     shard->timer_budget = TIMER_BUDGET;
     timers_run(shard);
     uint64_t publishes = 0;
+    struct lookahead lookahead = lookahead_begin(shard, operations.bytes);
     for (struct reader r = {.rest = operations.bytes}; r.rest.len > 0;) {
+        lookahead_step(&lookahead, shard);
         if (r.rest.ptr[0] != OP_PUBLISH) {
             struct op op = op_read(&r);
             INVARIANT(!r.failed);

@@ -279,6 +279,8 @@ void shard_clear(struct shard *shard)
     arrfree(shard->stale_records);
     arrfree(shard->deleted);
     paging_free(&shard->paging);
+    id_cache_free(&shard->queue_cache);
+    id_cache_free(&shard->consumer_cache);
     shard->amendments = 0;
 }
 
