@@ -118,6 +118,7 @@ static void take_turn(struct taker *t, bool gets)
     } else if (busy && one_in(50)) {
         cancel(t);
         subscribe(t);
+        t->queue->may_overtake |= c->lost;
     } else if (busy && one_in(20)) {
         fiber_sleep(random_scale(MS, SECOND)); /* Without reading, so that its socket fills. */
     } else {

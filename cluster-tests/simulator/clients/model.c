@@ -113,7 +113,7 @@ static void take_first_sighting(struct copy *copy)
         tally(TALLY_DEAD_LETTERS);
         return;
     }
-    if (copy->queue->kind->ordered)
+    if (copy->queue->kind->ordered && !copy->queue->may_overtake)
         check_order(copy);
     for (struct model_message *other = m->next_in_batch; other && other != m;
          other = other->next_in_batch)

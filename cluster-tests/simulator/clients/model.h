@@ -13,6 +13,9 @@ struct model_queue {
     const struct queue_kind *kind;
     struct model_queue *twin, *dead_letters;
     bool may_lose; /* A no-ack consumer went without a word, or it has a retention. */
+    /* A consumer was lost as it cancelled. What was on its way to it comes back only when its node
+     * is given up, and by then it no longer keeps others out. */
+    bool may_overtake;
     uint32_t overdue[PRIORITIES]; /* Confirmed before its present consumer began, and not seen. */
     struct model_message **log;   /* Of a stream, by offset; NULL where none has been seen. */
 };
