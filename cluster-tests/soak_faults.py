@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from faults import schedule
+from faults import nemesis, schedule
 from faults.rig import Rig, what_is_missing
 from harness.cluster import ROOT
 
@@ -56,7 +56,9 @@ class Soak:
                 faults.enter_context(blow.fault(self.rig, blow.victims))
                 self.faults[blow.fault.__name__] += 1
                 time.sleep(blow.seconds)
-                self.rig.wait_for_progress()
+                # Waiting would prolong a thin pipe, through which no pace is promised.
+                if not any(each.fault is nemesis.bad_network for each in blows):
+                    self.rig.wait_for_progress()
         self.rig.recover()
 
     def check(self) -> None:
