@@ -1,5 +1,6 @@
 """What crosses between nodes, as somebody on the path sees it."""
 import socket
+import struct
 import threading
 from contextlib import ExitStack, closing, suppress
 
@@ -135,3 +136,14 @@ def test_one_host_cannot_call_without_limit(new_cluster):
             calls.enter_context(dial(int(node.settings["peer_listen"].split(":")[1])))
         node.thaw()
         node.wait_for_log("that host calls too often")
+
+
+def test_a_hello_that_cannot_be_copied_is_hung_up_on(new_cluster):
+    node = new_cluster(1, secret="same").start()[0]
+    protocol, member, field_zero = b"\x08\x02", b"\x12\x09\x11" + b"u" * 8, b"\x82\x00\x00"
+    hello = protocol + member + field_zero
+    with dial(int(node.settings["peer_listen"].split(":")[1])) as caller:
+        caller.sendall(struct.pack(">IIBB", 2 + len(hello), 0, 0x12, len(hello)) + hello)
+        assert caller.recv(1) == b""
+    with channel_to(node) as channel:
+        assert declare_queue(channel)

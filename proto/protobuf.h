@@ -32,13 +32,30 @@ static inline void protobuf_free(void *message)
     protobuf_c_message_free_unpacked(message, NULL);
 }
 
-static inline void *protobuf_clone(const ProtobufCMessage *message)
+static inline void *protobuf_try_clone(const ProtobufCMessage *message)
 {
     struct writer packed = {0};
     write_protobuf(&packed, message);
-    void *clone = protobuf_unpack(message->descriptor, writer_bytes(&packed));
+    void *clone = protobuf_c_message_unpack(message->descriptor, NULL, packed.len, packed.data);
     writer_free(&packed);
     return clone;
+}
+
+static inline void *protobuf_clone(const ProtobufCMessage *message)
+{
+    void *clone = protobuf_try_clone(message);
+    INVARIANT(clone != NULL);
+    return clone;
+}
+
+/* For what a peer sent, before it is cloned or stored. protobuf-c reads a field numbered 0 if its
+ * tag is written at length, and then writes it in a way that it refuses. */
+static inline bool protobuf_can_be_kept(const ProtobufCMessage *message)
+{
+    void *clone = protobuf_try_clone(message);
+    bool can = clone != NULL;
+    protobuf_free(clone);
+    return can;
 }
 
 /* Points a repeated field at an stb_ds array. */

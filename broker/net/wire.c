@@ -15,6 +15,15 @@ enum {
     MAX_BYTES_PER_TURN = 2 * MIB,
 };
 
+/* Of the frequent kinds no envelope is kept. */
+static bool is_usable(const Pb__Envelope *envelope)
+{
+    return envelope && (envelope->body_case == PB__ENVELOPE__BODY_RAFT ||
+                        envelope->body_case == PB__ENVELOPE__BODY_BATCH ||
+                        envelope->body_case == PB__ENVELOPE__BODY_FEED ||
+                        protobuf_can_be_kept(&envelope->base));
+}
+
 static void finish_frame(struct wire *wire)
 {
     struct buffer *frame = wire->frame;
@@ -22,11 +31,12 @@ static void finish_frame(struct wire *wire)
     wire->frame = NULL;
     wire->sizes_len = wire->frame_len = 0;
     Pb__Envelope *envelope = pb__envelope__unpack(NULL, envelope_size, frame->data);
-    if (envelope)
+    bool usable = is_usable(envelope);
+    if (usable)
         wire->received(
             wire, envelope,
             (struct span){frame, bytes_from(span_of_buffer(frame).bytes, envelope_size)});
-    wire->broken |= envelope == NULL;
+    wire->broken |= !usable;
     protobuf_free(envelope);
     buffer_unref(frame);
 }
