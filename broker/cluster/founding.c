@@ -173,6 +173,10 @@ static bool all_agree(struct cluster *c, const Pb__Card **founders, size_t count
             return false;
         }
     }
+    /* The others may join the first to found it, and then only that one can be elected. */
+    for (size_t i = MAX_CATALOG_VOTERS; i < count; i++)
+        if (founders[i] == c->card)
+            return false;
     return count > 1 || !c->ctx->settings->secret[0] ||
            c->ctx->now_ms >= c->started_ms + ALONE_AFTER_MS;
 }
