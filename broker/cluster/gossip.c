@@ -237,11 +237,19 @@ static void seek_missing_members(struct cluster *c)
         peers_seek(c->ctx->peers, &seeds->items[i]);
 }
 
+static Pb__Gossip members_record(const struct cluster *c, Pb__Card **members, size_t count)
+{
+    Pb__Gossip gossip = PB__GOSSIP__INIT;
+    gossip.cards = members;
+    gossip.n_cards = count;
+    gossip.logged_by = c->groups ? c->state->uid : 0;
+    return gossip;
+}
+
 static void save_members(struct cluster *c)
 {
     Pb__Card **cards = other_cards(c);
-    Pb__Gossip gossip = PB__GOSSIP__INIT;
-    PB_SET_ARRAY(gossip, cards, cards);
+    Pb__Gossip gossip = members_record(c, cards, arrlenu(cards));
     store_save_members(c->ctx->store, &gossip.base);
     arrfree(cards);
     c->members_changed = false;
@@ -249,9 +257,7 @@ static void save_members(struct cluster *c)
 
 void gossip_remember_now(struct cluster *c, Pb__Card **members, size_t count)
 {
-    Pb__Gossip gossip = PB__GOSSIP__INIT;
-    gossip.cards = members;
-    gossip.n_cards = count;
+    Pb__Gossip gossip = members_record(c, members, count);
     struct writer packed = {0};
     write_protobuf(&packed, &gossip.base);
     data_dir_write_members(c->ctx->settings->data_dir, writer_bytes(&packed));

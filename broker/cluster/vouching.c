@@ -7,7 +7,10 @@ void vouching_check_log(struct cluster *c)
     bool has_log = log_has_segments(c->ctx->log);
     if (has_log && !c->state->member_id)
         store_damaged(c->ctx->store, "is older than the log");
-    if (!has_log && c->state->checkpoints > 0)
+    /* A database that went back to its beginning does not know that there was one. */
+    bool had_log =
+        c->state->checkpoints > 0 || (c->remembered && c->remembered->logged_by == c->state->uid);
+    if (!has_log && had_log)
         disk_damaged(c->ctx->settings->data_dir, "the log is missing");
 }
 
