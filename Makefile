@@ -35,7 +35,7 @@ OPTIMIZE = -O2 -flto=auto
 SANITIZE = -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 WARNINGS = -Wall -Wextra -Wshadow -Werror -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
            -Wold-style-definition -Wpointer-arith -Wundef -Wvla -Wwrite-strings
-LANGUAGE = -std=gnu11 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
+LANGUAGE = -std=gnu23 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
 ALL_CFLAGS = $(LANGUAGE) -g -pthread -fstack-protector-strong $(OPTIMIZE) $(WARNINGS) $(CFLAGS)
 LIBRARIES = -levent_extra -levent_openssl -levent_core -ljansson -lssl -lcrypto \
             -lrocksdb -lqpid-proton -lprotobuf-c -lpcre2-8 -lxxhash -lsystemd -linih -lstb -lm
@@ -149,7 +149,7 @@ FUZZ_LENGTH = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-seed=1 -runs
 
 fuzz $(FUZZ_RUNS):
 	@deploy/install-packages build fuzz
-	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang OPTIMIZE='$(SANITIZE) -fsanitize=fuzzer-no-link' \
+	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang-22 OPTIMIZE='$(SANITIZE) -fsanitize=fuzzer-no-link' \
 	    $(addprefix run-,$(if $(filter fuzz,$@),$(FUZZ_RUNS),$@))
 
 $(FUZZ_SOURCES:%.c=$(BUILD)/%): %: %.o $(BUILD)/libtercet.a
@@ -179,7 +179,7 @@ lint:
 	@$(MAKE) --keep-going --output-sync lint-format lint-python lint-shell lint-web $(TIDY_RUNS)
 
 lint-format:
-	@clang-format --dry-run --Werror $(SOURCES) $(HEADERS)
+	@clang-format-22 --dry-run --Werror $(SOURCES) $(HEADERS)
 
 lint-python:
 	$(PYTHON) -m flake8 cluster-tests
@@ -190,8 +190,8 @@ lint-shell:
 
 # The analyzer's default budget of paths takes many minutes on code that expands uthash's macros.
 $(TIDY_RUNS): tidy/%: $(GENERATED_HEADERS)
-	@clang-tidy --quiet $* -- $(LANGUAGE) -fno-caret-diagnostics \
+	@clang-tidy-22 --quiet $* -- $(LANGUAGE) -fno-caret-diagnostics \
 	    -Xclang -analyzer-config -Xclang max-nodes=20000
 
 format:
-	clang-format -i $(SOURCES) $(HEADERS)
+	clang-format-22 -i $(SOURCES) $(HEADERS)

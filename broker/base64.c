@@ -4,7 +4,7 @@
 
 json_t *json_of_base64(struct bytes data)
 {
-    char *text = must_realloc(NULL, data.len / 3 * 4 + 5);
+    char *text = must_realloc(nullptr, data.len / 3 * 4 + 5);
     int len = EVP_EncodeBlock((unsigned char *)text, data.ptr, (int)data.len);
     json_t *value = json_stringn_nocheck(text, (size_t)len);
     free(text);
@@ -17,7 +17,7 @@ bool base64_decode(struct bytes text, struct writer *out)
     if (text.len > 0 && memchr(text.ptr, '-', text.len))
         return false;
     EVP_ENCODE_CTX *decoder = EVP_ENCODE_CTX_new();
-    INVARIANT(decoder != NULL);
+    INVARIANT(decoder != nullptr);
     EVP_DecodeInit(decoder);
     writer_reserve(out, text.len);
     int len = 0, last_len = 0;

@@ -3,7 +3,7 @@
 void ledger_free(struct ledger *l)
 {
     free(l->items);
-    *l = (struct ledger){0};
+    *l = (struct ledger){};
 }
 
 /* Closes the holes and leaves as much room as there are items, so appends stay O(1) on average. */
@@ -34,13 +34,13 @@ static struct ledger_item *first_from(const struct ledger *l, size_t at)
 {
     while (at < l->end && !l->items[at].owner)
         at++;
-    return at < l->end ? &l->items[at] : NULL;
+    return at < l->end ? &l->items[at] : nullptr;
 }
 
 struct ledger_item *ledger_seek(const struct ledger *l, uint64_t key)
 {
     if (l->count == 0 || key > l->items[l->end - 1].key)
-        return NULL;
+        return nullptr;
     if (key <= l->items[l->head].key)
         return &l->items[l->head];
 
@@ -66,7 +66,7 @@ struct ledger_item *ledger_next(const struct ledger *l, struct ledger_item *item
 
 void ledger_remove(struct ledger *l, struct ledger_item *item)
 {
-    item->owner = NULL;
+    item->owner = nullptr;
     if (--l->count == 0) {
         l->head = l->end = 0;
         return;

@@ -5,7 +5,7 @@
 
 struct ledger_item {
     uint64_t key;
-    void *owner; /* NULL once removed. */
+    void *owner; /* nullptr once removed. */
     uint64_t value, extra;
 };
 
@@ -18,9 +18,9 @@ struct ledger {
 void ledger_free(struct ledger *l);
 /* The key must be the highest yet. Moves the items. */
 void ledger_append(struct ledger *l, struct ledger_item item);
-/* The first item whose key is at least `key`, or NULL. */
+/* The first item whose key is at least `key`, or nullptr. */
 struct ledger_item *ledger_seek(const struct ledger *l, uint64_t key);
-/* The item after this one, which may just have been removed, or NULL. */
+/* The item after this one, which may just have been removed, or nullptr. */
 struct ledger_item *ledger_next(const struct ledger *l, struct ledger_item *item);
 void ledger_remove(struct ledger *l, struct ledger_item *item);
 

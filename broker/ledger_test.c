@@ -19,13 +19,12 @@ static void assert_matches(const struct ledger *l, const bool present[KEYS], uin
     assert_null(item);
 }
 
-static void test_it_matches_an_array_of_flags(void **state)
+static void test_it_matches_an_array_of_flags(void **)
 {
-    (void)state;
     for (unsigned seed = 1; seed <= 20; seed++) {
         unsigned rng = seed;
-        struct ledger l = {0};
-        bool present[KEYS] = {0};
+        struct ledger l = {};
+        bool present[KEYS] = {};
         size_t count = 0;
         for (uint64_t next = 0; next < KEYS; next += rand_r(&rng) % 8 ? 1 : 3) {
             ledger_append(&l, (struct ledger_item){next, &l, ~next, 0});
@@ -54,10 +53,9 @@ static void test_it_matches_an_array_of_flags(void **state)
     }
 }
 
-static void test_items_that_stay_pin_only_their_own_memory(void **state)
+static void test_items_that_stay_pin_only_their_own_memory(void **)
 {
-    (void)state;
-    struct ledger l = {0};
+    struct ledger l = {};
     enum { BURST = 20000 };
     for (uint64_t key = 0; key <= BURST; key++)
         ledger_append(&l, (struct ledger_item){.key = key, .owner = &l});
@@ -79,5 +77,5 @@ int main(void)
         cmocka_unit_test(test_it_matches_an_array_of_flags),
         cmocka_unit_test(test_items_that_stay_pin_only_their_own_memory),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

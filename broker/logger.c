@@ -61,8 +61,8 @@ static size_t append_escaped(char line[LINE_SIZE], size_t len, const char *text)
     return len;
 }
 
-__attribute__((format(printf, 2, 0))) static void log_line(const char *level, const char *format,
-                                                           va_list arguments)
+[[gnu::format(printf, 2, 0)]]
+static void log_line(const char *level, const char *format, va_list arguments)
 {
     int caller_errno = errno;
     char text[LINE_SIZE], line[LINE_SIZE];

@@ -39,9 +39,8 @@ static struct captured capture(void (*log)(const char *, ...), const char *text)
     return captured;
 }
 
-static void test_a_line_has_a_time_and_a_level_and_only_fatal_exits(void **state)
+static void test_a_line_has_a_time_and_a_level_and_only_fatal_exits(void **)
 {
-    (void)state;
     const struct {
         void (*log)(const char *, ...);
         const char *pattern;
@@ -60,9 +59,8 @@ static void test_a_line_has_a_time_and_a_level_and_only_fatal_exits(void **state
     }
 }
 
-static void test_only_printable_utf8_passes_unescaped(void **state)
+static void test_only_printable_utf8_passes_unescaped(void **)
 {
-    (void)state;
     const struct {
         const char *text, *want;
     } cases[] = {
@@ -81,11 +79,10 @@ static void test_only_printable_utf8_passes_unescaped(void **state)
     }
 }
 
-static void test_a_long_text_is_cut_to_one_atomic_write(void **state)
+static void test_a_long_text_is_cut_to_one_atomic_write(void **)
 {
-    (void)state;
     for (const char *filler = "x\n"; *filler; filler++) {
-        char text[3 * PIPE_BUF] = {0};
+        char text[3 * PIPE_BUF] = {};
         memset(text, *filler, sizeof text - 1);
         struct captured got = capture(log_info, text);
         assert_in_range(strlen(got.line), PIPE_BUF - 16, PIPE_BUF);
@@ -100,5 +97,5 @@ int main(void)
         cmocka_unit_test(test_only_printable_utf8_passes_unescaped),
         cmocka_unit_test(test_a_long_text_is_cut_to_one_atomic_write),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -44,7 +44,7 @@ struct guess {
     struct logins *logins;
     struct proof proof;
     struct bytes name, password;
-    Pb__PasswordHash *hash; /* That it is checked against, or NULL. */
+    Pb__PasswordHash *hash; /* That it is checked against, or nullptr. */
     bool matches;
     enum status outcome;
     size_t holders;
@@ -71,11 +71,11 @@ struct logins {
 static struct proof proof_of(const struct logins *logins, const struct credentials *c)
 {
     struct proof proof;
-    struct writer text = {0};
+    struct writer text = {};
     write_long_string(&text, c->user);
     write_bytes(&text, c->password);
     INVARIANT(HMAC(EVP_sha256(), logins->key, sizeof logins->key, text.data, text.len, proof.bytes,
-                   NULL));
+                   nullptr));
     writer_free(&text);
     return proof;
 }
@@ -130,7 +130,7 @@ static void guess_checked(struct job *job)
 {
     struct guess *g = CONTAINER_OF(job, struct guess, job);
     struct logins *logins = g->logins;
-    struct user *user = g->matches ? find_user(logins, g->name) : NULL;
+    struct user *user = g->matches ? find_user(logins, g->name) : nullptr;
     if (user && password_hashes_equal(user_definition(user)->password, g->hash)) {
         memcpy(user->proof, g->proof.bytes, sizeof user->proof);
         decide(g, ST_OK);
@@ -173,7 +173,7 @@ static void begin_round(struct logins *logins)
         arrput(logins->round, take_guess(logins, claimant));
     ARRAY_FOREACH (g, logins->round) {
         const struct user *user = find_user(logins, (*g)->name);
-        const Pb__PasswordHash *hash = user ? user_definition(user)->password : NULL;
+        const Pb__PasswordHash *hash = user ? user_definition(user)->password : nullptr;
         if (hash && password_is_slow(hash)) {
             (*g)->hash = protobuf_clone(&hash->base);
             run(logins, *g);
@@ -205,7 +205,7 @@ static struct source *source_for(struct logins *logins, const struct credentials
     return source;
 }
 
-/* NULL if there is no room. */
+/* nullptr if there is no room. */
 static struct guess *guess_for(struct logins *logins, const struct credentials *c,
                                struct proof proof)
 {
@@ -217,10 +217,10 @@ static struct guess *guess_for(struct logins *logins, const struct credentials *
     struct claimant *waiting;
     HASH_FIND(hh, logins->claimants, c->user.ptr, c->user.len, waiting);
     if (HASH_COUNT(logins->undecided) >= (waiting ? MAX_WAITING / 2 : MAX_WAITING))
-        return NULL;
+        return nullptr;
     struct source *source = source_for(logins, c);
     if (source->count >= MAX_WAITING_PER_SOURCE)
-        return NULL;
+        return nullptr;
     g = NEW(struct guess);
     *g = (struct guess){{.run = check_guess, .done = guess_checked},
                         logins,

@@ -1,5 +1,5 @@
 /* broker/login.h: who may log in, over any protocol. Slow hashes are checked on a thread.
- * Ownership: the caller keeps a pointer to its login, which starts as NULL, and ends with
+ * Ownership: the caller keeps a pointer to its login, which starts as nullptr, and ends with
  * login_free. */
 #pragma once
 #include "broker/cluster/cluster.h"
@@ -32,7 +32,7 @@ struct login_refusal {
 /* On ST_AGAIN, call it again in a later turn, with the same credentials. */
 enum status login_check(struct logins *logins, struct login **login, const struct credentials *c,
                         struct login_refusal *refusal);
-/* Takes NULL too. */
+/* Takes nullptr too. */
 void login_free(struct login *login);
 /* The tags of a user who has logged in; none if the user has been deleted since. */
 unsigned login_tags(const struct logins *logins, struct bytes name);

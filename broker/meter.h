@@ -44,7 +44,7 @@ struct meter {
 };
 
 struct meter *meter_new(uint32_t width);
-/* Takes NULL too. */
+/* Takes nullptr too. */
 void meter_unref(struct meter *m);
 void meter_begin_period(struct meter *m, uint64_t now_ms);
 /* Per second. */
@@ -53,7 +53,7 @@ double meter_rate(struct meter *m, uint32_t count, uint64_t now_ms);
 /* What is never used costs only its pointer. */
 static inline struct meter *meter_at(struct meter **slot, uint32_t width)
 {
-    if (__builtin_expect(*slot == NULL, 0))
+    if (__builtin_expect(*slot == nullptr, 0))
         *slot = meter_new(width);
     return *slot;
 }

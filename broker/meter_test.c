@@ -5,9 +5,8 @@
 
 #include <cmocka.h>
 
-static void test_the_rate_follows_the_traffic(void **state)
+static void test_the_rate_follows_the_traffic(void **)
 {
-    (void)state;
     enum { START_MS = 40 * METER_PERIOD_MS };
     const struct {
         const char *name;
@@ -37,5 +36,5 @@ static void test_the_rate_follows_the_traffic(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_the_rate_follows_the_traffic)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

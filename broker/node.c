@@ -31,11 +31,10 @@ struct node {
     bool ready, signalled, takes_clients;
 };
 
-static void on_wake(evutil_socket_t fd, short events, void *context)
+static void on_wake(evutil_socket_t fd, short, void *context)
 {
-    (void)events;
     struct node *node = context;
-    eventfd_read(fd, &(eventfd_t){0});
+    eventfd_read(fd, &(eventfd_t){});
     loop_read_clocks(node->loop);
     log_collect(node->ctx.log);
     store_collect(node->ctx.store);
@@ -68,9 +67,8 @@ static void reload(const struct node *node)
         log_info("SIGHUP rereads only the TLS certificate, and this node has none");
 }
 
-static void on_signal(evutil_socket_t fd, short events, void *context)
+static void on_signal(evutil_socket_t fd, short, void *context)
 {
-    (void)events;
     struct node *node = context;
     struct signalfd_siginfo signal;
     if (read(fd, &signal, sizeof signal) != sizeof signal || node->signalled)
@@ -173,7 +171,7 @@ static int catch_signals(void)
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGHUP);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
+    sigprocmask(SIG_BLOCK, &signals, nullptr);
     signal(SIGPIPE, SIG_IGN);
     return signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
 }

@@ -36,10 +36,10 @@ static bool derive(const Pb__PasswordHash *hash, struct bytes password, uint8_t 
         return PKCS5_PBKDF2_HMAC((const char *)password.ptr, (int)password.len, hash->salt.data,
                                  (int)hash->salt.len, (int)hash->iterations, md,
                                  EVP_MD_get_size(md), digest);
-    struct writer salted = {0};
+    struct writer salted = {};
     write_bytes(&salted, bytes_of_pb(hash->salt));
     write_bytes(&salted, password);
-    bool done = EVP_Digest(salted.data, salted.len, digest, NULL, md, NULL);
+    bool done = EVP_Digest(salted.data, salted.len, digest, nullptr, md, nullptr);
     writer_free(&salted);
     return done;
 }
@@ -103,7 +103,7 @@ static bool read_hash(struct bytes raw, Pb__PasswordHash *hash)
 enum status password_hash_parse(struct bytes algorithm, struct bytes text, Pb__PasswordHash **out,
                                 struct amqp_error *err)
 {
-    *out = NULL;
+    *out = nullptr;
     if (text.len == 0)
         return ST_OK;
     uint8_t raw[MAX_TEXT_BYTES];
@@ -144,7 +144,7 @@ struct password_text password_hash_text(const Pb__PasswordHash *hash)
     struct password_text out = {""};
     if (!hash)
         return out;
-    struct writer raw = {0};
+    struct writer raw = {};
     if (hash->algorithm == SLOW)
         write_u32(&raw, hash->iterations);
     write_bytes(&raw, bytes_of_pb(hash->salt));

@@ -11,7 +11,7 @@ Pb__PasswordHash *password_hash(struct bytes password);
 Pb__PasswordHash *password_hash_quickly(struct bytes password);
 /* Whether password_matches takes as long as password_hash. With no hash, it does. */
 bool password_is_slow(const Pb__PasswordHash *hash);
-/* Nothing matches NULL. */
+/* Nothing matches nullptr. */
 bool password_matches(const Pb__PasswordHash *hash, struct bytes password);
 bool password_hashes_equal(const Pb__PasswordHash *a, const Pb__PasswordHash *b);
 

@@ -39,16 +39,14 @@ static void exit_if_stopping(void)
     _exit(0);
 }
 
-static _Noreturn void await_restart(int signal)
+[[noreturn]] static void await_restart(int)
 {
-    (void)signal;
     for (;;)
         pause();
 }
 
-static _Noreturn void run_again(int signal)
+[[noreturn]] static void run_again(int)
 {
-    (void)signal;
     execvp(arguments[0], arguments);
     log_fatal("cannot run %s again: %s", arguments[0], strerror(errno));
 }
@@ -59,7 +57,8 @@ void process_restart(void)
     /* Linux refuses new threads during an exec, and a thread that wanted one would abort. */
     signal(SIGABRT, await_restart);
     /* The first thread does it, as the program would keep the priority of one in the background. */
-    sigaction(SIGUSR2, &(struct sigaction){.sa_handler = run_again, .sa_flags = SA_NODEFER}, NULL);
+    sigaction(SIGUSR2, &(struct sigaction){.sa_handler = run_again, .sa_flags = SA_NODEFER},
+              nullptr);
     tgkill(getpid(), getpid(), SIGUSR2);
     await_restart(0);
 }
@@ -85,15 +84,15 @@ static void *run_in_background(void *argument)
     syscall(SYS_sched_setattr, 0, &wanted, 0);
     const struct errand *errand = argument;
     errand->run(errand->argument);
-    return NULL;
+    return nullptr;
 }
 
 void process_run_in_background(void (*run)(void *argument), void *argument)
 {
     pthread_t thread;
     struct errand errand = {run, argument};
-    INVARIANT(pthread_create(&thread, NULL, run_in_background, &errand) == 0);
-    pthread_join(thread, NULL);
+    INVARIANT(pthread_create(&thread, nullptr, run_in_background, &errand) == 0);
+    pthread_join(thread, nullptr);
 }
 
 void process_pause(void)

@@ -4,7 +4,7 @@
 /* Borrows the arguments for good. */
 void process_init(char *const argv[]);
 /* As if it were killed and started again, but under the same process id. */
-_Noreturn void process_restart(void);
+[[noreturn]] void process_restart(void);
 void process_note_stopping(void);
 /* Runs it on a thread that gives way to the event loop, as do any that it starts, and waits. */
 void process_run_in_background(void (*run)(void *argument), void *argument);

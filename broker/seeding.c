@@ -105,7 +105,7 @@ static void compared(struct job *job)
 static void start_job(struct seeding *s, enum seeding_state state, const Pb__PasswordHash *hash)
 {
     protobuf_free(s->hash);
-    s->hash = hash ? protobuf_clone(&hash->base) : NULL;
+    s->hash = hash ? protobuf_clone(&hash->base) : nullptr;
     s->state = state;
     s->job = state == HASHING ? (struct job){.run = hash_unless_unchanged, .done = hashed}
                               : (struct job){.run = compare, .done = compared};
@@ -128,7 +128,7 @@ static void offer(struct seeding *s)
 static void report(struct seeding *s)
 {
     const struct user *user = catalog_user(cluster_catalog(s->cluster), s->user);
-    const Pb__PasswordHash *hash = user ? user_definition(user)->password : NULL;
+    const Pb__PasswordHash *hash = user ? user_definition(user)->password : nullptr;
     s->state = SEEDED;
     if (password_hashes_equal(hash, s->hash))
         log_info("the user '%s' now has the password from the settings", s->ctx->settings->user);
@@ -146,7 +146,7 @@ void seeding_advance(struct seeding *s)
     if (s->state == AWAITING_CATALOG) {
         const Pb__Seed *last = catalog_seed(catalog, cluster_uid(s->cluster), s->user);
         endpoint_add(s->ctx, &s->endpoint, &SEEDING_OPS);
-        start_job(s, HASHING, last ? last->password : NULL);
+        start_job(s, HASHING, last ? last->password : nullptr);
     } else if (s->state == HASHED) {
         offer(s);
     } else if (s->state == OFFERED && catalog_version(catalog) >= s->version) {

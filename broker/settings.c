@@ -84,7 +84,7 @@ static const struct setting TABLE[] = {
      .help = "For testing clients: new queues are led by another node than the declaring one."},
 };
 
-_Static_assert(ARRAY_LEN(TABLE) <= MAX_SETTINGS, "raise MAX_SETTINGS");
+static_assert(ARRAY_LEN(TABLE) <= MAX_SETTINGS, "raise MAX_SETTINGS");
 
 bool loader_refuse(struct loader *l, const char *format, ...)
 {
@@ -112,7 +112,7 @@ const struct setting *setting_find(const char *text, size_t len)
         if (spells(text, len, TABLE[i].key))
             return &TABLE[i];
     }
-    return NULL;
+    return nullptr;
 }
 
 size_t setting_number(const struct setting *s)
@@ -155,7 +155,7 @@ static bool assign_amount(struct loader *l, const struct setting *s, const char 
         return refuse_value(l, s, value, problem);
 
     uint64_t min, max;
-    INVARIANT(parse(s->min, &min) == NULL && parse(s->max, &max) == NULL);
+    INVARIANT(parse(s->min, &min) == nullptr && parse(s->max, &max) == nullptr);
     if (*field < min || *field > max)
         return loader_refuse(l, "bad %s '%.200s': must be from %s to %s", s->key, value, s->min,
                              s->max);
@@ -218,14 +218,14 @@ static void load_defaults(struct loader *l)
 {
     INVARIANT(gethostname(l->settings.name, sizeof l->settings.name) == 0);
     for (size_t i = 0; i < ARRAY_LEN(TABLE); i++)
-        INVARIANT(TABLE[i].fallback == NULL || loader_assign(l, &TABLE[i], TABLE[i].fallback));
+        INVARIANT(TABLE[i].fallback == nullptr || loader_assign(l, &TABLE[i], TABLE[i].fallback));
 }
 
 /* Variables and flags */
 
 static const char *after_prefix(const char *text, const char *prefix)
 {
-    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : nullptr;
 }
 
 static bool load_variables(struct loader *l, char *const envp[])
@@ -233,14 +233,14 @@ static bool load_variables(struct loader *l, char *const envp[])
     memset(l->given, 0, sizeof l->given);
     for (; *envp; envp++) {
         const char *key = after_prefix(*envp, VARIABLE_PREFIX), *equals = strchr(*envp, '=');
-        if (key == NULL || equals == NULL || spells(key, equals - key, "config") ||
+        if (key == nullptr || equals == nullptr || spells(key, equals - key, "config") ||
             spells(key, equals - key, "url") ||
             spells(key, equals - key, "ca-file")) /* Those two are for tercetctl. */
             continue;
         SET_SOURCE(l, "%.*s", (int)(equals - *envp), *envp);
         const struct setting *s = setting_find(key, equals - key);
         /* Only a warning: Kubernetes sets TERCET_PORT and the like for a service named tercet. */
-        if (s == NULL)
+        if (s == nullptr)
             log_warn("ignoring the variable %s, which is not a setting", l->source);
         else if (!loader_assign(l, s, equals + 1))
             return false;
@@ -253,7 +253,7 @@ static bool read_flags(struct loader *l, int argc, char *const argv[], const cha
 {
     for (int i = 1; i < argc; i++) {
         const char *flag = argv[i], *key = after_prefix(flag, "--");
-        if (key == NULL) {
+        if (key == nullptr) {
             /* Not echoed: it may be the second word of a password. */
             SET_SOURCE(l, "argument %d", i);
             return loader_refuse(
@@ -262,7 +262,7 @@ static bool read_flags(struct loader *l, int argc, char *const argv[], const cha
         size_t len = strcspn(key, "= ");
         SET_SOURCE(l, "--%.*s", (int)MIN(len, MAX_KEY_BYTES), key);
         const struct setting *s = setting_find(key, len);
-        if (s == NULL && !spells(key, len, "config"))
+        if (s == nullptr && !spells(key, len, "config"))
             return loader_refuse(l, "unknown flag; tercetd --help lists them");
 
         const char **value = s ? &values[s - TABLE] : &l->path;
@@ -333,10 +333,10 @@ static bool answer_question(int argc, char *const argv[])
 
 static const char *path_in_variables(char *const envp[])
 {
-    const char *path = NULL;
+    const char *path = nullptr;
     for (; *envp && !path; envp++)
         path = after_prefix(*envp, VARIABLE_PREFIX "CONFIG=");
-    return path && path[0] != '\0' ? path : NULL;
+    return path && path[0] != '\0' ? path : nullptr;
 }
 
 static void derive_http_listen(struct settings *s)
@@ -392,10 +392,10 @@ enum settings_outcome settings_load(int argc, char *const argv[], char *const en
         return SETTINGS_ANSWERED;
 
     struct loader l = {.error = error, .path = path_in_variables(envp)};
-    const char *flag_values[ARRAY_LEN(TABLE)] = {0};
+    const char *flag_values[ARRAY_LEN(TABLE)] = {};
     load_defaults(&l);
     bool loaded = read_flags(&l, argc, argv, flag_values) &&
-                  (l.path == NULL || loader_read_file(&l)) && load_variables(&l, envp) &&
+                  (l.path == nullptr || loader_read_file(&l)) && load_variables(&l, envp) &&
                   load_flags(&l, flag_values) && check_together(&l);
     if (!loaded)
         return SETTINGS_REFUSED;

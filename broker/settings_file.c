@@ -63,7 +63,7 @@ static int load_pair(void *reading, const char *section, const char *key, const 
         return loader_refuse(l, "expected 'key = value'");
 
     const struct setting *s = setting_find(key, strlen(key));
-    if (s == NULL)
+    if (s == nullptr)
         return loader_refuse(l, "unknown setting '%.*s'; tercetd --help lists them", MAX_KEY_BYTES,
                              key);
     int *set_on = &r->line_of[setting_number(s)];
@@ -97,7 +97,7 @@ static char *read_line(char *line, int size, void *reading)
         loader_refuse(l, "the line is longer than %d KiB", MAX_LINE_BYTES / KIB);
     else if (carriage_return && carriage_return[strspn(carriage_return, "\r\n")] != '\0')
         loader_refuse(l, "lines end in CR alone; save the file with LF or CRLF");
-    return len > 0 && l->error[0] == '\0' ? line : NULL;
+    return len > 0 && l->error[0] == '\0' ? line : nullptr;
 }
 
 bool loader_read_file(struct loader *l)
@@ -105,7 +105,7 @@ bool loader_read_file(struct loader *l)
     memset(l->given, 0, sizeof l->given);
     SET_SOURCE(l, "%s", l->path);
     struct reading r = {l, .file = fopen(l->path, "re")};
-    if (r.file == NULL)
+    if (r.file == nullptr)
         return loader_refuse(l, "cannot open the settings file: %s", strerror(errno));
 
     ini_allow_inline_comments = false; /* It would cut a secret at " ;", even within quotes. */

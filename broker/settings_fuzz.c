@@ -12,8 +12,8 @@ static void fuzz(struct bytes input)
     char program[] = "tercetd", flag[64], error[SETTINGS_ERROR_SIZE];
     snprintf(flag, sizeof flag, "--config=/proc/self/fd/%d", fd);
     struct settings settings;
-    if (settings_load(2, (char *[]){program, flag, NULL}, (char *[]){NULL}, &settings, error) ==
-        SETTINGS_LOADED) {
+    if (settings_load(2, (char *[]){program, flag, nullptr}, (char *[]){nullptr}, &settings,
+                      error) == SETTINGS_LOADED) {
         INVARIANT(settings.name[0] && settings.data_dir[0] && settings.amqp_listen.port != 0);
         INVARIANT(settings.seeds.count == 0 || settings.secret[0]);
         INVARIANT(settings.max_message_bytes > 0 && settings.max_message_bytes <= 512 * MIB);
@@ -31,7 +31,7 @@ static void make_seeds(struct seeds *seeds)
         "max-message-size = 16MiB\nlink-timeout = 1500ms\nplace-queues-remotely = true\n",
     };
     for (size_t i = 0; i < ARRAY_LEN(files); i++) {
-        struct writer w = {0};
+        struct writer w = {};
         write_bytes(&w, bytes_of_string(files[i]));
         seeds_add(seeds, &w);
     }

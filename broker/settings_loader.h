@@ -10,7 +10,7 @@ struct setting {
     const char *key, *placeholder;
     enum kind kind;
     size_t offset, size;
-    const char *fallback; /* NULL if the table cannot state one. */
+    const char *fallback; /* nullptr if the table cannot state one. */
     const char *help;
     const char *min, *max; /* Of an amount, spelled as a value is. */
 };
@@ -26,12 +26,13 @@ struct loader {
 /* Names where the next values come from, for any error about them. */
 #define SET_SOURCE(loader, ...) snprintf((loader)->source, sizeof(loader)->source, __VA_ARGS__)
 
-/* NULL if that is no spelling of a key. */
+/* nullptr if that is no spelling of a key. */
 const struct setting *setting_find(const char *text, size_t len);
 /* Below MAX_SETTINGS. */
 size_t setting_number(const struct setting *s);
 
 /* Each returns false once `error` is set. */
-__attribute__((format(printf, 2, 3))) bool loader_refuse(struct loader *l, const char *format, ...);
+[[gnu::format(printf, 2, 3)]]
+bool loader_refuse(struct loader *l, const char *format, ...);
 bool loader_assign(struct loader *l, const struct setting *s, const char *value);
 bool loader_read_file(struct loader *l);

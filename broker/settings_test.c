@@ -35,7 +35,7 @@ static struct result load(struct input in)
         argv[argc++] = "--config";
         argv[argc++] = path;
     }
-    struct result r = {0};
+    struct result r = {};
     r.outcome = settings_load(argc, (char **)argv, (char **)in.variables, &r.settings, r.error);
     if (in.file.ptr)
         unlink(path);
@@ -57,10 +57,9 @@ static void expect_refusal(struct input in, const char *want)
         fail_msg("wanted \"%s\" and no secret, got \"%s\"", want, r.error);
 }
 
-static void test_defaults_make_a_lone_node_on_loopback(void **state)
+static void test_defaults_make_a_lone_node_on_loopback(void **)
 {
-    (void)state;
-    struct settings s = must_load((struct input){0});
+    struct settings s = must_load((struct input){});
     char host[256];
     assert_int_equal(gethostname(host, sizeof host), 0);
     assert_string_equal(s.name, host);
@@ -72,9 +71,8 @@ static void test_defaults_make_a_lone_node_on_loopback(void **state)
     assert_int_equal(s.link_timeout_ms, 5000);
 }
 
-static void test_flags_beat_variables_which_beat_the_file(void **state)
+static void test_flags_beat_variables_which_beat_the_file(void **)
 {
-    (void)state;
     struct settings s = must_load((struct input){
         .flags = {"--name", "flag"},
         .variables = {"TERCET_NAME=variable", "TERCET_DATA_DIR=variable", "TERCET_PORT=unknown"},
@@ -85,9 +83,8 @@ static void test_flags_beat_variables_which_beat_the_file(void **state)
     assert_string_equal(s.user, "file");
 }
 
-static void test_amounts_take_units(void **state)
+static void test_amounts_take_units(void **)
 {
-    (void)state;
     const struct {
         const char *size, *duration;
         uint64_t bytes, ms;
@@ -104,9 +101,8 @@ static void test_amounts_take_units(void **state)
     }
 }
 
-static void test_seeds_are_names_and_addresses(void **state)
+static void test_seeds_are_names_and_addresses(void **)
 {
-    (void)state;
     struct settings s = must_load(
         (struct input){.flags = {"--secret=s", "--seeds=a.example:1, 10.0.0.2:2,[::1]:65535,"}});
     assert_int_equal(s.seeds.count, 3);
@@ -116,9 +112,8 @@ static void test_seeds_are_names_and_addresses(void **state)
     assert_int_equal(s.seeds.items[2].port, 65535);
 }
 
-static void test_files_are_read_as_people_save_them(void **state)
+static void test_files_are_read_as_people_save_them(void **)
 {
-    (void)state;
     const struct {
         const char *file, *user, *secret;
     } cases[] = {
@@ -136,9 +131,8 @@ static void test_files_are_read_as_people_save_them(void **state)
     }
 }
 
-static void test_long_values_are_read_whole_or_refused(void **state)
+static void test_long_values_are_read_whole_or_refused(void **)
 {
-    (void)state;
     static char text[128 * KIB];
     size_t len = snprintf(text, sizeof text, "secret = s\nseeds = ");
     for (int i = 0; i < SETTINGS_MAX_SEEDS; i++)
@@ -156,9 +150,8 @@ static void test_long_values_are_read_whole_or_refused(void **state)
     expect_refusal((struct input){.file = bytes_of_string(text)}, ":2: the line is longer");
 }
 
-static void test_a_refusal_names_source_and_cause_but_no_secret(void **state)
+static void test_a_refusal_names_source_and_cause_but_no_secret(void **)
 {
-    (void)state;
     const struct {
         struct input in;
         const char *want;
@@ -206,9 +199,8 @@ static void test_a_refusal_names_source_and_cause_but_no_secret(void **state)
         expect_refusal(cases[i].in, cases[i].want);
 }
 
-static void test_help_and_version_need_no_valid_settings(void **state)
+static void test_help_and_version_need_no_valid_settings(void **)
 {
-    (void)state;
     assert_int_equal(load((struct input){.flags = {"--nope", "--help"}}).outcome,
                      SETTINGS_ANSWERED);
     assert_int_equal(load((struct input){.flags = {"--version"}, FILE_OF("nope")}).outcome,
@@ -227,5 +219,5 @@ int main(void)
         cmocka_unit_test(test_a_refusal_names_source_and_cause_but_no_secret),
         cmocka_unit_test(test_help_and_version_need_no_valid_settings),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -15,12 +15,12 @@ struct unit {
 static const struct unit SIZE_UNITS[] = {
     {"", 1},         {"B", 1},      {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30},
     {"TiB", 0x1p40}, {"K", 0x1p10}, {"M", 0x1p20},   {"G", 0x1p30},   {"T", 0x1p40},
-    {"kB", 1e3},     {"MB", 1e6},   {"GB", 1e9},     {"TB", 1e12},    {NULL, 0},
+    {"kB", 1e3},     {"MB", 1e6},   {"GB", 1e9},     {"TB", 1e12},    {nullptr, 0},
 };
 
 /* No bare number: people would disagree on whether it means seconds or milliseconds. */
 static const struct unit DURATION_UNITS[] = {
-    {"ms", 1}, {"s", 1e3}, {"m", 60e3}, {"min", 60e3}, {"h", 3600e3}, {NULL, 0},
+    {"ms", 1}, {"s", 1e3}, {"m", 60e3}, {"min", 60e3}, {"h", 3600e3}, {nullptr, 0},
 };
 
 /* An amount too large to hold becomes UINT64_MAX, for the caller's range check to refuse. */
@@ -44,20 +44,20 @@ static bool parse_amount(const char *text, const struct unit *units, uint64_t *o
 
 const char *settings_parse_count(const char *text, uint64_t *count)
 {
-    *count = strtoull(text, NULL, 10);
-    return text[0] && text[strspn(text, DIGITS)] == '\0' ? NULL : "expected a whole number";
+    *count = strtoull(text, nullptr, 10);
+    return text[0] && text[strspn(text, DIGITS)] == '\0' ? nullptr : "expected a whole number";
 }
 
 const char *settings_parse_size(const char *text, uint64_t *bytes)
 {
-    return parse_amount(text, SIZE_UNITS, bytes) ? NULL
+    return parse_amount(text, SIZE_UNITS, bytes) ? nullptr
                                                  : "expected a size such as 64KiB, 128MiB or 2GiB";
 }
 
 const char *settings_parse_duration(const char *text, uint64_t *ms)
 {
     return parse_amount(text, DURATION_UNITS, ms)
-               ? NULL
+               ? nullptr
                : "expected a duration with its unit, such as 1500ms, 5s or 2min";
 }
 
@@ -65,24 +65,25 @@ static const char *check_host(const char *host, bool bracketed)
 {
     struct in6_addr scratch;
     if (bracketed)
-        return inet_pton(AF_INET6, host, &scratch) == 1 ? NULL : "not an IPv6 address in brackets";
+        return inet_pton(AF_INET6, host, &scratch) == 1 ? nullptr
+                                                        : "not an IPv6 address in brackets";
     if (host[0] == '\0')
         return "the host is missing; 0.0.0.0 means every IPv4 interface";
     if (host[strspn(host, HOST_CHARACTERS)] != '\0')
         return "expected host:port, with an IPv6 address in brackets as in [::1]:5672";
     if (host[strspn(host, DIGITS ".")] == '\0' && inet_pton(AF_INET, host, &scratch) != 1)
         return "not an IPv4 address";
-    return NULL;
+    return nullptr;
 }
 
 const char *settings_parse_address(const char *text, struct address *out)
 {
     const char *colon = strrchr(text, ':');
-    if (colon == NULL || strchr(colon, ']'))
+    if (colon == nullptr || strchr(colon, ']'))
         return "expected host:port, such as 127.0.0.1:5672";
 
     const char *digits = colon + 1;
-    unsigned long port = strtoul(digits, NULL, 10);
+    unsigned long port = strtoul(digits, nullptr, 10);
     if (digits[strspn(digits, DIGITS)] != '\0' || port < 1 || port > UINT16_MAX)
         return "the port must be a number from 1 to 65535";
 
@@ -113,8 +114,8 @@ static const char *append_address(struct address_list *list, const char *text)
 const char *settings_parse_addresses(const char *text, struct address_list *out)
 {
     char *copy = strdup(text), *rest = copy;
-    INVARIANT(copy != NULL);
-    const char *problem = NULL;
+    INVARIANT(copy != nullptr);
+    const char *problem = nullptr;
     out->count = 0;
     while (rest && !problem) {
         const char *item = strsep(&rest, ", \t");
@@ -138,7 +139,7 @@ const char *settings_read_secret(const char *path, char *text, size_t size)
     char content[4 * KIB];
     FILE *file = fopen(path, "re");
     size_t len = file ? fread(content, 1, sizeof content - 1, file) : 0;
-    const char *problem = !file || ferror(file) ? strerrordesc_np(errno) : NULL;
+    const char *problem = !file || ferror(file) ? strerrordesc_np(errno) : nullptr;
     if (file)
         fclose(file);
     if (problem)
@@ -153,5 +154,5 @@ const char *settings_read_secret(const char *path, char *text, size_t size)
     start += strspn(start, " \t\r\n");
     if (is_cut || (size_t)snprintf(text, size, "%s", start) >= size)
         return "the file is too long";
-    return text[0] ? NULL : "the file is empty";
+    return text[0] ? nullptr : "the file is empty";
 }

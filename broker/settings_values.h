@@ -1,5 +1,5 @@
 /* broker/settings_values.h: reads the kinds of value that settings take.
- * Each parser returns NULL, or a constant text that says what is wrong. */
+ * Each parser returns nullptr, or a constant text that says what is wrong. */
 #pragma once
 #include "broker/settings.h"
 

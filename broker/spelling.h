@@ -8,7 +8,7 @@ enum { MAX_COMPARED_LEN = 32 };
 static inline size_t text_distance(const char *a, const char *b)
 {
     size_t a_len = strnlen(a, MAX_COMPARED_LEN), b_len = strnlen(b, MAX_COMPARED_LEN);
-    size_t slips[MAX_COMPARED_LEN + 1][MAX_COMPARED_LEN + 1] = {0};
+    size_t slips[MAX_COMPARED_LEN + 1][MAX_COMPARED_LEN + 1] = {};
     for (size_t i = 0; i <= a_len; i++) {
         for (size_t j = 0; j <= b_len; j++) {
             size_t best = MAX(i, j);

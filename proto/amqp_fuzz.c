@@ -10,8 +10,8 @@ static void check_refusal(const struct amqp_error *err)
 
 static void check_fields(struct bytes table)
 {
-    struct writer copy = {0};
-    struct field *sorted = NULL, field, first;
+    struct writer copy = {};
+    struct field *sorted = nullptr, field, first;
     table_sort(table, &sorted);
     for (struct bytes rest = table; table_next(&rest, &field);) {
         table_write_field(&copy, &field);
@@ -27,7 +27,7 @@ static void check_fields(struct bytes table)
 static void check_table(struct bytes table)
 {
     struct amqp_error err;
-    struct writer canonical = {0}, again = {0};
+    struct writer canonical = {}, again = {};
     check_fields(table);
     table_write_canonical(&canonical, table);
     INVARIANT(table_validate(writer_bytes(&canonical), &err) == ST_OK);
@@ -53,7 +53,7 @@ static struct bytes table_of(const struct method *m)
     case BASIC_CONSUME:
         return m->consume.arguments;
     default:
-        return (struct bytes){0};
+        return (struct bytes){};
     }
 }
 
@@ -82,7 +82,7 @@ static void check_content_header(struct bytes payload)
         check_refusal(&err);
         return;
     }
-    struct writer copy = {0};
+    struct writer copy = {};
     properties_write(&copy, &properties);
     require_written(&copy, header.properties);
     check_table(properties.headers);
@@ -95,7 +95,7 @@ static void check_frames(struct bytes input)
     enum status status;
     while ((status = frame_parse(input, FRAME_MIN_SIZE, &frame, &err)) == ST_OK) {
         size_t size = frame.payload.len + FRAME_OVERHEAD;
-        struct writer copy = {0};
+        struct writer copy = {};
         bytes_store(frame_extend(&copy, frame.type, frame.channel, frame.payload.len),
                     frame.payload);
         require_written(&copy, bytes_slice(input, 0, size));
@@ -122,11 +122,10 @@ static void fuzz(struct bytes input)
 static void seed_method(struct seeds *seeds, uint32_t id)
 {
     enum { MAX_ZEROS = 16 };
-    struct writer w = {0};
+    struct writer w = {};
     write_u32(&w, id);
     for (size_t zeros = 0; zeros < MAX_ZEROS; zeros++, write_u8(&w, 0)) {
-        if (method_decode(writer_bytes(&w), &(struct method){0}, &(struct amqp_error){0}) ==
-            ST_OK) {
+        if (method_decode(writer_bytes(&w), &(struct method){}, &(struct amqp_error){}) == ST_OK) {
             seeds_add(seeds, &w);
             return;
         }
@@ -140,7 +139,7 @@ static void make_seeds(struct seeds *seeds)
         for (uint32_t method = 0; method <= (uint16_t)BASIC_NACK; method++)
             seed_method(seeds, METHOD_ID(class, method));
 
-    struct writer w = {0}, payload = {0}, storage = {0};
+    struct writer w = {}, payload = {}, storage = {};
     write_sample_fields(&w);
     seeds_add(seeds, &w);
 

@@ -1,6 +1,5 @@
 /* proto/base.h: what every module needs: invariants, allocation and small arithmetic. */
 #pragma once
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -15,13 +14,13 @@
                                         : invariant_failed(#condition, __FILE__, __LINE__))
 
 #define ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
-#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
 
 enum { KIB = 1024, MIB = 1024 * 1024, MEMORY_PAGE_BYTES = 4 * KIB, HUGE_PAGE_BYTES = 2 * MIB };
 
 enum status { ST_OK, ST_AGAIN, ST_REFUSED };
 
-static inline _Noreturn void invariant_failed(const char *condition, const char *file, int line)
+[[noreturn]] static inline void invariant_failed(const char *condition, const char *file, int line)
 {
     fprintf(stderr, "%s:%d: invariant failed: %s\n", file, line, condition);
     abort();
@@ -38,7 +37,7 @@ static inline void prefer_huge_pages(void *memory, size_t size)
 static inline void *must_realloc(void *memory, size_t size)
 {
     void *resized = realloc(memory, size ? size : 1);
-    INVARIANT(resized != NULL);
+    INVARIANT(resized != nullptr);
     if (size > (size_t)2 * HUGE_PAGE_BYTES)
         prefer_huge_pages(resized, size);
     return resized;
@@ -47,7 +46,7 @@ static inline void *must_realloc(void *memory, size_t size)
 static inline void *must_calloc(size_t count, size_t size)
 {
     void *memory = calloc(count ? count : 1, size);
-    INVARIANT(memory != NULL);
+    INVARIANT(memory != nullptr);
     return memory;
 }
 

@@ -8,7 +8,7 @@ struct buffer {
     uint32_t pins; /* Queued messages that live in here. Together they hold one reference. */
     size_t len;
     uint8_t *data;
-    struct spares *home; /* Where `data` goes in the end, or NULL. */
+    struct spares *home; /* Where `data` goes in the end, or nullptr. */
 };
 
 /* Some bytes, and the buffer that keeps them alive. */
@@ -27,7 +27,7 @@ static inline struct buffer *buffer_adopt(void *data, size_t len)
 
 static inline struct buffer *buffer_new(size_t len)
 {
-    return buffer_adopt(must_realloc(NULL, len), len);
+    return buffer_adopt(must_realloc(nullptr, len), len);
 }
 
 static inline struct span span_of_buffer(struct buffer *b)
@@ -39,7 +39,7 @@ static inline struct span span_of_buffer(struct buffer *b)
 static inline struct span span_of_writer(struct writer *w)
 {
     struct buffer *b = buffer_adopt(must_realloc(w->data, w->len), w->len);
-    *w = (struct writer){0};
+    *w = (struct writer){};
     return span_of_buffer(b);
 }
 

@@ -55,7 +55,7 @@ static inline uint8_t *bytes_store(uint8_t *to, struct bytes b)
 /* An owned copy, for bytes_free. */
 static inline struct bytes bytes_copy(struct bytes b)
 {
-    uint8_t *copy = must_realloc(NULL, b.len);
+    uint8_t *copy = must_realloc(nullptr, b.len);
     bytes_store(copy, b);
     return (struct bytes){copy, b.len};
 }
@@ -91,7 +91,7 @@ struct writer {
 /* Makes room for `len` more bytes, in a writer that will hold no more than `limit`. */
 static inline void writer_reserve_within(struct writer *w, size_t len, size_t limit)
 {
-    if (__builtin_expect(w->data == NULL || len > w->capacity - w->len, 0)) {
+    if (__builtin_expect(w->data == nullptr || len > w->capacity - w->len, 0)) {
         w->capacity = MAX(w->len + len, MIN(2 * w->capacity + 64, limit));
         w->data = must_realloc(w->data, w->capacity);
     }
@@ -118,7 +118,7 @@ static inline struct bytes writer_bytes(const struct writer *w)
 static inline void writer_free(struct writer *w)
 {
     free(w->data);
-    *w = (struct writer){0};
+    *w = (struct writer){};
 }
 
 static inline void write_bytes(struct writer *w, struct bytes b)

@@ -36,7 +36,7 @@ enum { HASH_PARTS = 16 };
 
 /* `item` points at each element in turn. The array must not grow meanwhile. */
 #define ARRAY_FOREACH(item, array)                                                                 \
-    for (__typeof__(&*(array)) item = (array); item && item < (array) + arrlenu(array); item++)
+    for (typeof(&*(array)) item = (array); item && item < (array) + arrlenu(array); item++)
 
 /* Empties an array and keeps its memory. */
 #define ARRAY_CLEAR(array) ((array) ? (void)(stbds_header(array)->length = 0) : (void)0)

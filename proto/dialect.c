@@ -112,7 +112,7 @@ static void narrow_field(struct writer *w, struct field field)
         (field_integer(&field, &integer) && integer >= INT32_MIN && integer <= INT32_MAX)) {
         store_be32(narrow, (uint32_t)(integer + flag));
         field = (struct field){field.name, FIELD_INT32, {narrow, sizeof narrow}};
-    } else if (field_integer(&field, &integer) || field_real(&field, &(double){0})) {
+    } else if (field_integer(&field, &integer) || field_real(&field, &(double){})) {
         text = field_format(&field);
         field = (struct field){field.name, FIELD_STRING, bytes_of_string(text.text)};
     } else if (field.type == FIELD_BINARY) {

@@ -34,8 +34,8 @@ struct amqp_error {
 bool amqp_error_is_hard(uint16_t code);
 
 /* The text is the code's name, " - " and as many whole characters of the message as fit. */
-__attribute__((cold, format(printf, 3, 4))) void
-amqp_error_set(struct amqp_error *err, uint16_t code, const char *format, ...);
+[[gnu::cold, gnu::format(printf, 3, 4)]]
+void amqp_error_set(struct amqp_error *err, uint16_t code, const char *format, ...);
 
 /* Sets `err` and yields ST_REFUSED. A macro, so that the compiler sees which paths fail. */
 #define amqp_refuse(err, code, ...)                                                                \

@@ -2,9 +2,8 @@
 
 #include "proto/codec_testkit.h"
 
-static void test_text_starts_with_the_name_of_the_code(void **state)
+static void test_text_starts_with_the_name_of_the_code(void **)
 {
-    (void)state;
     const struct {
         uint16_t code;
         const char *text;
@@ -27,9 +26,8 @@ static void test_text_starts_with_the_name_of_the_code(void **state)
     }
 }
 
-static void test_long_text_keeps_every_whole_character_that_fits(void **state)
+static void test_long_text_keeps_every_whole_character_that_fits(void **)
 {
-    (void)state;
     const char *characters[] = {"e", "\xC3\xA9", "\xE2\x82\xAC", "\xF0\x9F\x90\x87"};
     for (size_t i = 0; i < ARRAY_LEN(characters); i++) {
         size_t width = strlen(characters[i]);
@@ -44,9 +42,8 @@ static void test_long_text_keeps_every_whole_character_that_fits(void **state)
     }
 }
 
-static void test_only_well_formed_utf8_is_valid(void **state)
+static void test_only_well_formed_utf8_is_valid(void **)
 {
-    (void)state;
     const struct {
         const char *name, *text;
         bool want;
@@ -67,9 +64,8 @@ static void test_only_well_formed_utf8_is_valid(void **state)
             fail_msg("%s", cases[i].name);
 }
 
-static void test_text_is_valid_whatever_it_quotes(void **state)
+static void test_text_is_valid_whatever_it_quotes(void **)
 {
-    (void)state;
     unsigned seed = 1;
     for (int round = 0; round < 2000; round++) {
         char quoted[300] = "";
@@ -89,5 +85,5 @@ int main(void)
         cmocka_unit_test(test_only_well_formed_utf8_is_valid),
         cmocka_unit_test(test_text_is_valid_whatever_it_quotes),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

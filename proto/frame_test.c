@@ -2,15 +2,14 @@
 
 #include "proto/codec_testkit.h"
 
-static void test_only_whole_valid_frames_parse(void **state)
+static void test_only_whole_valid_frames_parse(void **)
 {
-    (void)state;
     const struct {
         const char *name;
         struct bytes in;
         enum status want;
     } cases[] = {
-        {"nothing", {0}, ST_AGAIN},
+        {"nothing", {}, ST_AGAIN},
         {"heartbeat", WIRE("\10\0\0\0\0\0\0\316"), ST_OK},
         {"more follows", WIRE("\3\0\1\0\0\0\1x\316\3"), ST_OK},
         {"header not here yet", WIRE("\10\0\0\0\0\0"), ST_AGAIN},
@@ -25,17 +24,16 @@ static void test_only_whole_valid_frames_parse(void **state)
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         struct frame frame;
-        struct amqp_error err = {0};
+        struct amqp_error err = {};
         enum status got = frame_parse(cases[i].in, FRAME_MIN_SIZE, &frame, &err);
         if (got != cases[i].want || (got == ST_REFUSED && err.code != AMQP_FRAME_ERROR))
             fail_msg("%s: got %d, %s", cases[i].name, got, err.text);
     }
 }
 
-static void test_frames_are_written_as_specified(void **state)
+static void test_frames_are_written_as_specified(void **)
 {
-    (void)state;
-    struct writer w = {0};
+    struct writer w = {};
     frame_write_heartbeat(&w);
     expect_written("heartbeat", &w, WIRE("\10\0\0\0\0\0\0\316"));
 
@@ -45,11 +43,10 @@ static void test_frames_are_written_as_specified(void **state)
                         "\3\1\2\0\0\0\2hi\316"));
 }
 
-static void test_a_content_header_needs_its_flags(void **state)
+static void test_a_content_header_needs_its_flags(void **)
 {
-    (void)state;
     struct bytes payload = WIRE("\0\74\0\0\0\0\0\1\0\0\0\2\0\0");
-    struct content_header header = {0};
+    struct content_header header = {};
     struct amqp_error err;
     assert_int_equal(frame_parse_content_header(payload, &header, &err), ST_OK);
     assert_int_equal(header.class_id, CONTENT_CLASS_BASIC);
@@ -61,7 +58,7 @@ static void test_a_content_header_needs_its_flags(void **state)
 
 static struct bytes take_payload(struct bytes *stream, enum frame_type type)
 {
-    struct frame frame = {0};
+    struct frame frame = {};
     struct amqp_error err;
     assert_int_equal(frame_parse(*stream, FRAME_MIN_SIZE, &frame, &err), ST_OK);
     assert_int_equal(frame.type, type);
@@ -70,9 +67,8 @@ static struct bytes take_payload(struct bytes *stream, enum frame_type type)
     return frame.payload;
 }
 
-static void test_a_body_is_cut_into_full_frames(void **state)
+static void test_a_body_is_cut_into_full_frames(void **)
 {
-    (void)state;
     enum { ROOM = FRAME_MIN_SIZE - FRAME_OVERHEAD };
     const size_t sizes[] = {0, 1, ROOM - 1, ROOM, ROOM + 1, ROOM + ROOM, ROOM + ROOM + 1};
     uint8_t noise[3 * ROOM];
@@ -81,7 +77,7 @@ static void test_a_body_is_cut_into_full_frames(void **state)
         noise[i] = (uint8_t)pick_below(&seed, 256);
 
     for (size_t i = 0; i < ARRAY_LEN(sizes); i++) {
-        struct writer w = {0}, joined = {0};
+        struct writer w = {}, joined = {};
         struct bytes body = {noise, sizes[i]};
         frame_write_content(&w, 7, FRAME_MIN_SIZE, WIRE("\0\0"), body);
 
@@ -98,9 +94,8 @@ static void test_a_body_is_cut_into_full_frames(void **state)
     }
 }
 
-static void test_a_frame_never_reaches_past_its_input(void **state)
+static void test_a_frame_never_reaches_past_its_input(void **)
 {
-    (void)state;
     unsigned seed = 1;
     for (int round = 0; round < 20000; round++) {
         struct bytes in = damaged_copy(&seed, WIRE("\3\0\1\0\0\0\5hello\316"));
@@ -121,5 +116,5 @@ int main(void)
         cmocka_unit_test(test_a_body_is_cut_into_full_frames),
         cmocka_unit_test(test_a_frame_never_reaches_past_its_input),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -34,9 +34,9 @@ static inline void write_sample_fields(struct writer *w)
     table_write_bool(w, "flag", true);
     table_write_value(w, "real", FIELD_FLOAT, BYTES_LITERAL("\x3f\x80\0\0"));
     size_t copies = table_begin_array(w, "CC");
-    table_write_string(w, NULL, BYTES_LITERAL("a.b"));
+    table_write_string(w, nullptr, BYTES_LITERAL("a.b"));
     table_end(w, copies);
-    size_t history = table_begin_array(w, "x-death"), death = table_begin_table(w, NULL);
+    size_t history = table_begin_array(w, "x-death"), death = table_begin_table(w, nullptr);
     table_write_string(w, "queue", BYTES_LITERAL("q"));
     table_write_string(w, "reason", BYTES_LITERAL("expired"));
     table_write_int64(w, "count", 1);
@@ -47,7 +47,7 @@ static inline void write_sample_fields(struct writer *w)
 /* It borrows from `storage`. */
 static inline struct message sample_message(struct writer *storage)
 {
-    struct writer headers = {0};
+    struct writer headers = {};
     write_sample_fields(&headers);
     struct properties properties = {.flags = PROPERTY_EXPIRATION | PROPERTY_PRIORITY,
                                     .expiration = BYTES_LITERAL("10")};
@@ -63,7 +63,7 @@ static inline struct message sample_message(struct writer *storage)
 
 static inline void write_sample_message(struct writer *w)
 {
-    struct writer storage = {0};
+    struct writer storage = {};
     struct message message = sample_message(&storage);
     message_store(writer_extend(w, message_size(&message)), &message);
     writer_free(&storage);

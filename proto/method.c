@@ -79,7 +79,7 @@ static const char *find_name(uint32_t id)
     for (size_t i = 0; i < ARRAY_LEN(names); i++)
         if (names[i].id == id)
             return names[i].name;
-    return NULL;
+    return nullptr;
 }
 
 const char *method_name(uint32_t id)
@@ -352,13 +352,12 @@ enum status method_decode_any(struct bytes payload, struct method *out, struct a
                            payload.len);
 
     struct decoder d = {.r.rest = bytes_from(payload, METHOD_ID_SIZE)};
-    struct method m;
-    memset(&m, 0, sizeof m); /* An initializer would clear only the union's first member. */
+    struct method m = {}; /* Naming a member here would clear only the first of the union. */
     m.id = method_peek_id(payload);
     if (!take_method(&d, &m))
         return refuse_id(m.id, err);
 
-    const char *fault = NULL;
+    const char *fault = nullptr;
     if (d.r.failed)
         fault = "its arguments are truncated";
     else if (d.r.rest.len)

@@ -12,9 +12,7 @@ struct sample {
 };
 
 #define SAMPLE(name, payload, arguments)                                                           \
-    {                                                                                              \
-        name, {(const uint8_t *)(payload), sizeof(payload) - 1}, arguments                         \
-    }
+    {name, {(const uint8_t *)(payload), sizeof(payload) - 1}, arguments}
 
 /* Every method that a client may send. */
 static const struct sample samples[] = {
@@ -146,11 +144,10 @@ static void describe_arguments(const struct method *m, char *out)
     }
 }
 
-static void test_every_client_method_decodes(void **state)
+static void test_every_client_method_decodes(void **)
 {
-    (void)state;
     for (size_t i = 0; i < ARRAY_LEN(samples); i++) {
-        struct method method = {0};
+        struct method method = {};
         struct amqp_error err;
         if (method_decode(samples[i].payload, &method, &err) != ST_OK)
             fail_msg("%s: %s", samples[i].name, err.text);
@@ -163,14 +160,13 @@ static void test_every_client_method_decodes(void **state)
     }
 }
 
-static void test_a_method_of_the_wrong_length_is_refused(void **state)
+static void test_a_method_of_the_wrong_length_is_refused(void **)
 {
-    (void)state;
     for (size_t i = 0; i < ARRAY_LEN(samples); i++) {
         /* One byte too many is the literal's terminator. */
         for (size_t len = 0; len <= samples[i].payload.len + 1; len++) {
             struct method method;
-            struct amqp_error err = {0};
+            struct amqp_error err = {};
             method_decode(bytes_slice(samples[i].payload, 0, len), &method, &err);
             if (err.code != (len == samples[i].payload.len ? 0 : AMQP_FRAME_ERROR))
                 fail_msg("%s in %zu bytes: got '%s'", samples[i].name, len, err.text);
@@ -178,9 +174,8 @@ static void test_a_method_of_the_wrong_length_is_refused(void **state)
     }
 }
 
-static void test_refusals_say_what_is_wrong(void **state)
+static void test_refusals_say_what_is_wrong(void **)
 {
-    (void)state;
     const struct {
         struct bytes payload;
         const char *want;
@@ -198,20 +193,19 @@ static void test_refusals_say_what_is_wrong(void **state)
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         struct method method;
-        struct amqp_error err = {0};
+        struct amqp_error err = {};
         assert_int_equal(method_decode(cases[i].payload, &method, &err), ST_REFUSED);
         assert_string_equal(err.text, cases[i].want);
     }
 }
 
-static void test_the_inline_decoder_agrees_with_the_general_one(void **state)
+static void test_the_inline_decoder_agrees_with_the_general_one(void **)
 {
-    (void)state;
     unsigned seed = 1;
     for (int round = 0; round < 50000; round++) {
         const struct sample *sample = &samples[pick_below(&seed, ARRAY_LEN(samples))];
         struct bytes payload = damaged_copy(&seed, sample->payload);
-        struct method fast = {0}, general = {0};
+        struct method fast = {}, general = {};
         struct amqp_error err;
         assert_int_equal(method_decode(payload, &fast, &err),
                          method_decode_any(payload, &general, &err));
@@ -224,11 +218,10 @@ static void test_the_inline_decoder_agrees_with_the_general_one(void **state)
     }
 }
 
-static void test_server_methods_are_whole_frames(void **state)
+static void test_server_methods_are_whole_frames(void **)
 {
-    (void)state;
-    struct writer w = {0};
-    method_write_deliver(&w, 1, WIRE("c"), 258, true, (struct bytes){0}, WIRE("k"));
+    struct writer w = {};
+    method_write_deliver(&w, 1, WIRE("c"), 258, true, (struct bytes){}, WIRE("k"));
     expect_written("deliver", &w, WIRE("\1\0\1\0\0\0\22\0\74\0\74\1c" TAG "\1\0\1k\316"));
 
     method_write_ack(&w, 1, 258, true);
@@ -256,5 +249,5 @@ int main(void)
         cmocka_unit_test(test_the_inline_decoder_agrees_with_the_general_one),
         cmocka_unit_test(test_server_methods_are_whole_frames),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -7,7 +7,7 @@ enum { UNDEFINED_FLAGS = PROPERTY_SECTIONS - 1 };
 
 static inline struct bytes read_text_if(struct reader *r, bool present)
 {
-    return present ? read_short_string(r) : (struct bytes){0};
+    return present ? read_short_string(r) : (struct bytes){};
 }
 
 enum status properties_parse(struct bytes raw, struct properties *out, struct amqp_error *err)
@@ -20,7 +20,7 @@ enum status properties_parse(struct bytes raw, struct properties *out, struct am
     out->flags = flags;
     out->content_type = read_text_if(&r, flags & PROPERTY_CONTENT_TYPE);
     out->content_encoding = read_text_if(&r, flags & PROPERTY_CONTENT_ENCODING);
-    out->headers = flags & PROPERTY_HEADERS ? read_long_string(&r) : (struct bytes){0};
+    out->headers = flags & PROPERTY_HEADERS ? read_long_string(&r) : (struct bytes){};
     out->delivery_mode = flags & PROPERTY_DELIVERY_MODE ? read_u8(&r) : 0;
     out->priority = flags & PROPERTY_PRIORITY ? read_u8(&r) : 0;
     out->correlation_id = read_text_if(&r, flags & PROPERTY_CORRELATION_ID);
@@ -32,7 +32,7 @@ enum status properties_parse(struct bytes raw, struct properties *out, struct am
     out->user_id = read_text_if(&r, flags & PROPERTY_USER_ID);
     out->app_id = read_text_if(&r, flags & PROPERTY_APP_ID);
     out->cluster_id = read_text_if(&r, flags & PROPERTY_CLUSTER_ID);
-    out->sections = flags & PROPERTY_SECTIONS ? read_long_string(&r) : (struct bytes){0};
+    out->sections = flags & PROPERTY_SECTIONS ? read_long_string(&r) : (struct bytes){};
 
     if (r.failed)
         return amqp_refuse(err, AMQP_FRAME_ERROR, "message properties are truncated");
@@ -78,7 +78,7 @@ void properties_write(struct writer *w, const struct properties *properties)
 struct properties properties_load(struct bytes raw)
 {
     struct properties properties;
-    INVARIANT(properties_parse(raw, &properties, &(struct amqp_error){0}) == ST_OK);
+    INVARIANT(properties_parse(raw, &properties, &(struct amqp_error){}) == ST_OK);
     return properties;
 }
 

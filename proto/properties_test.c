@@ -15,9 +15,8 @@ static struct properties parse(struct bytes raw)
     return properties;
 }
 
-static void test_each_property_lands_in_its_field(void **state)
+static void test_each_property_lands_in_its_field(void **)
 {
-    (void)state;
     struct properties p = parse(EVERY_PROPERTY);
     const struct {
         struct bytes got;
@@ -38,17 +37,15 @@ static void test_each_property_lands_in_its_field(void **state)
     assert_int_equal(p.timestamp, 256);
 }
 
-static void test_absent_properties_are_empty(void **state)
+static void test_absent_properties_are_empty(void **)
 {
-    (void)state;
     struct properties p = parse(WIRE("\0\0"));
     assert_int_equal(p.flags + p.delivery_mode + p.priority + p.timestamp, 0);
     assert_int_equal(p.headers.len + p.expiration.len + p.reply_to.len + p.user_id.len, 0);
 }
 
-static void test_malformed_properties_are_refused(void **state)
+static void test_malformed_properties_are_refused(void **)
 {
-    (void)state;
     const struct {
         struct bytes raw;
         const char *want;
@@ -60,19 +57,18 @@ static void test_malformed_properties_are_refused(void **state)
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         struct properties p;
-        struct amqp_error err = {0};
+        struct amqp_error err = {};
         enum status got = properties_parse(cases[i].raw, &p, &err);
         if (got != ST_REFUSED || err.code != AMQP_FRAME_ERROR || !strstr(err.text, cases[i].want))
             fail_msg("case %zu: got '%s'", i, err.text);
     }
 }
 
-static void test_every_subset_survives_a_round_trip(void **state)
+static void test_every_subset_survives_a_round_trip(void **)
 {
-    (void)state;
     struct properties p = parse(EVERY_PROPERTY);
     for (unsigned flags = 0; flags <= UINT16_MAX; flags += PROPERTY_CLUSTER_ID) {
-        struct writer first = {0}, second = {0};
+        struct writer first = {}, second = {};
         p.flags = (uint16_t)flags;
         properties_write(&first, &p);
         struct properties again = parse(writer_bytes(&first));
@@ -82,16 +78,15 @@ static void test_every_subset_survives_a_round_trip(void **state)
     }
 }
 
-static void test_whatever_parses_is_written_back_unchanged(void **state)
+static void test_whatever_parses_is_written_back_unchanged(void **)
 {
-    (void)state;
     unsigned seed = 1;
     for (int round = 0; round < 20000; round++) {
         struct bytes raw = damaged_copy(&seed, EVERY_PROPERTY);
         struct properties p;
         struct amqp_error err;
         if (properties_parse(raw, &p, &err) == ST_OK) {
-            struct writer w = {0};
+            struct writer w = {};
             properties_write(&w, &p);
             expect_written("damaged", &w, raw);
         }
@@ -108,5 +103,5 @@ int main(void)
         cmocka_unit_test(test_every_subset_survives_a_round_trip),
         cmocka_unit_test(test_whatever_parses_is_written_back_unchanged),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -22,21 +22,21 @@ static inline void write_protobuf(struct writer *w, const ProtobufCMessage *mess
 /* For bytes that we wrote and a checksum has vouched for. Free with protobuf_free. */
 static inline void *protobuf_unpack(const ProtobufCMessageDescriptor *type, struct bytes packed)
 {
-    void *message = protobuf_c_message_unpack(type, NULL, packed.len, packed.ptr);
-    INVARIANT(message != NULL);
+    void *message = protobuf_c_message_unpack(type, nullptr, packed.len, packed.ptr);
+    INVARIANT(message != nullptr);
     return message;
 }
 
 static inline void protobuf_free(void *message)
 {
-    protobuf_c_message_free_unpacked(message, NULL);
+    protobuf_c_message_free_unpacked(message, nullptr);
 }
 
 static inline void *protobuf_try_clone(const ProtobufCMessage *message)
 {
-    struct writer packed = {0};
+    struct writer packed = {};
     write_protobuf(&packed, message);
-    void *clone = protobuf_c_message_unpack(message->descriptor, NULL, packed.len, packed.data);
+    void *clone = protobuf_c_message_unpack(message->descriptor, nullptr, packed.len, packed.data);
     writer_free(&packed);
     return clone;
 }
@@ -44,7 +44,7 @@ static inline void *protobuf_try_clone(const ProtobufCMessage *message)
 static inline void *protobuf_clone(const ProtobufCMessage *message)
 {
     void *clone = protobuf_try_clone(message);
-    INVARIANT(clone != NULL);
+    INVARIANT(clone != nullptr);
     return clone;
 }
 
@@ -53,7 +53,7 @@ static inline void *protobuf_clone(const ProtobufCMessage *message)
 static inline bool protobuf_can_be_kept(const ProtobufCMessage *message)
 {
     void *clone = protobuf_try_clone(message);
-    bool can = clone != NULL;
+    bool can = clone != nullptr;
     protobuf_free(clone);
     return can;
 }

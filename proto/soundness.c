@@ -33,7 +33,7 @@ static bool next_publish_is_sound(struct reader *r)
 
 static bool stream_request_is_sound(struct bytes packed)
 {
-    Pb__StreamRequest *request = pb__stream_request__unpack(NULL, packed.len, packed.ptr);
+    Pb__StreamRequest *request = pb__stream_request__unpack(nullptr, packed.len, packed.ptr);
     bool sound = request && protobuf_can_be_kept(&request->base) && request->name.len <= UINT8_MAX;
     protobuf_free(request);
     return sound;
@@ -135,7 +135,7 @@ static bool definitions_are_sound(const Pb__Definitions *all, uint32_t sender)
 static bool import_part_is_sound(const Pb__ImportPart *part)
 {
     Pb__Definitions *all =
-        pb__definitions__unpack(NULL, part->definitions.len, part->definitions.data);
+        pb__definitions__unpack(nullptr, part->definitions.len, part->definitions.data);
     bool sound = all && protobuf_can_be_kept(&all->base) && definitions_are_sound(all, 0);
     protobuf_free(all);
     return sound;
@@ -187,7 +187,7 @@ bool catalog_commands_are_sound(struct bytes commands, uint32_t sender)
     bool sound = true;
     for (struct reader r = {.rest = commands}; sound && r.rest.len > 0;) {
         struct bytes packed = read_long_string(&r);
-        Pb__Command *command = pb__command__unpack(NULL, packed.len, packed.ptr);
+        Pb__Command *command = pb__command__unpack(nullptr, packed.len, packed.ptr);
         sound = !r.failed && command && protobuf_can_be_kept(&command->base) &&
                 command_is_sound(command, sender);
         protobuf_free(command);

@@ -44,7 +44,7 @@ void spares_keep(struct spares *s, struct writer *w)
         free_oldest(s);
     s->blocks[s->count++] = (struct writer){w->data, .capacity = w->capacity};
     s->bytes += w->capacity;
-    *w = (struct writer){0};
+    *w = (struct writer){};
 }
 
 static void resize(struct writer *w, size_t capacity)
@@ -74,7 +74,7 @@ void spares_reserve(struct spares *s, struct writer *w, size_t len)
 
 struct buffer *spares_new_buffer(struct spares *s, size_t len)
 {
-    struct writer w = {0};
+    struct writer w = {};
     spares_reserve(s, &w, len);
     w.len = len;
     return spares_span_of_writer(s, &w).buffer;
@@ -84,8 +84,8 @@ struct span spares_span_of_writer(struct spares *s, struct writer *w)
 {
     resize(w, block_size(w->len));
     struct buffer *b = buffer_adopt(w->data, w->len);
-    b->home = w->len >= MIN_SPARE_BYTES ? s : NULL;
-    *w = (struct writer){0};
+    b->home = w->len >= MIN_SPARE_BYTES ? s : nullptr;
+    *w = (struct writer){};
     return span_of_buffer(b);
 }
 

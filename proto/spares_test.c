@@ -1,10 +1,9 @@
 #include "proto/buffer.h"
 #include "proto/codec_testkit.h"
 
-static void test_a_large_buffer_leaves_its_memory_to_the_next(void **state)
+static void test_a_large_buffer_leaves_its_memory_to_the_next(void **)
 {
-    (void)state;
-    struct spares s = {0};
+    struct spares s = {};
     buffer_unref(spares_new_buffer(&s, MIN_SPARE_BYTES - 1));
     assert_int_equal(s.count, 0);
     struct buffer *first = spares_new_buffer(&s, MIN_SPARE_BYTES + 1);
@@ -12,7 +11,7 @@ static void test_a_large_buffer_leaves_its_memory_to_the_next(void **state)
     buffer_unref(first);
     assert_int_equal(s.count, 1);
 
-    struct writer w = {0};
+    struct writer w = {};
     write_bytes(&w, BYTES_LITERAL("begun"));
     spares_reserve(&s, &w, MIN_SPARE_BYTES + KIB);
     assert_true(w.data == memory && s.count == 0 && s.bytes == 0);
@@ -22,10 +21,9 @@ static void test_a_large_buffer_leaves_its_memory_to_the_next(void **state)
     writer_free(&w);
 }
 
-static void test_little_is_kept_and_not_for_long(void **state)
+static void test_little_is_kept_and_not_for_long(void **)
 {
-    (void)state;
-    struct spares s = {0};
+    struct spares s = {};
     struct buffer *buffers[2 * MAX_SPARES_BYTES / MIN_SPARE_BYTES];
     for (size_t i = 0; i < ARRAY_LEN(buffers); i++)
         buffers[i] = spares_new_buffer(&s, MIN_SPARE_BYTES);
@@ -50,5 +48,5 @@ int main(void)
         cmocka_unit_test(test_a_large_buffer_leaves_its_memory_to_the_next),
         cmocka_unit_test(test_little_is_kept_and_not_for_long),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

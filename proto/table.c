@@ -3,7 +3,7 @@
 enum { SIZE_PREFIXED = -1 };
 
 static const struct {
-    const char *name; /* NULL for a tag that is not in use. */
+    const char *name; /* nullptr for a tag that is not in use. */
     int size;
 } types[UINT8_MAX + 1] = {
     [FIELD_BOOL] = {"bool", 1},
@@ -36,7 +36,7 @@ const char *field_type_name(enum field_type type)
 
 static inline struct field read_field(struct reader *r, enum field_type container)
 {
-    struct field field = {0};
+    struct field field = {};
     if (container == FIELD_TABLE)
         field.name = read_short_string(r);
     field.type = read_u8(r);
@@ -222,7 +222,7 @@ void table_write_value(struct writer *w, const char *name, enum field_type type,
 void table_write_field(struct writer *w, const struct field *field)
 {
     write_short_string(w, field->name);
-    table_write_value(w, NULL, field->type, field->value);
+    table_write_value(w, nullptr, field->type, field->value);
 }
 
 void table_write_string(struct writer *w, const char *name, struct bytes value)

@@ -57,7 +57,7 @@ bool table_find_bytes(struct bytes table, struct bytes name, struct field *out);
 
 /* Replaces the contents of the stb_ds array `fields` with the table's fields, sorted by name. */
 void table_sort(struct bytes table, struct field **fields);
-/* Searches what table_sort produced. NULL if there is no such field. */
+/* Searches what table_sort produced. nullptr if there is no such field. */
 const struct field *table_search(const struct field *fields, struct bytes name);
 
 /* Appends a form in which equivalent tables have the same bytes: at every depth it is sorted by
@@ -84,10 +84,10 @@ struct field_text {
 
 /* The bare value, cut short if need be. */
 struct field_text field_format(const struct field *field);
-/* "the value '1000' of type 'signedint'", or "none" for NULL. */
+/* "the value '1000' of type 'signedint'", or "none" for nullptr. */
 struct field_text field_describe(const struct field *field);
 
-/* Each appends one field. With a NULL name it appends an element of an array instead. */
+/* Each appends one field. With a nullptr name it appends an element of an array instead. */
 void table_write_string(struct writer *w, const char *name, struct bytes value);
 void table_write_bool(struct writer *w, const char *name, bool value);
 void table_write_int64(struct writer *w, const char *name, int64_t value);

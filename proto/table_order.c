@@ -38,7 +38,8 @@ void table_sort(struct bytes table, struct field **fields)
 const struct field *table_search(const struct field *fields, struct bytes name)
 {
     struct field wanted = {.name = name};
-    return fields ? bsearch(&wanted, fields, arrlenu(fields), sizeof wanted, compare_names) : NULL;
+    return fields ? bsearch(&wanted, fields, arrlenu(fields), sizeof wanted, compare_names)
+                  : nullptr;
 }
 
 /* The canonical form of anything but a container. A converted value is kept in `storage`. */
@@ -67,11 +68,11 @@ static struct field widen(const struct field *field, uint8_t storage[static 8])
 static void write_canonical_value(struct writer *w, const struct field *field)
 {
     if (field->type == FIELD_TABLE) {
-        size_t start = table_begin_table(w, NULL);
+        size_t start = table_begin_table(w, nullptr);
         table_write_canonical(w, field->value);
         table_end(w, start);
     } else if (field->type == FIELD_ARRAY) {
-        size_t start = table_begin_array(w, NULL);
+        size_t start = table_begin_array(w, nullptr);
         struct bytes rest = field->value;
         for (struct field element; table_array_next(&rest, &element);)
             write_canonical_value(w, &element);
@@ -79,13 +80,13 @@ static void write_canonical_value(struct writer *w, const struct field *field)
     } else {
         uint8_t storage[8];
         struct field wide = widen(field, storage);
-        table_write_value(w, NULL, wide.type, wide.value);
+        table_write_value(w, nullptr, wide.type, wide.value);
     }
 }
 
 void table_write_canonical(struct writer *w, struct bytes table)
 {
-    struct field *fields = NULL;
+    struct field *fields = nullptr;
     table_sort(table, &fields);
     ARRAY_FOREACH (field, fields) {
         write_short_string(w, field->name);
@@ -96,7 +97,7 @@ void table_write_canonical(struct writer *w, struct bytes table)
 
 static bool containers_equal(const struct field *a, const struct field *b)
 {
-    struct writer left = {0}, right = {0};
+    struct writer left = {}, right = {};
     write_canonical_value(&left, a);
     write_canonical_value(&right, b);
     bool equal = bytes_equal(writer_bytes(&left), writer_bytes(&right));

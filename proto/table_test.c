@@ -4,15 +4,14 @@
 
 static struct field element_of(struct bytes encoded)
 {
-    struct field field = {0};
+    struct field field = {};
     assert_true(table_array_next(&encoded, &field));
     assert_int_equal(encoded.len, 0);
     return field;
 }
 
-static void test_every_type_is_read_and_named(void **state)
+static void test_every_type_is_read_and_named(void **)
 {
-    (void)state;
     const struct {
         struct bytes encoded;
         const char *type, *text;
@@ -41,18 +40,17 @@ static void test_every_type_is_read_and_named(void **state)
         assert_string_equal(field_type_name(field.type), cases[i].type);
         assert_string_equal(field_format(&field).text, cases[i].text);
 
-        struct writer w = {0};
-        table_write_value(&w, NULL, field.type, field.value);
+        struct writer w = {};
+        table_write_value(&w, nullptr, field.type, field.value);
         expect_written(cases[i].type, &w, cases[i].encoded);
     }
 }
 
-static void test_values_are_described_as_rabbitmq_does(void **state)
+static void test_values_are_described_as_rabbitmq_does(void **)
 {
-    (void)state;
     struct field ttl = element_of(WIRE("I\0\0\3\350"));
     assert_string_equal(field_describe(&ttl).text, "the value '1000' of type 'signedint'");
-    assert_string_equal(field_describe(NULL).text, "none");
+    assert_string_equal(field_describe(nullptr).text, "none");
 
     uint8_t text[1000];
     memset(text, 'x', sizeof text);
@@ -60,9 +58,8 @@ static void test_values_are_described_as_rabbitmq_does(void **state)
     assert_int_equal(strlen(field_describe(&lengthy).text), 255);
 }
 
-static void test_malformed_tables_are_refused(void **state)
+static void test_malformed_tables_are_refused(void **)
 {
-    (void)state;
     const struct {
         struct bytes table;
         const char *want;
@@ -76,7 +73,7 @@ static void test_malformed_tables_are_refused(void **state)
         {WIRE("\1kA\0\0\0\1\377"), "array field '' has unknown type 0xff"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        struct amqp_error err = {0};
+        struct amqp_error err = {};
         enum status got = table_validate(cases[i].table, &err);
         if (got != ST_REFUSED || err.code != AMQP_FRAME_ERROR || !strstr(err.text, cases[i].want))
             fail_msg("case %zu: got '%s'", i, err.text);
@@ -85,10 +82,10 @@ static void test_malformed_tables_are_refused(void **state)
 
 static enum status validate_nested(size_t depth)
 {
-    struct writer w = {0};
+    struct writer w = {};
     size_t starts[TABLE_DEPTH_MAX + 1];
     for (size_t i = 1; i < depth; i++)
-        starts[i] = i % 2 ? table_begin_array(&w, "k") : table_begin_table(&w, NULL);
+        starts[i] = i % 2 ? table_begin_array(&w, "k") : table_begin_table(&w, nullptr);
     for (size_t i = depth - 1; i > 0; i--)
         table_end(&w, starts[i]);
     struct amqp_error err;
@@ -97,33 +94,30 @@ static enum status validate_nested(size_t depth)
     return status;
 }
 
-static void test_nesting_is_limited(void **state)
+static void test_nesting_is_limited(void **)
 {
-    (void)state;
     assert_int_equal(validate_nested(1), ST_OK);
     assert_int_equal(validate_nested(TABLE_DEPTH_MAX), ST_OK);
     assert_int_equal(validate_nested(TABLE_DEPTH_MAX + 1), ST_REFUSED);
 }
 
-static void test_find_gives_the_first_field_of_that_name(void **state)
+static void test_find_gives_the_first_field_of_that_name(void **)
 {
-    (void)state;
     struct bytes table = WIRE("\2abb\1\1ab\2\1ab\3");
-    struct field field = {0};
+    struct field field = {};
     int64_t integer = 0;
     struct bytes text;
     bool flag;
     assert_false(table_find(table, "b", &field));
-    assert_false(table_find((struct bytes){0}, "", &field));
+    assert_false(table_find((struct bytes){}, "", &field));
     assert_true(table_find(table, "a", &field));
     assert_true(field_integer(&field, &integer));
     assert_int_equal(integer, 2);
     assert_false(field_string(&field, &text) || field_bool(&field, &flag));
 }
 
-static void test_equivalent_values_are_equal(void **state)
+static void test_equivalent_values_are_equal(void **)
 {
-    (void)state;
     const struct {
         const char *name;
         struct bytes a, b;
@@ -150,21 +144,20 @@ static void test_equivalent_values_are_equal(void **state)
     }
 }
 
-static void test_the_canonical_form_is_sorted_and_widened(void **state)
+static void test_the_canonical_form_is_sorted_and_widened(void **)
 {
-    (void)state;
     const struct {
         const char *name;
         struct bytes table, want;
     } cases[] = {
-        {"empty", {0}, {0}},
+        {"empty", {}, {}},
         {"sorted", WIRE("\1bV\2abV\1aV\0V"), WIRE("\0V\1aV\2abV\1bV")},
         {"widened", WIRE("\1as\1\0"), WIRE("\1al\0\0\0\0\0\0\1\0")},
         {"first of a name", WIRE("\1at\7\1bV\1at\0"), WIRE("\1at\1\1bV")},
         {"nested", WIRE("\1kF\0\0\0\6\1bV\1aV"), WIRE("\1kF\0\0\0\6\1aV\1bV")},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        struct writer w = {0};
+        struct writer w = {};
         table_write_canonical(&w, cases[i].table);
         expect_written(cases[i].name, &w, cases[i].want);
     }
@@ -174,16 +167,15 @@ static void test_the_canonical_form_is_sorted_and_widened(void **state)
     WIRE("\1sS\0\0\0\2hi\1tT\0\0\0\0\0\0\0\5\1dd\77\370\0\0\0\0\0\0"                               \
          "\1aA\0\0\0\22l\0\0\0\0\0\0\0\7F\0\0\0\4\1bt\1\1cV")
 
-static void test_writers_build_nested_tables(void **state)
+static void test_writers_build_nested_tables(void **)
 {
-    (void)state;
-    struct writer w = {0};
+    struct writer w = {};
     table_write_string(&w, "s", WIRE("hi"));
     table_write_timestamp(&w, "t", 5);
     table_write_value(&w, "d", FIELD_DOUBLE, WIRE("\x3f\xf8\0\0\0\0\0\0"));
     size_t array = table_begin_array(&w, "a");
-    table_write_int64(&w, NULL, 7);
-    size_t table = table_begin_table(&w, NULL);
+    table_write_int64(&w, nullptr, 7);
+    size_t table = table_begin_table(&w, nullptr);
     table_write_bool(&w, "b", true);
     table_end(&w, table);
     table_end(&w, array);
@@ -193,7 +185,7 @@ static void test_writers_build_nested_tables(void **state)
 
 static void check_valid_table(struct bytes table)
 {
-    struct writer copy = {0}, once = {0}, twice = {0};
+    struct writer copy = {}, once = {}, twice = {};
     table_write_canonical(&once, table);
     table_write_canonical(&twice, writer_bytes(&once));
     expect_written("canonical form is stable", &twice, writer_bytes(&once));
@@ -210,9 +202,8 @@ static void check_valid_table(struct bytes table)
     writer_free(&once);
 }
 
-static void test_whatever_validates_can_be_used(void **state)
+static void test_whatever_validates_can_be_used(void **)
 {
-    (void)state;
     unsigned seed = 1;
     for (int round = 0; round < 20000; round++) {
         struct bytes table = damaged_copy(&seed, SAMPLE);
@@ -236,5 +227,5 @@ int main(void)
         cmocka_unit_test(test_writers_build_nested_tables),
         cmocka_unit_test(test_whatever_validates_can_be_used),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
-__attribute__((format(printf, 2, 3))) static void append(struct field_text *out, const char *format,
-                                                         ...)
+[[gnu::format(printf, 2, 3)]]
+static void append(struct field_text *out, const char *format, ...)
 {
     size_t len = strlen(out->text);
     va_list arguments;

@@ -9,7 +9,7 @@ enum {
 };
 
 #define ITSELF(code) [code] = (code)
-#define BOTH_WIDTHS(code) ITSELF(code), [(code)-WIDE] = (code)
+#define BOTH_WIDTHS(code) ITSELF(code), [(code) - WIDE] = (code)
 
 /* The type of each format code; 0 if there is none such. */
 /* clang-format off */
@@ -122,7 +122,7 @@ struct items items_of(const struct value *compound)
     struct items items = {{.rest = compound->data},
                           .left = value_is_compound(compound) ? compound->number : 0};
     if (compound->type == VALUE_ARRAY && items.left > 0)
-        items.shared_code = read_constructor(&items.reader, &(uint8_t){0});
+        items.shared_code = read_constructor(&items.reader, &(uint8_t){});
     return items;
 }
 
@@ -174,7 +174,7 @@ bool value_is_exact(const struct value *value, int depth, size_t *count)
     if (value->type == VALUE_ARRAY)
         *count += count_descriptors(value->data);
     if (value->type == VALUE_ARRAY && items.left == 0)
-        read_constructor(&items.reader, &(uint8_t){0});
+        read_constructor(&items.reader, &(uint8_t){});
     while (items.left > 0 && !items.reader.failed) {
         struct value item = items_next(&items);
         if (!value_is_exact(&item, depth - 1, count))

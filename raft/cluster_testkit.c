@@ -87,7 +87,7 @@ void cluster_run(struct cluster *c, uint32_t duration_ms)
 
 struct node *cluster_leader(struct cluster *c)
 {
-    struct node *leader = NULL;
+    struct node *leader = nullptr;
     for (EACH_NODE(n, c))
         if (n->raft && !n->frozen && raft_leader(n->raft) == n->id &&
             (!leader || raft_term(n->raft) > raft_term(leader->raft)))
@@ -98,18 +98,17 @@ struct node *cluster_leader(struct cluster *c)
 /* A broken INVARIANT aborts without passing through REQUIRE, and needs its seed told too. */
 static char abort_note[64];
 
-static void print_abort_note(int signal_number)
+static void print_abort_note(int)
 {
-    (void)signal_number;
     (void)!write(STDERR_FILENO, abort_note, strlen(abort_note));
 }
 
 void for_each_seed(uint64_t count, void (*test)(uint64_t seed))
 {
     const char *one = getenv("RAFT_SEED"), *many = getenv("RAFT_SEEDS");
-    uint64_t first = 1, last = many ? strtoull(many, NULL, 10) : count;
+    uint64_t first = 1, last = many ? strtoull(many, nullptr, 10) : count;
     if (one)
-        first = last = strtoull(one, NULL, 10);
+        first = last = strtoull(one, nullptr, 10);
 
     signal(SIGABRT, print_abort_note);
     for (uint64_t seed = first; seed <= last; seed++) {

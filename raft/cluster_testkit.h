@@ -38,7 +38,7 @@ struct unsynced {
 
 struct node {
     uint32_t id;
-    struct raft *raft; /* NULL while it is down. */
+    struct raft *raft; /* nullptr while it is down. */
     struct disk disk;
     struct unsynced *unsynced; /* Array. */
     size_t syncing;            /* How many of those the sync under way covers. */
@@ -113,7 +113,7 @@ uint32_t cluster_random(struct cluster *c, uint32_t below);
 void cluster_take(struct cluster *c, size_t position, bool arrives);
 /* Lets time pass, with messages, syncs and fetches going as the weather has them. */
 void cluster_run(struct cluster *c, uint32_t duration_ms);
-/* The running leader of the latest term that has one, or NULL. */
+/* The running leader of the latest term that has one, or nullptr. */
 struct node *cluster_leader(struct cluster *c);
 /* Runs `test` on seeds 1 to `count`, unless RAFT_SEED names one or RAFT_SEEDS another count. */
 void for_each_seed(uint64_t count, void (*test)(uint64_t seed));

@@ -5,7 +5,7 @@ const struct raft_member *raft_config_find(const struct raft_config *config, uin
     for (uint32_t i = 0; i < config->count; i++)
         if (config->members[i].id == id)
             return &config->members[i];
-    return NULL;
+    return nullptr;
 }
 
 bool raft_config_is_voter(const struct raft_config *config, uint32_t id)

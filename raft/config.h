@@ -2,7 +2,7 @@
 #pragma once
 #include "raft/raft.h"
 
-/* NULL if `id` is not a member. */
+/* nullptr if `id` is not a member. */
 const struct raft_member *raft_config_find(const struct raft_config *config, uint32_t id);
 bool raft_config_is_voter(const struct raft_config *config, uint32_t id);
 uint32_t raft_config_voters(const struct raft_config *config);

@@ -8,7 +8,7 @@
 #include "raft/log.h"
 #include "raft/raft.h"
 
-#define RAFT_NEVER UINT64_MAX
+constexpr uint64_t RAFT_NEVER = UINT64_MAX;
 
 enum raft_role { RAFT_FOLLOWER, RAFT_PRE_CANDIDATE, RAFT_CANDIDATE, RAFT_LEADER };
 

@@ -6,7 +6,7 @@ static struct raft_peer *find_peer(const struct raft *r, uint32_t id)
     for (size_t i = 0; i < arrlenu(r->leading.peers); i++)
         if (r->leading.peers[i].id == id)
             return &r->leading.peers[i];
-    return NULL;
+    return nullptr;
 }
 
 static bool is_voter(const struct raft *r)
@@ -17,7 +17,7 @@ static bool is_voter(const struct raft *r)
 /* Makes the peers those of `config`, keeping what we know of the ones that stay. */
 static void set_peers(struct raft *r, const struct raft_config *config)
 {
-    struct raft_peer *peers = NULL;
+    struct raft_peer *peers = nullptr;
     for (uint32_t i = 0; i < config->count; i++) {
         const struct raft_member *member = &config->members[i];
         if (member->id == r->options.id)
@@ -137,7 +137,7 @@ static void give_up_transfer(struct raft *r)
 /* We are no longer a voter. Naming a successor spares the others a wait for our silence. */
 static void retire(struct raft *r)
 {
-    const struct raft_peer *successor = NULL;
+    const struct raft_peer *successor = nullptr;
     ARRAY_FOREACH (peer, r->leading.peers)
         if (peer->voter && peer->match >= r->commit && (!successor || peer->next > successor->next))
             successor = peer;

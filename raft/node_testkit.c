@@ -3,7 +3,7 @@
 
 struct raft_config config_of(uint32_t voters, uint32_t learners)
 {
-    struct raft_config config = {0};
+    struct raft_config config = {};
     for (uint32_t id = 1; id <= NODES; id++)
         if ((voters | learners) & NODE_BIT(id))
             config.members[config.count++] = (struct raft_member){id, voters & NODE_BIT(id)};

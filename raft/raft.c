@@ -2,7 +2,7 @@
 #include "raft/core.h"
 
 /* No honest term or index gets this far, and below it our arithmetic cannot overflow. */
-#define COUNTER_LIMIT (UINT64_C(1) << 62)
+static constexpr uint64_t COUNTER_LIMIT = UINT64_C(1) << 62;
 
 struct raft *raft_new(const struct raft_options *options, const struct raft_snapshot *base,
                       uint64_t now_ms)
@@ -49,7 +49,7 @@ void raft_become_follower(struct raft *r, uint64_t term)
 {
     if (r->role == RAFT_LEADER) {
         arrfree(r->leading.peers);
-        r->leading = (struct raft_leading){0};
+        r->leading = (struct raft_leading){};
         r->term_leader = RAFT_NOBODY;
         raft_election_restart_timer(r);
     }
@@ -57,7 +57,7 @@ void raft_become_follower(struct raft *r, uint64_t term)
         r->term = term;
         r->voted_for = r->term_leader = RAFT_NOBODY;
         r->disk.vote_changed = true;
-        r->following = (struct raft_following){0};
+        r->following = (struct raft_following){};
         r->election.grant_due = false;
         r->election.doubt_until_ms = 0;
     }
@@ -106,7 +106,7 @@ static bool is_admissible(const struct raft *r, const struct raft_message *m)
     case RAFT_VOTE_REPLY:
     case RAFT_APPEND_REPLY:
     case RAFT_HEARTBEAT_REPLY:
-        return raft_config_find(raft_config(r), m->from) != NULL;
+        return raft_config_find(raft_config(r), m->from) != nullptr;
     }
     return false;
 }
@@ -211,7 +211,7 @@ bool raft_has_effects(const struct raft *r)
 
 void raft_flush(struct raft *r, struct raft_effects *out)
 {
-    *out = (struct raft_effects){0};
+    *out = (struct raft_effects){};
     raft_disk_flush(r, out);
     raft_election_flush(r);
     raft_follower_flush(r, out);

@@ -5,7 +5,6 @@
  * it sends the messages at once, writes what is asked, and calls raft_synced when that is
  * durable. Whatever must wait for the disk is held back in here until then. */
 #pragma once
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -30,7 +29,7 @@ struct raft_entry {
     enum raft_entry_kind kind;
     uint32_t size;              /* Bytes, for flow control. */
     struct raft_config *config; /* From malloc; RAFT_CONFIG only. */
-    void *data;                 /* The host's. NULL in entries that Raft makes, until it sets it. */
+    void *data; /* The host's. nullptr in entries that Raft makes, until it sets it. */
 };
 
 /* The values go over the wire. */
@@ -57,7 +56,7 @@ struct raft_message {
     uint64_t commit;
     uint64_t hint;
     bool flag; /* In a reply: granted or accepted. In a pre-vote: asked for by the leader. */
-    /* Outgoing, `entries` is NULL: the host sends raft_entry_at(index + 1) onwards. Incoming,
+    /* Outgoing, `entries` is nullptr: the host sends raft_entry_at(index + 1) onwards. Incoming,
      * raft_step takes over the `data` and `config` of all of them. */
     uint32_t entry_count;
     struct raft_entry *entries;
@@ -79,7 +78,7 @@ struct raft_options {
     uint32_t stagger_ms;         /* Between the candidacies of those who saw the leader go. */
     uint32_t max_append_bytes;   /* Per message; a larger entry travels alone. */
     uint32_t max_inflight_bytes; /* Sent to one follower and not yet acknowledged. */
-    void (*release)(void *data); /* Called on the non-NULL data of each entry dropped. */
+    void (*release)(void *data); /* Called on the non-nullptr data of each entry dropped. */
 };
 
 /* Valid until the next call that changes the Raft. */

@@ -6,9 +6,8 @@ static struct raft_entry command_in(uint64_t term)
     return entry_of(&(struct record){.term = term, .kind = RAFT_COMMAND});
 }
 
-static void test_recovery_replays_overwrites(void **state)
+static void test_recovery_replays_overwrites(void **)
 {
-    (void)state;
     const struct {
         const char *name;
         uint64_t index, term;
@@ -38,9 +37,8 @@ static void test_recovery_replays_overwrites(void **state)
     cluster_destroy(&c);
 }
 
-static void test_recovery_keeps_the_latest_vote(void **state)
+static void test_recovery_keeps_the_latest_vote(void **)
 {
-    (void)state;
     struct cluster c;
     cluster_init(&c, 1, FIRST_NODES(3), 0);
     struct raft *r = c.nodes[1].raft;
@@ -62,9 +60,8 @@ static void start_group(struct cluster *c, uint64_t seed)
     cluster_run(c, 20);
 }
 
-static void test_nonsense_changes_nothing(void **state)
+static void test_nonsense_changes_nothing(void **)
 {
-    (void)state;
     const struct {
         const char *name;
         enum raft_message_type type;
@@ -72,24 +69,24 @@ static void test_nonsense_changes_nothing(void **state)
         uint64_t term, index, log_term;
         struct record entry; /* Carried if it has a term. */
     } cases[] = {
-        {"unknown type", 99, 1, 2, 9, 0, 0, {0}},
-        {"from itself", RAFT_HEARTBEAT, 2, 2, 9, 0, 0, {0}},
-        {"from nobody", RAFT_HEARTBEAT, RAFT_NOBODY, 2, 9, 0, 0, {0}},
-        {"last possible term", RAFT_HEARTBEAT, 1, 2, UINT64_MAX, 0, 0, {0}},
-        {"a stranger's reply", RAFT_APPEND_REPLY, 7, 1, 9, 2, 1, {0}},
-        {"a stranger stands", RAFT_VOTE, 7, 2, 9, 9, 8, {0}},
+        {"unknown type", 99, 1, 2, 9, 0, 0, {}},
+        {"from itself", RAFT_HEARTBEAT, 2, 2, 9, 0, 0, {}},
+        {"from nobody", RAFT_HEARTBEAT, RAFT_NOBODY, 2, 9, 0, 0, {}},
+        {"last possible term", RAFT_HEARTBEAT, 1, 2, UINT64_MAX, 0, 0, {}},
+        {"a stranger's reply", RAFT_APPEND_REPLY, 7, 1, 9, 2, 1, {}},
+        {"a stranger stands", RAFT_VOTE, 7, 2, 9, 9, 8, {}},
         {"second leader of a term", RAFT_APPEND, 3, 1, 1, 2, 1, {.term = 1}},
-        {"ack beyond the log", RAFT_APPEND_REPLY, 2, 1, 1, 99, 1, {0}},
+        {"ack beyond the log", RAFT_APPEND_REPLY, 2, 1, 1, 99, 1, {}},
         {"index that wraps", RAFT_APPEND, 1, 2, 1, UINT64_MAX, 1, {.term = 1}},
         {"entry from the future", RAFT_APPEND, 1, 2, 1, 2, 1, {.term = 2}},
         {"unknown kind of entry", RAFT_APPEND, 1, 2, 1, 2, 1, {.term = 1, .kind = 9}},
         {"config of nobody", RAFT_APPEND, 1, 2, 1, 2, 1, {.term = 1, .kind = RAFT_CONFIG}},
-        {"commit beyond the log", RAFT_HEARTBEAT, 1, 2, 1, 0, 0, {0}},
+        {"commit beyond the log", RAFT_HEARTBEAT, 1, 2, 1, 0, 0, {}},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         struct cluster c;
         start_group(&c, 1);
-        struct raft_entry entry = {0};
+        struct raft_entry entry = {};
         if (cases[i].entry.term)
             entry = entry_of(&cases[i].entry);
         struct raft_message m = {.type = cases[i].type,
@@ -128,7 +125,7 @@ static void force_survivor(uint64_t seed)
         node_crash(&c.nodes[id], 0);
     node_start(&c, other);
     cluster_run(&c, 3 * ELECTION_MS);
-    REQUIRE(&c, cluster_leader(&c) == NULL);
+    REQUIRE(&c, cluster_leader(&c) == nullptr);
 
     raft_force_sole_voter(survivor->raft, STAMP, c.now_ms);
     node_flush(&c, survivor);
@@ -155,9 +152,8 @@ static void force_survivor(uint64_t seed)
     cluster_destroy(&c);
 }
 
-static void test_a_forced_survivor_goes_on_alone(void **state)
+static void test_a_forced_survivor_goes_on_alone(void **)
 {
-    (void)state;
     for_each_seed(4, force_survivor);
 }
 
@@ -200,9 +196,8 @@ static void feed_random_messages(uint64_t seed)
     cluster_destroy(&c);
 }
 
-static void test_random_messages_crash_nothing(void **state)
+static void test_random_messages_crash_nothing(void **)
 {
-    (void)state;
     for_each_seed(1000, feed_random_messages);
 }
 
@@ -215,5 +210,5 @@ int main(void)
         cmocka_unit_test(test_a_forced_survivor_goes_on_alone),
         cmocka_unit_test(test_random_messages_crash_nothing),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -17,7 +17,7 @@ void safety_check_written(struct cluster *c, const struct node *n, uint64_t inde
 {
     struct sighting now = {record_of(raft_entry_at(n->raft, index)), term_at(n, index - 1)};
     while (arrlenu(c->history.written) <= index)
-        arrput(c->history.written, NULL);
+        arrput(c->history.written, nullptr);
     ARRAY_FOREACH (before, c->history.written[index]) {
         if (before->record.term != now.record.term)
             continue;

@@ -9,7 +9,7 @@ enum { MAX_WORDS = 12, MAX_TEXT = 2048 };
 
 struct script {
     struct cluster cluster;
-    char *words[MAX_WORDS + 1]; /* Of the current command, ending in NULL. */
+    char *words[MAX_WORDS + 1]; /* Of the current command, ending in nullptr. */
     char effects[MAX_TEXT];
 };
 
@@ -18,7 +18,8 @@ static const char *const type_names[] = {
     "heartbeat", "heartbeat-reply", "timeout-now", "snapshot",
 };
 
-__attribute__((format(printf, 2, 3))) static void say(struct script *s, const char *format, ...)
+[[gnu::format(printf, 2, 3)]]
+static void say(struct script *s, const char *format, ...)
 {
     size_t used = strlen(s->effects);
     va_list arguments;
@@ -80,7 +81,7 @@ static void say_effects(struct cluster *c, const struct node *n, const struct ra
 static uint32_t number_at(struct script *s, size_t word)
 {
     REQUIRE(&s->cluster, s->words[word]);
-    return (uint32_t)strtoul(s->words[word] + (s->words[word][0] == 'n'), NULL, 10);
+    return (uint32_t)strtoul(s->words[word] + (s->words[word][0] == 'n'), nullptr, 10);
 }
 
 static uint32_t id_at(struct script *s, size_t word)
@@ -100,7 +101,7 @@ static uint32_t nodes_from(struct script *s, size_t word, bool learners)
 {
     uint32_t set = 0;
     for (; s->words[word]; word++)
-        if ((strstr(s->words[word], ":learner") != NULL) == learners)
+        if ((strstr(s->words[word], ":learner") != nullptr) == learners)
             set |= NODE_BIT(id_at(s, word));
     return set;
 }
@@ -287,8 +288,8 @@ static const struct {
 static void run_command(struct script *s, char *text)
 {
     memset(s->words, 0, sizeof(s->words));
-    char *rest = NULL;
-    for (size_t i = 0; (s->words[i] = strtok_r(i ? NULL : text, " ", &rest)); i++)
+    char *rest = nullptr;
+    for (size_t i = 0; (s->words[i] = strtok_r(i ? nullptr : text, " ", &rest)); i++)
         REQUIRE(&s->cluster, i < MAX_WORDS);
     REQUIRE(&s->cluster, s->words[0]);
 
@@ -315,7 +316,7 @@ static void test_script(void **state)
     FILE *file = fopen(path, "r");
     assert_non_null(file);
 
-    struct script s = {0};
+    struct script s = {};
     char line[MAX_TEXT], expected[MAX_TEXT] = "";
     for (int number = 1; fgets(line, sizeof(line), file); number++) {
         line[strcspn(line, "#\n")] = '\0';
@@ -339,7 +340,7 @@ static void test_script(void **state)
 int main(void)
 {
     glob_t paths;
-    if (glob("raft/scripts/*.txt", 0, NULL, &paths) != 0) {
+    if (glob("raft/scripts/*.txt", 0, nullptr, &paths) != 0) {
         fprintf(stderr, "no scripts found: run this from the top of the repository\n");
         return 1;
     }
@@ -348,7 +349,7 @@ int main(void)
         tests[i] = (struct CMUnitTest){.name = paths.gl_pathv[i],
                                        .test_func = test_script,
                                        .initial_state = paths.gl_pathv[i]};
-    int failures = _cmocka_run_group_tests("scripts", tests, paths.gl_pathc, NULL, NULL);
+    int failures = _cmocka_run_group_tests("scripts", tests, paths.gl_pathc, nullptr, nullptr);
     free(tests);
     globfree(&paths);
     return failures;

@@ -160,7 +160,7 @@ static const struct {
 static void storm(struct cluster *c)
 {
     /* Each run leaves out some kinds of event, which lets the others reach further. */
-    size_t *lottery = NULL;
+    size_t *lottery = nullptr;
     for (size_t i = 0; i < ARRAY_LEN(events); i++)
         if (events[i].happen == propose || events[i].happen == revive_one ||
             cluster_random(c, 4) > 0)
@@ -209,9 +209,8 @@ static void simulate(uint64_t seed)
     cluster_destroy(&c);
 }
 
-static void test_a_group_is_safe_in_a_storm_and_recovers_after_it(void **state)
+static void test_a_group_is_safe_in_a_storm_and_recovers_after_it(void **)
 {
-    (void)state;
     for_each_seed(SEEDS, simulate);
 }
 
@@ -220,5 +219,5 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_group_is_safe_in_a_storm_and_recovers_after_it),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -32,7 +32,7 @@ static struct node *start_group(struct cluster *c, uint64_t seed)
 {
     cluster_init(c, seed, FIRST_NODES(voters_for(seed)), 0);
     c->weather = (struct weather){.latency_ms = 2, .sync_ms = 2};
-    raft_campaign(any_voter(c, seed, NULL)->raft, c->now_ms);
+    raft_campaign(any_voter(c, seed, nullptr)->raft, c->now_ms);
     cluster_run(c, 50 + cluster_random(c, 2 * HEARTBEAT_MS));
     if (seed % 2)
         run_under_load(c, 20);
@@ -161,11 +161,10 @@ static void elect_on_slow_disks(uint64_t seed)
     cluster_destroy(&c);
 }
 
-static void require_few_entries(struct cluster *c, const struct node *n,
+static void require_few_entries(struct cluster *c, const struct node *,
                                 const struct raft_effects *effects)
 {
-    (void)n;
-    uint32_t entries_to[NODES + 1] = {0};
+    uint32_t entries_to[NODES + 1] = {};
     for (size_t i = 0; i < effects->message_count; i++)
         entries_to[effects->messages[i].to] += effects->messages[i].entry_count;
     for (size_t id = 1; id <= NODES; id++)
@@ -215,5 +214,5 @@ int main(void)
     for (size_t i = 0; i < ARRAY_LEN(stories); i++)
         tests[i] = (struct CMUnitTest){
             .name = stories[i].name, .test_func = test_story, .initial_state = &stories[i]};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -15,7 +15,7 @@ static const struct {
 static enum status check_basic(struct request *r, const char *encoded,
                                struct login_refusal *refusal)
 {
-    struct writer decoded = {0};
+    struct writer decoded = {};
     base64_decode(bytes_of_string(encoded), &decoded);
     write_u8(&decoded, '\0');
     char *password = (char *)decoded.data, *user = strsep(&password, ":");
@@ -85,7 +85,7 @@ bool access_check(struct request *r)
         reply_no_vhost(r);
     else if (r->vhost.ptr && !request_sees_vhost(r, r->vhost))
         reply_error(r, HTTP_UNAUTHORIZED, "User not authorised to access virtual host");
-    return r->http != NULL;
+    return r->http != nullptr;
 }
 
 bool request_rights(struct request *r, struct rights *out)
@@ -99,5 +99,5 @@ bool request_rights(struct request *r, struct rights *out)
     else if (!user || rights_open(catalog, user, vhost, out, &err) != ST_OK)
         reply_error(r, HTTP_UNAUTHORIZED, "access to vhost '%.*s' refused for user '%.*s'",
                     BYTES_FORMAT(r->vhost), BYTES_FORMAT(r->user));
-    return r->http != NULL;
+    return r->http != nullptr;
 }

@@ -9,7 +9,7 @@ bool acting_begin(struct request *r)
         err.code = AMQP_ACCESS_REFUSED;
         reply_refusal(r, &err);
     }
-    return r->agent != NULL;
+    return r->agent != nullptr;
 }
 
 bool acting_await(struct request *r, struct agent_reply *out)
@@ -29,7 +29,7 @@ bool acting_await(struct request *r, struct agent_reply *out)
 
 static void await_done(struct request *r)
 {
-    if (acting_await(r, &(struct agent_reply){0}))
+    if (acting_await(r, &(struct agent_reply){}))
         reply_written(r, *(int *)r->state);
 }
 

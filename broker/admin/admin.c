@@ -38,7 +38,7 @@ const char *request_header(const struct request *r, const char *name)
 const char *request_query(const struct request *r, const char *name)
 {
     const char *value = evhttp_find_header(&r->query, name);
-    return value && *value ? value : NULL;
+    return value && *value ? value : nullptr;
 }
 
 bool request_query_is_true(const struct request *r, const char *name)
@@ -123,7 +123,7 @@ static void run_work(struct job *job)
 static void end_work(struct job *job)
 {
     struct request *r = CONTAINER_OF(job, struct request, job);
-    r->work = NULL;
+    r->work = nullptr;
     request_renew_patience(r);
 }
 
@@ -152,7 +152,7 @@ static bool refuse_forgery(struct request *r)
     else if (r->route->method == EVHTTP_REQ_POST && *request_header(r, "Origin") &&
              strncasecmp(request_header(r, "Content-Type"), JSON, strlen(JSON)) != 0)
         reply_error(r, HTTP_UNSUPPORTED_TYPE, "a POST needs the header Content-Type: %s", JSON);
-    return r->http == NULL;
+    return r->http == nullptr;
 }
 
 static bool node_can_serve(struct request *r)
@@ -199,7 +199,7 @@ static void free_rest(struct job *job)
 static void request_free(struct request *r)
 {
     callers_end_request(r->admin->callers, r);
-    request_keep(r, NULL, NULL);
+    request_keep(r, nullptr, nullptr);
     listing_free(r->listing);
     submission_free(r->submission);
     survey_free(r->survey);
@@ -267,7 +267,7 @@ void admin_advance(struct admin *admin)
         TAILQ_REMOVE(&admin->waiting, r, entry);
         if (r->http && !r->work)
             r->handler(r);
-        last = r == last || !request_has_time(r) ? NULL : last;
+        last = r == last || !request_has_time(r) ? nullptr : last;
         if (r->http)
             TAILQ_INSERT_TAIL(&admin->waiting, r, entry);
         else
@@ -303,14 +303,14 @@ struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *
     if (ctx->settings->https_listen.port)
         callers_listen(admin->callers, &ctx->settings->https_listen, "https-listen", true);
     admin->preload = preload_new(ctx, cluster);
-    cluster_set_preloading(cluster, admin->preload != NULL);
+    cluster_set_preloading(cluster, admin->preload != nullptr);
     return admin;
 }
 
 void admin_free(struct admin *admin)
 {
     worker_free(admin->worker);
-    admin->worker = NULL;
+    admin->worker = nullptr;
     for (struct request *r; (r = TAILQ_FIRST(&admin->waiting));) {
         TAILQ_REMOVE(&admin->waiting, r, entry);
         if (r->http)

@@ -70,9 +70,8 @@ static void begin_next_queue(struct request *r, struct backup *b)
     b->pass++;
 }
 
-static void release_buffer(const void *data, size_t len, void *buffer)
+static void release_buffer(const void *, size_t, void *buffer)
 {
-    (void)data, (void)len;
     buffer_unref(buffer);
 }
 
@@ -82,7 +81,7 @@ static void append_parcel(struct request *r, const struct queue_info *q, const s
     const struct destination *holder = holder_of(q);
     struct span sightings = span_ref(got->sightings);
     b->head.len = 0;
-    parcel_write_head(&b->head, &(struct parcel){q->delays_for != NULL, holder->vhost->name,
+    parcel_write_head(&b->head, &(struct parcel){q->delays_for != nullptr, holder->vhost->name,
                                                  holder->name, got->count, sightings.bytes});
     reply_append_text(r, writer_bytes(&b->head));
     evbuffer_add_reference(evhttp_request_get_output_buffer(r->http), sightings.bytes.ptr,
@@ -185,5 +184,5 @@ static void get_backup(struct request *r)
 
 const struct route BACKUP_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/backup", get_backup, .access = ACCESS_ADMINISTRATOR},
-    {0},
+    {},
 };

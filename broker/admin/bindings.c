@@ -19,7 +19,7 @@ struct binding_view {
 };
 
 struct binding_choice {
-    struct bytes source, destination; /* NULL stands for any. */
+    struct bytes source, destination; /* nullptr stands for any. */
     bool to_exchange;
     bool is_walking;
     struct writer name;
@@ -57,7 +57,7 @@ struct digest {
 static struct digest digest_of(struct bytes arguments)
 {
     struct digest digest = {""};
-    struct writer canonical = {0};
+    struct writer canonical = {};
     table_write_canonical(&canonical, arguments);
     if (arguments.len > 0)
         snprintf(digest.text, sizeof digest.text, "%016" PRIx64,
@@ -68,7 +68,7 @@ static struct digest digest_of(struct bytes arguments)
 
 static json_t *properties_key(const struct binding_view *b)
 {
-    struct writer w = {0};
+    struct writer w = {};
     write_quoted(&w, b->key);
     if (b->key.len == 0 || b->arguments.len > 0)
         write_u8(&w, '~');
@@ -116,10 +116,8 @@ static struct bytes read_part(struct reader *name, size_t len)
     return bytes_slice(read_bytes(name, len + 1), 0, len);
 }
 
-static json_t *describe(struct request *r, const struct list_item *item, size_t index)
+static json_t *describe(struct request *, const struct list_item *item, size_t)
 {
-    (void)r;
-    (void)index;
     uint8_t shape[8];
     store_be64(shape, item->id);
     struct reader name = {.rest = item->name};
@@ -151,7 +149,7 @@ static const struct destination *find_destination(const struct request *r,
 
 static bool collect_at_once(struct request *r, const struct binding_choice *choice)
 {
-    const Pb__Definition **found = NULL;
+    const Pb__Definition **found = nullptr;
     bool is_all = false;
     if (choice->destination.ptr) {
         const struct destination *to = find_destination(r, choice);
@@ -184,7 +182,7 @@ static void list(struct request *r, struct binding_choice choice)
 
 static void get_bindings(struct request *r)
 {
-    list(r, (struct binding_choice){0});
+    list(r, (struct binding_choice){});
 }
 
 static void list_to(struct request *r, struct binding_choice choice)
@@ -217,7 +215,7 @@ static void get_bindings_from(struct request *r)
 /* Of /api/bindings/VHOST/e/SOURCE/[qe]/DESTINATION. */
 static struct binding_choice pair_in_path(const struct request *r)
 {
-    bool to_exchange = strstr(r->route->path, "*/e/*") != NULL;
+    bool to_exchange = strstr(r->route->path, "*/e/*") != nullptr;
     return (struct binding_choice){exchange_named(r->parameters[1]),
                                    to_exchange ? exchange_named(r->parameters[2])
                                                : r->parameters[2],
@@ -239,7 +237,7 @@ static bool find_binding(struct request *r, struct binding_view *out)
     const struct destination *to = find_destination(r, &pair);
     *out = (struct binding_view){pair.source, pair.destination, .key = pair.destination};
     bool is_found = to && !pair.to_exchange && pair.source.len == 0 && bytes_equal(key, out->key);
-    const Pb__Definition **all = NULL;
+    const Pb__Definition **all = nullptr;
     if (to)
         bindings_to(to, SIZE_MAX, &all);
     for (size_t i = 0; i < arrlenu(all) && !is_found; i++) {
@@ -294,7 +292,7 @@ static void post_binding(struct request *r)
 {
     struct binding_choice pair = pair_in_path(r);
     struct binding_view b = {pair.source, pair.destination, .to_exchange = pair.to_exchange};
-    struct writer arguments = {0};
+    struct writer arguments = {};
     struct amqp_error err;
     if (field_as_name(r->body, "routing_key", &b.key, &err) ||
         field_as_table(r->body, "arguments", &arguments, &err)) {
@@ -324,5 +322,5 @@ const struct route BINDING_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/bindings/{vhost}/e/*/e/*/*", get_binding, MANAGERS},
     {EVHTTP_REQ_DELETE, "/api/bindings/{vhost}/e/*/q/*/*", delete_binding, MANAGERS},
     {EVHTTP_REQ_DELETE, "/api/bindings/{vhost}/e/*/e/*/*", delete_binding, MANAGERS},
-    {0},
+    {},
 };

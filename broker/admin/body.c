@@ -40,7 +40,7 @@ static void parse(struct request *r)
     if (bytes_has_prefix(text, BYTES_LITERAL("\xEF\xBB\xBF")))
         text = bytes_from(text, 3);
     size_t flags = JSON_REJECT_DUPLICATES | (r->route->carries_message ? JSON_ALLOW_NUL : 0);
-    json_error_t error = {0};
+    json_error_t error = {};
     if (has_too_much_structure(text))
         r->body =
             json_sprintf("it has more than %d bytes outside its strings", MAX_STRUCTURE_BYTES);
@@ -112,7 +112,7 @@ enum status field_as_number(const json_t *object, const char *name, int64_t max,
     const json_t *value = json_object_get(object, name);
     if (is_absent(value))
         return ST_OK;
-    char *end = NULL;
+    char *end = nullptr;
     int64_t number = json_is_integer(value)      ? json_integer_value(value)
                      : json_string_length(value) ? strtoll(json_string_value(value), &end, 10)
                                                  : -1;

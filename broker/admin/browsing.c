@@ -43,12 +43,12 @@ const struct queue_info *request_readable_queue(struct request *r)
     struct queue_info *queue;
     struct amqp_error err;
     if (!request_rights(r, &rights))
-        return NULL;
+        return nullptr;
     if (rights_queue(&rights, RIGHT_READ, r->parameters[1], &err) == ST_OK &&
         catalog_require_queue(rights.vhost, r->parameters[1], 0, &queue, &err) == ST_OK)
         return queue;
     reply_refusal(r, &err);
-    return NULL;
+    return nullptr;
 }
 
 static void free_look(void *state)
@@ -83,16 +83,15 @@ static void compose(struct request *r)
         json_array_append_new(messages, json_of_sighting(&sighting, look->format));
     }
     struct bookmark_text next = bookmark_format(&look->what.from);
-    json_t *page =
-        json_pack("{s:o, s:s?}", "messages", messages, "next", look->has_ended ? NULL : next.text);
+    json_t *page = json_pack("{s:o, s:s?}", "messages", messages, "next",
+                             look->has_ended ? nullptr : next.text);
     look->text = json_dumps(page, JSON_COMPACT);
-    INVARIANT(look->text != NULL);
+    INVARIANT(look->text != nullptr);
     json_decref(page);
 }
 
-static void free_text(const void *text, size_t len, void *context)
+static void free_text(const void *text, size_t, void *)
 {
-    (void)len, (void)context;
     free((void *)text);
 }
 
@@ -100,8 +99,8 @@ static void send_page(struct request *r)
 {
     struct look *look = r->state;
     evbuffer_add_reference(evhttp_request_get_output_buffer(r->http), look->text,
-                           strlen(look->text), free_text, NULL);
-    look->text = NULL;
+                           strlen(look->text), free_text, nullptr);
+    look->text = nullptr;
     reply_written(r, HTTP_OK);
 }
 
@@ -156,5 +155,5 @@ static void get_messages(struct request *r)
 
 const struct route BROWSING_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/queues/{vhost}/*/messages", get_messages, .access = ACCESS_MANAGEMENT},
-    {0},
+    {},
 };

@@ -31,7 +31,7 @@ struct entrance {
 struct caller {
     struct entrance *entrance;
     struct bufferevent *stream;
-    struct evhttp_connection *connection; /* NULL until libevent has made it. */
+    struct evhttp_connection *connection; /* nullptr until libevent has made it. */
     struct event *attention;
     struct request *request; /* That is being handled, or tried. */
 
@@ -55,8 +55,8 @@ static void begin_request(struct caller *c, struct evhttp_request *http)
 {
     struct request *r = c->request = admin_take(c->entrance->all->admin, http);
     const struct sockaddr *peer = evhttp_connection_get_addr(c->connection);
-    char *host = NULL;
-    evhttp_connection_get_peer(c->connection, &host, &(ev_uint16_t){0});
+    char *host = nullptr;
+    evhttp_connection_get_peer(c->connection, &host, &(ev_uint16_t){});
     snprintf(r->source, sizeof r->source, "%s", host ? host : "");
     r->loopback = peer && address_is_loopback(peer);
 }
@@ -72,9 +72,8 @@ static void note_input(struct caller *c, size_t added)
     c->received += added;
 }
 
-static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context)
+static void on_input(struct evbuffer *, const struct evbuffer_cb_info *change, void *context)
 {
-    (void)input;
     struct caller *c = context;
     if (change->n_added == 0 || c->hang_up_ms)
         return;
@@ -93,7 +92,7 @@ static void caller_free(struct caller *c)
 {
     struct callers *all = c->entrance->all;
     if (c->request && c->request->trial_for)
-        c->request->trial_for = NULL;
+        c->request->trial_for = nullptr;
     admin_reserve(all->admin, &c->reserved, 0);
     evbuffer_remove_cb(bufferevent_get_input(c->stream), on_input, c);
     bufferevent_decref(c->stream);
@@ -104,16 +103,15 @@ static void caller_free(struct caller *c)
     free(c);
 }
 
-static void on_close(struct evhttp_connection *connection, void *context)
+static void on_close(struct evhttp_connection *, void *context)
 {
-    (void)connection;
     caller_free(context);
 }
 
 static void hang_up(struct caller *c)
 {
     struct evhttp_connection *connection = c->connection;
-    evhttp_connection_set_closecb(connection, NULL, NULL);
+    evhttp_connection_set_closecb(connection, nullptr, nullptr);
     shutdown(bufferevent_getfd(c->stream), SHUT_RD); /* Ends a TLS handshake that holds it. */
     caller_free(c);
     evhttp_connection_free(connection);
@@ -134,7 +132,7 @@ static void adopt(struct caller *c)
 {
     struct entrance *entrance = c->entrance;
     void *connection;
-    bufferevent_getcb(c->stream, NULL, NULL, NULL, &connection);
+    bufferevent_getcb(c->stream, nullptr, nullptr, nullptr, &connection);
     c->connection = connection;
     if (connection) {
         evhttp_connection_set_closecb(connection, on_close, c);
@@ -155,8 +153,8 @@ static void begin_trial(struct caller *c)
     write_u8(&c->head, '\0');
     char *rest = (char *)c->head.data, *line = strsep(&rest, "\n");
     const char *method = strsep(&line, " "), *target = line ? strsep(&line, " ") : "";
-    struct evhttp_request *http = evhttp_request_new(NULL, NULL);
-    INVARIANT(http != NULL);
+    struct evhttp_request *http = evhttp_request_new(nullptr, nullptr);
+    INVARIANT(http != nullptr);
     while ((line = strsep(&rest, "\n")) && strchr(line, ':')) {
         line[strcspn(line, "\r")] = '\0';
         const char *name = strsep(&line, ":");
@@ -174,10 +172,8 @@ static void begin_trial(struct caller *c)
     c->head.len = 0;
 }
 
-static void on_attention(evutil_socket_t fd, short events, void *context)
+static void on_attention(evutil_socket_t, short, void *context)
 {
-    (void)fd;
-    (void)events;
     struct caller *c = context;
     loop_read_clocks(c->entrance->all->loop);
     if (!c->connection)
@@ -194,28 +190,25 @@ void caller_take_body(struct request *trial)
 {
     struct caller *c = trial->trial_for;
     size_t max_bytes = request_max_body_bytes(trial);
-    size_t bytes = strtoull(request_header(trial, "Content-Length"), NULL, 10);
+    size_t bytes = strtoull(request_header(trial, "Content-Length"), nullptr, 10);
     if (!c || bytes > max_bytes || c->received > max_bytes + OVERHEAD_BYTES) {
         reply_too_large(trial);
     } else if (request_reserve(trial, &c->reserved, bytes ? bytes : max_bytes)) {
         c->allowed = c->reserved;
-        c->request = NULL;
+        c->request = nullptr;
         bufferevent_enable(c->stream, EV_READ);
         evhttp_request_free(trial->http);
-        trial->http = NULL;
+        trial->http = nullptr;
     }
 }
 
-static void discard_input(struct bufferevent *stream, void *context)
+static void discard_input(struct bufferevent *stream, void *)
 {
-    (void)context;
     evbuffer_drain(bufferevent_get_input(stream), SIZE_MAX);
 }
 
-static void on_end(struct bufferevent *stream, short events, void *context)
+static void on_end(struct bufferevent *, short, void *context)
 {
-    (void)stream;
-    (void)events;
     hang_up(context);
 }
 
@@ -231,9 +224,9 @@ void caller_turn_down(struct request *trial, int status)
     evbuffer_add_printf(output, "Connection: close\r\nContent-Length: %zu\r\n\r\n",
                         evbuffer_get_length(body));
     evbuffer_add_buffer(output, body);
-    c->request = NULL;
+    c->request = nullptr;
     c->hang_up_ms = trial->ctx->now_ms + LINGER_MS;
-    bufferevent_setcb(c->stream, discard_input, NULL, on_end, c);
+    bufferevent_setcb(c->stream, discard_input, nullptr, on_end, c);
     bufferevent_enable(c->stream, EV_READ | EV_WRITE);
 }
 
@@ -244,7 +237,7 @@ static void on_request(struct evhttp_request *http, void *context)
     while (c->connection != evhttp_request_get_connection(http))
         c = TAILQ_NEXT(c, entry);
     if (c->request)
-        c->request->trial_for = NULL;
+        c->request->trial_for = nullptr;
     TAILQ_REMOVE(&all->list, c, entry);
     TAILQ_INSERT_TAIL(&all->list, c, entry);
     c->allowed = SMALL_BODY_BYTES;
@@ -261,7 +254,7 @@ void callers_end_request(struct callers *all, const struct request *r)
     struct caller *c;
     TAILQ_FOREACH (c, &all->list, entry)
         if (c->request == r)
-            c->request = NULL;
+            c->request = nullptr;
 }
 
 /* libevent makes its connection around the result, so the rest has to wait until it has. */
@@ -287,9 +280,8 @@ static struct bufferevent *on_accept(struct event_base *base, void *context)
 }
 
 /* Out of descriptors, say. The socket stays readable, so trying again at once would spin. */
-static void on_accept_error(struct evconnlistener *socket, void *context)
+static void on_accept_error(struct evconnlistener *socket, void *)
 {
-    (void)context;
     log_warn("cannot accept an HTTP connection: %s", strerror(errno));
     evconnlistener_disable(socket);
 }

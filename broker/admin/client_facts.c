@@ -7,7 +7,7 @@
 /* What one answer may cost, in endpoints looked at. */
 enum { ANSWER_EFFORT = 8192, NAMING_EFFORT = 16, DESCRIBING_EFFORT = 256 };
 
-/* `channel` is the control channel of a connection, and `consumer` NULL unless it is one. */
+/* `channel` is the control channel of a connection, and `consumer` nullptr unless it is one. */
 struct client {
     enum client_kind kind;
     struct connection *connection;
@@ -42,7 +42,7 @@ static bool is_consuming(const struct subscription *s)
 
 static bool find_client(struct endpoint *e, struct client *out)
 {
-    struct client c = {0};
+    struct client c = {};
     if (e && e->ops == &SUBSCRIPTION_OPS) {
         c.consumer = CONTAINER_OF(e, struct subscription, endpoint);
         c.channel = c.consumer->channel;
@@ -60,7 +60,7 @@ static bool find_client(struct endpoint *e, struct client *out)
 
 struct choice {
     enum client_kind kind;
-    struct bytes user, vhost, name, connection; /* NULL stands for any. */
+    struct bytes user, vhost, name, connection; /* nullptr stands for any. */
     uint64_t queue;
 };
 
@@ -97,7 +97,7 @@ static json_t *host_of(const char *address)
 
 static int port_of(const char *address)
 {
-    return (int)strtol(strrchr(address, ':') + 1, NULL, 10);
+    return (int)strtol(strrchr(address, ':') + 1, nullptr, 10);
 }
 
 static void add_identity(json_t *object, const struct channel *ch)
@@ -127,14 +127,14 @@ static json_t *describe_connection(const struct connection *c)
         "vhost", json_of_bytes(c->vhost_name), "state", state_of(c), "type", "network", "protocol",
         c->amqp10 ? "AMQP 1-0" : dialect_name(c->dialect), "host", host_of(c->local), "port",
         port_of(c->local), "peer_host", host_of(c->peer), "peer_port", port_of(c->peer),
-        "auth_mechanism", json_of_bytes(c->mechanism), "ssl", c->tls_protocol != NULL,
+        "auth_mechanism", json_of_bytes(c->mechanism), "ssl", c->tls_protocol != nullptr,
         "ssl_protocol", c->tls_protocol, "ssl_cipher", c->tls_cipher, "channels", c->open_channels,
         "channel_max", c->channel_max, "frame_max", c->frame_max, "timeout", c->heartbeat_s,
         "connected_at", (json_int_t)c->opened_ms, "send_pend", (json_int_t)connection_unsent(c),
         "user_provided_name", json_object_get(properties, "connection_name"), "client_properties",
         properties);
     add_identity(object, c->control);
-    struct stats octets = {0};
+    struct stats octets = {};
     stats_add_meter(&octets, c->octets, connection_context(c)->now_ms);
     stats_show(object, "recv_oct", &octets, OCTETS_RECEIVED);
     stats_show(object, "send_oct", &octets, OCTETS_SENT);
@@ -144,7 +144,7 @@ static json_t *describe_connection(const struct connection *c)
 static json_t *describe_channel(const struct channel *ch)
 {
     const struct connection *c = ch->connection;
-    struct stats stats = {0};
+    struct stats stats = {};
     stats_add_meter(&stats, ch->meter, channel_context(ch)->now_ms);
     json_t *object = json_pack(
         "{s:o, s:i, s:s, s:b, s:b, s:i, s:i, s:i, s:I, s:I, s:I, s:o, s:{s:s, s:o, s:i}}", "vhost",
@@ -168,7 +168,7 @@ static json_t *describe_consumer(const struct subscription *s)
     const struct connection *c = ch->connection;
     const struct queue_info *queue = catalog_queue_by_id(channel_catalog(ch), s->queue_id);
     if (!queue)
-        return NULL;
+        return nullptr;
     json_t *details =
         json_pack("{s:s, s:i, s:o, s:i}", "connection_name", connection_name(c).text, "number",
                   ch->number, "peer_host", host_of(c->peer), "peer_port", port_of(c->peer));
@@ -217,8 +217,8 @@ static json_t *visit(const struct respondent *node, const json_t *question, visi
     const json_t *ids = json_object_get(question, "ids");
     json_t *items = json_array();
     uint64_t from = number_in(question, "from");
-    struct endpoint *next = ids ? NULL : endpoint_from(node->ctx, from);
-    for (int effort = 0; ids ? from < json_array_size(ids) : next != NULL; effort++) {
+    struct endpoint *next = ids ? nullptr : endpoint_from(node->ctx, from);
+    for (int effort = 0; ids ? from < json_array_size(ids) : next != nullptr; effort++) {
         if (effort >= ANSWER_EFFORT)
             return json_pack("{s:o, s:I}", "items", items, "next",
                              (json_int_t)(ids ? from : next->id));
@@ -226,7 +226,7 @@ static json_t *visit(const struct respondent *node, const json_t *question, visi
             ids ? endpoint_find(node->ctx,
                                 (uint64_t)json_integer_value(json_array_get(ids, from++)))
                 : next;
-        next = ids ? NULL : next->hh.next;
+        next = ids ? nullptr : next->hh.next;
         struct client c;
         if (!find_client(e, &c))
             continue;

@@ -11,7 +11,7 @@ enum { MAX_CONSUMER_DETAILS = 200 };
 struct gathering {
     json_t *choice;
     json_t *items; /* Descriptions. */
-    json_t *owner; /* That the items are the consumers of, or NULL. */
+    json_t *owner; /* That the items are the consumers of, or nullptr. */
     struct tallies *tallies;
     json_t *by_id;
     bool has_closed;
@@ -49,14 +49,14 @@ static void ask_for_descriptions(struct request *r, json_t *ids)
     json_array_clear(g->items);
     json_object_clear(g->by_id);
     tallies_free(g->tallies);
-    g->tallies = NULL;
+    g->tallies = nullptr;
     survey_begin(r, &CLIENTS_TOPIC, question);
 }
 
 /* The ids of the queues, if they have a single active consumer, that the items consume from. */
 static uint64_t *queues_with_turns(const struct request *r, const json_t *items)
 {
-    uint64_t *ids = NULL;
+    uint64_t *ids = nullptr;
     for (size_t i = 0; i < json_array_size(items); i++) {
         const json_t *queue = json_object_get(json_array_get(items, i), "queue");
         const struct queue_info *q =
@@ -122,9 +122,8 @@ static void fetch(struct request *r, const struct list_item *items, size_t count
     ask_for_descriptions(r, ids);
 }
 
-static json_t *describe(struct request *r, const struct list_item *item, size_t index)
+static json_t *describe(struct request *r, const struct list_item *item, size_t)
 {
-    (void)index;
     const struct gathering *g = r->state;
     json_t *found = json_object_getn(g->by_id, (const char *)&item->id, sizeof item->id);
     return json_incref(found);
@@ -164,7 +163,7 @@ static bool may_act_on_user(struct request *r, enum access tag)
 {
     if (!bytes_equal(r->parameters[0], r->user) && !request_has_tag(r, tag))
         reply_error(r, HTTP_UNAUTHORIZED, "User not authorised to access object");
-    return r->http != NULL;
+    return r->http != nullptr;
 }
 
 static void get_connections_of_user(struct request *r)
@@ -185,16 +184,16 @@ static void await_consumers(struct request *r)
 void reply_with_consumers(struct request *r, json_t *object, json_t *choice)
 {
     begin(r, KIND_CONSUMER, choice)->owner = object;
-    ask_for_descriptions(r, NULL);
+    ask_for_descriptions(r, nullptr);
     request_proceed(r, await_consumers);
 }
 
-/* Borrowed. NULL while it has yet to come, or if the answer has been 404. */
+/* Borrowed. nullptr while it has yet to come, or if the answer has been 404. */
 static json_t *the_one_found(struct request *r)
 {
     const struct gathering *g = r->state;
     if (!have_descriptions(r))
-        return NULL;
+        return nullptr;
     if (json_array_size(g->items) == 0)
         reply_not_found(r);
     return json_array_get(g->items, 0);
@@ -223,7 +222,7 @@ static void await_channel(struct request *r)
 static void find(struct request *r, enum client_kind kind, handler_fn *then)
 {
     begin(r, kind, by_path(r, "name"));
-    ask_for_descriptions(r, NULL);
+    ask_for_descriptions(r, nullptr);
     request_proceed(r, then);
 }
 
@@ -295,5 +294,5 @@ const struct route CLIENT_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/vhosts/{vhost}/channels", get_channels, FOR_ANY_MANAGER},
     {EVHTTP_REQ_GET, "/api/consumers", get_consumers, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_GET, "/api/consumers/{vhost}", get_consumers, .access = ACCESS_MANAGEMENT},
-    {0},
+    {},
 };

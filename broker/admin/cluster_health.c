@@ -51,8 +51,8 @@ struct summary {
 };
 
 /* The text is the problem, a line break, and what to do about it. */
-__attribute__((format(printf, 2, 3))) static void add_problem(struct summary *s, const char *format,
-                                                              ...)
+[[gnu::format(printf, 2, 3)]]
+static void add_problem(struct summary *s, const char *format, ...)
 {
     char text[2 * KIB];
     va_list arguments;
@@ -179,5 +179,5 @@ const struct route CLUSTER_ROUTES[] = {
      .needs = NEEDS_MEMBERSHIP},
     {EVHTTP_REQ_GET, "/api/shards", get_shards, .access = ACCESS_MONITORING,
      .needs = NEEDS_MEMBERSHIP},
-    {0},
+    {},
 };

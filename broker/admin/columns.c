@@ -5,7 +5,7 @@
 static const char *next_column(const char *column)
 {
     const char *comma = strchr(column, ',');
-    return comma ? comma + 1 : NULL;
+    return comma ? comma + 1 : nullptr;
 }
 
 json_t *columns_follow(json_t *object, const char *path)

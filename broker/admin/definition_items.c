@@ -21,7 +21,7 @@ static const char WORD_KEYS[] = "type, destination_type, component, apply-to, ha
 char *tidy_word(const char *word)
 {
     char *tidy = strdup(word + strspn(word, " \t"));
-    INVARIANT(tidy != NULL);
+    INVARIANT(tidy != nullptr);
     for (size_t len = strlen(tidy); len > 0 && strchr(" \t", tidy[len - 1]);)
         tidy[--len] = '\0';
     for (char *c = tidy; *c; c++)
@@ -38,7 +38,7 @@ static bool is_among(const char *words, const char *word)
 static struct origin origin_of_key(const struct item *item, const char *text)
 {
     struct origin origin = item->origin;
-    const char *open = strchr(text, '\''), *close = open ? strchr(open + 1, '\'') : NULL;
+    const char *open = strchr(text, '\''), *close = open ? strchr(open + 1, '\'') : nullptr;
     if (!close)
         return origin;
     char quoted[UINT8_MAX + 3];
@@ -116,7 +116,7 @@ enum status tidy_queue_arguments(json_t *object, struct amqp_error *err)
 static enum status require_name(const struct item *item, const char *key, ProtobufCBinaryData *out,
                                 struct amqp_error *err)
 {
-    struct bytes name = {0};
+    struct bytes name = {};
     if (field_as_name(item->object, key, &name, err) != ST_OK)
         return ST_REFUSED;
     *out = pb_of_bytes(name);
@@ -147,7 +147,7 @@ static enum status read_flag(const struct item *item, const char *key, bool abse
 static enum status add_with_arguments(struct item *item, enum stage stage, Pb__Definition *d,
                                       ProtobufCBinaryData *arguments, struct amqp_error *err)
 {
-    struct writer table = {0};
+    struct writer table = {};
     enum status status = exact_arguments_import(item->object, &table)
                              ? ST_OK
                              : field_as_table(item->object, "arguments", &table, err);
@@ -182,7 +182,7 @@ static enum status read_queue(struct item *item, struct amqp_error *err)
     if (q.name.len == 0)
         return refuse(err, "'name' is empty");
     move_type_into_arguments(item->object);
-    struct writer exact = {0};
+    struct writer exact = {};
     q.is_exact_copy = exact_arguments_import(item->object, &exact);
     writer_free(&exact);
     if (!q.is_exact_copy && tidy_queue_arguments(json_object_get(item->object, "arguments"), err))
@@ -212,7 +212,7 @@ static enum status read_binding(struct item *item, struct amqp_error *err)
 {
     Pb__BindingDefinition b = PB__BINDING_DEFINITION__INIT;
     ProtobufCBinaryData type;
-    struct bytes key = {0};
+    struct bytes key = {};
     if (read_vhost_name(item, &b.vhost, err) || require_name(item, "source", &b.source, err) ||
         require_name(item, "destination", &b.destination, err) ||
         require_name(item, "destination_type", &type, err) ||
@@ -245,7 +245,7 @@ static enum status add_limits(struct item *item, json_t *limits, const char *own
     if (limits && !json_is_object(limits) && !json_is_null(limits) &&
         !(json_is_array(limits) && json_array_size(limits) == 0))
         return refuse(err, "'limits' must be an object");
-    enum status status = tidy_keys(limits, NULL, err);
+    enum status status = tidy_keys(limits, nullptr, err);
     for (void *at = json_object_iter(limits); at && status == ST_OK;
          at = json_object_iter_next(limits, at)) {
         json_t *limit = json_pack("{s:o, s:s, s:O}", owner_key, json_of_bytes(owner), "name",
@@ -271,7 +271,7 @@ static enum status read_vhost(struct item *item, struct amqp_error *err)
         add_tenant(item, PB__DEFINITION__KIND_VHOST, STAGE_TENANTS, item->object, err))
         return ST_REFUSED;
     /* As a list they only repeat the parameter vhost-limits. */
-    return add_limits(item, json_is_array(limits) ? NULL : limits, "vhost",
+    return add_limits(item, json_is_array(limits) ? nullptr : limits, "vhost",
                       bytes_of_json(json_object_get(item->object, "name")), err);
 }
 
@@ -291,7 +291,7 @@ static enum status add_policy(struct item *item, json_t *object, bool is_operato
     ProtobufCBinaryData vhost, name;
     Pb__Definition *d;
     if (read_vhost_name(item, &vhost, err) || require_name(item, "name", &name, err) ||
-        tidy_keys(json_object_get(object, "definition"), NULL, err) ||
+        tidy_keys(json_object_get(object, "definition"), nullptr, err) ||
         policy_of_json(object, bytes_of_pb(vhost), bytes_of_pb(name), is_operators, &d, err))
         return ST_REFUSED;
     definitions_add(item->all, STAGE_RULES, d, item->origin);
@@ -358,7 +358,7 @@ const struct section *section_named(const char *name)
     for (size_t i = 0; i < ARRAY_LEN(SECTIONS); i++)
         if (strcmp(name, SECTIONS[i].name) == 0)
             return &SECTIONS[i];
-    return NULL;
+    return nullptr;
 }
 
 void section_read_item(const struct section *section, struct item *item)

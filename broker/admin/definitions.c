@@ -109,7 +109,7 @@ static json_t *take_value(struct scanner *s)
     definitions_complain(
         s->all, (struct origin){s->origin.file, s->origin.line + (uint32_t)error.line - 1},
         "not valid JSON: %.*s", quote ? (int)(quote - error.text) : INT_MAX, error.text);
-    return NULL;
+    return nullptr;
 }
 
 /* This and the next two return false if there is no going on. */
@@ -120,7 +120,7 @@ static bool read_section(struct scanner *s, const struct section *section)
     if (take(s, ']'))
         return true;
     do {
-        struct item item = {s->all, NULL, s->rest, s->origin, s->only_vhost};
+        struct item item = {s->all, nullptr, s->rest, s->origin, s->only_vhost};
         if (!(item.object = take_value(s)))
             return false;
         item.text.len -= s->rest.len;
@@ -139,7 +139,7 @@ static bool read_remark(struct scanner *s, const char *name)
     s->is_our_export |=
         strcmp(name, "product_name") == 0 && bytes_is(bytes_of_json(value), "Tercet");
     json_decref(value);
-    return value != NULL;
+    return value != nullptr;
 }
 
 static bool read_member(struct scanner *s)

@@ -11,7 +11,7 @@ enum { MAX_DEFINITIONS_BYTES = 256 * MIB };
 enum stage { STAGE_TENANTS, STAGE_RULES, STAGE_DESTINATIONS, STAGE_BINDINGS, STAGE_LAST, STAGES };
 
 struct origin {
-    const char *file; /* NULL for the body of a request. Borrowed. */
+    const char *file; /* nullptr for the body of a request. Borrowed. */
     uint32_t line;
 };
 
@@ -33,8 +33,8 @@ void definitions_read(struct definitions *all, struct bytes text, const char *fi
 void definitions_add(struct definitions *all, enum stage stage, Pb__Definition *definition,
                      struct origin origin);
 /* Notes a problem. */
-void definitions_complain(struct definitions *all, struct origin origin, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+[[gnu::format(printf, 3, 4)]]
+void definitions_complain(struct definitions *all, struct origin origin, const char *format, ...);
 /* Appends them as lines of text. */
 void definitions_write_problems(const struct definitions *all, struct writer *w);
 void definitions_free(struct definitions *all);
@@ -55,7 +55,7 @@ struct section {
     bool is_cluster_wide;
 };
 
-/* NULL if there is none. */
+/* nullptr if there is none. */
 const struct section *section_named(const char *name);
 void section_read_item(const struct section *section, struct item *item);
 /* Corrects the case of the arguments that Tercet knows, and refuses a slip from one. */

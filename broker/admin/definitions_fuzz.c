@@ -8,7 +8,7 @@
 
 static void check_soundness(Pb__Definition *d)
 {
-    struct writer w = {0};
+    struct writer w = {};
     const Pb__Command *command = COMMAND(DECLARE, declare, d);
     write_u32(&w, (uint32_t)pb__command__get_packed_size(command));
     write_protobuf(&w, &command->base);
@@ -24,7 +24,7 @@ static void rehearse(struct catalog *rehearsal, const struct catalog *live, Pb__
     check_soundness(d);
     if (d->kind_case == PB__DEFINITION__KIND_QUEUE)
         queue_wishes_for(catalog_vhost(rehearsal, vhost_named(d->queue->vhost)), d->queue,
-                         &(struct queue_wishes){0}, &err);
+                         &(struct queue_wishes){}, &err);
     rehearsal_add(rehearsal, d);
 }
 
@@ -33,13 +33,13 @@ static void fuzz(struct bytes input)
     static const char SLOW[] = "password\"";
     if (input.len > 0 && memmem(input.ptr, input.len, SLOW, strlen(SLOW)))
         return;
-    struct definitions all = {0};
+    struct definitions all = {};
     struct catalog *live = catalog_new(), *rehearsal = rehearsal_new();
-    definitions_read(&all, input, NULL, (struct bytes){0});
+    definitions_read(&all, input, nullptr, (struct bytes){});
     for (enum stage stage = 0; stage < STAGES; stage++)
         ARRAY_FOREACH (item, all.stages[stage])
             rehearse(rehearsal, live, item->definition);
-    for (struct queue_info *q = NULL; (q = catalog_next_queue(rehearsal, q));)
+    for (struct queue_info *q = nullptr; (q = catalog_next_queue(rehearsal, q));)
         queue_follow_policies(q);
     for (const struct vhost *vhost = catalog_vhosts(rehearsal); vhost; vhost = vhost->hh.next)
         for (struct exchange *e = vhost->exchanges; e; e = e->hh.next)
@@ -68,7 +68,7 @@ static void make_seeds(struct seeds *seeds)
         "'destination':'amq.topic','destination_type':'exchange','arguments':{'a':[1.5,{}]}}]}",
     };
     for (size_t i = 0; i < ARRAY_LEN(files); i++) {
-        struct writer w = {0};
+        struct writer w = {};
         for (const char *c = files[i]; *c; c++)
             write_u8(&w, *c == '\'' ? '"' : (uint8_t)*c);
         seeds_add(seeds, &w);

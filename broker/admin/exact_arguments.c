@@ -12,9 +12,9 @@ static json_t *as_answered(struct bytes table)
 {
     json_t *object = json_of_table(table);
     char *text = json_dumps(object, ANSWER_JSON_FLAGS);
-    INVARIANT(text != NULL);
+    INVARIANT(text != nullptr);
     json_decref(object);
-    object = json_loads(text, JSON_ALLOW_NUL, NULL);
+    object = json_loads(text, JSON_ALLOW_NUL, nullptr);
     free(text);
     return object;
 }
@@ -22,7 +22,7 @@ static json_t *as_answered(struct bytes table)
 static bool survives_import(struct bytes table, bool of_queue)
 {
     json_t *object = as_answered(table);
-    struct writer back = {0};
+    struct writer back = {};
     struct amqp_error err;
     bool survives = (!of_queue || tidy_queue_arguments(object, &err) == ST_OK) &&
                     table_of_json(object, &back, &err) == ST_OK &&
@@ -39,7 +39,7 @@ static bool predates_its_vhost_settings(const struct catalog *catalog,
 {
     const struct vhost *vhost = catalog_vhost(catalog, vhost_named(queue->vhost));
     return (vhost_definition(vhost)->default_queue_type.len > 0 &&
-            !table_find(bytes_of_pb(queue->arguments), "x-queue-type", &(struct field){0})) ||
+            !table_find(bytes_of_pb(queue->arguments), "x-queue-type", &(struct field){})) ||
            vhost->queue_count > vhost_limit(catalog, vhost, LIMIT_QUEUES);
 }
 
@@ -60,10 +60,10 @@ json_t *exact_arguments_export(const struct catalog *catalog, const Pb__Definiti
 bool exact_arguments_import(const json_t *item, struct writer *out)
 {
     const json_t *text = json_object_get(item, EXACT_ARGUMENTS);
-    struct writer table = {0};
+    struct writer table = {};
     bool is_sound = json_is_string(text) && base64_decode(bytes_of_json(text), &table) &&
-                    table_validate(writer_bytes(&table), &(struct amqp_error){0}) == ST_OK;
-    json_t *shown = is_sound ? as_answered(writer_bytes(&table)) : NULL;
+                    table_validate(writer_bytes(&table), &(struct amqp_error){}) == ST_OK;
+    json_t *shown = is_sound ? as_answered(writer_bytes(&table)) : nullptr;
     bool agrees = json_equal(shown, json_object_get(item, "arguments"));
     if (agrees)
         write_bytes(out, writer_bytes(&table));

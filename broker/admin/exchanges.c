@@ -52,7 +52,7 @@ static json_t *describe(struct request *r, const struct list_item *item, size_t 
     const struct exchange_listing *l = r->state;
     struct exchange *exchange = find_exchange(r->cluster, item->vhost, item->name);
     if (!exchange)
-        return NULL;
+        return nullptr;
     const Pb__ExchangeDefinition *definition = exchange->destination.entity.definition->exchange;
     json_t *object = json_pack(
         "{s:o, s:o, s:o, s:b, s:b, s:b, s:o}", "name", json_of_bytes(item->name), "vhost",
@@ -88,7 +88,7 @@ static void put_exchange(struct request *r)
     enum { DURABLE = 2, AUTO_DELETE = 4, INTERNAL = 8 };
     struct bytes name = exchange_named(r->parameters[1]), type = BYTES_LITERAL("direct");
     bool durable = true, auto_delete = false, internal = false;
-    struct writer arguments = {0};
+    struct writer arguments = {};
     struct amqp_error err;
     if (field_as_name(r->body, "type", &type, &err) ||
         field_as_flag(r->body, "durable", &durable, &err) ||
@@ -125,5 +125,5 @@ const struct route EXCHANGE_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/exchanges/{vhost}/*", get_exchange, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_PUT, "/api/exchanges/{vhost}/*", put_exchange, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_DELETE, "/api/exchanges/{vhost}/*", delete_exchange, .access = ACCESS_MANAGEMENT},
-    {0},
+    {},
 };

@@ -10,7 +10,7 @@
 
 #include <ctype.h>
 
-/* These return NULL for what does not belong in their list. */
+/* These return nullptr for what does not belong in their list. */
 typedef json_t *describe_fn(const struct catalog *catalog, const Pb__Definition *d);
 
 static json_t *describe_user(const struct catalog *catalog, const Pb__Definition *d)
@@ -22,9 +22,8 @@ static json_t *describe_user(const struct catalog *catalog, const Pb__Definition
     return user;
 }
 
-static json_t *describe_tenant(const struct catalog *catalog, const Pb__Definition *d)
+static json_t *describe_tenant(const struct catalog *, const Pb__Definition *d)
 {
-    (void)catalog;
     json_t *tenant = json_of_tenant(d);
     if (d->kind_case == PB__DEFINITION__KIND_VHOST && d->vhost->default_queue_type.len == 0) {
         json_object_del(tenant, "default_queue_type");
@@ -51,9 +50,8 @@ static json_t *json_of_portable_policy(const Pb__Definition *d)
     return policy;
 }
 
-static json_t *describe_policy(const struct catalog *catalog, const Pb__Definition *d)
+static json_t *describe_policy(const struct catalog *, const Pb__Definition *d)
 {
-    (void)catalog;
     json_t *policy = json_pack("{s:o}", "name", json_of_pb(d->policy->name));
     json_object_update_new(policy, json_of_portable_policy(d));
     return policy;
@@ -70,12 +68,11 @@ static json_t *describe_parameter(const struct catalog *catalog, const Pb__Defin
         return json_pack("{s:s, s:s, s:o}", "component", "vhost-limits", "name", "limits", "value",
                          limits);
     json_decref(limits);
-    return NULL;
+    return nullptr;
 }
 
-static json_t *describe_global_parameter(const struct catalog *catalog, const Pb__Definition *d)
+static json_t *describe_global_parameter(const struct catalog *, const Pb__Definition *d)
 {
-    (void)catalog;
     return json_of_parameter(d);
 }
 
@@ -83,7 +80,7 @@ static json_t *describe_queue(const struct catalog *catalog, const Pb__Definitio
 {
     const Pb__QueueDefinition *q = d->queue;
     if (q->owner_connection)
-        return NULL;
+        return nullptr;
     return exact_arguments_export(catalog, d,
                                   json_pack("{s:o, s:b, s:b}", "name", json_of_pb(q->name),
                                             "durable", q->durable, "auto_delete", q->auto_delete));
@@ -93,7 +90,7 @@ static json_t *describe_exchange(const struct catalog *catalog, const Pb__Defini
 {
     const Pb__ExchangeDefinition *e = d->exchange;
     if (e->name.len == 0 || bytes_has_prefix(bytes_of_pb(e->name), BYTES_LITERAL("amq.")))
-        return NULL;
+        return nullptr;
     return exact_arguments_export(catalog, d,
                                   json_pack("{s:o, s:o, s:b, s:b, s:b}", "name",
                                             json_of_pb(e->name), "type", json_of_pb(e->type),
@@ -107,7 +104,7 @@ static json_t *describe_binding(const struct catalog *catalog, const Pb__Definit
     const struct vhost *vhost = catalog_vhost(catalog, vhost_named(b->vhost));
     if (!b->to_exchange &&
         queue_definition(catalog_queue(vhost, bytes_of_pb(b->destination)))->owner_connection)
-        return NULL;
+        return nullptr;
     return exact_arguments_export(
         catalog, d,
         json_pack("{s:o, s:o, s:s, s:o}", "source", json_of_pb(b->source), "destination",
@@ -136,8 +133,7 @@ static const struct {
     {"bindings", KIND(BINDING), describe_binding},
 };
 
-struct export
-{
+struct export {
     struct walk walk;
     size_t list, items;
 };
@@ -266,5 +262,5 @@ const struct route EXPORT_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/definitions/{vhost}", export, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_GET, "/api/all-configuration", export, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_GET, "/api/parameters", list_parameters, .access = ACCESS_POLICYMAKER},
-    {0},
+    {},
 };

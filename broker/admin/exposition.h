@@ -8,12 +8,12 @@ struct label {
     struct bytes value;
 };
 
-#define LABELS(...) ((const struct label[]){__VA_ARGS__, {0}})
+#define LABELS(...) ((const struct label[]){__VA_ARGS__, {}})
 #define LABEL(name, text) ((struct label){name, bytes_of_string(text)})
 
 /* Comes before the samples of a name. One that ends in _total is a counter, and others gauges. */
 void expose_family(struct request *r, const char *name, const char *help);
-/* `labels` may be NULL. */
+/* `labels` may be nullptr. */
 void expose_sample(struct request *r, const char *name, const struct label *labels, uint64_t value);
 /* These write a whole family. */
 void expose(struct request *r, const char *name, const struct label *labels, uint64_t value,

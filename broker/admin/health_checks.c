@@ -6,7 +6,7 @@
 
 #include <openssl/ssl.h>
 
-/* With no reason it has passed. Takes over the details, which may be NULL. */
+/* With no reason it has passed. Takes over the details, which may be nullptr. */
 static void reply_verdict(struct request *r, const char *reason, json_t *details)
 {
     json_t *body = json_pack("{s:s, s:s*}", "status", reason ? "failed" : "ok", "reason", reason);
@@ -16,14 +16,14 @@ static void reply_verdict(struct request *r, const char *reason, json_t *details
 
 static void check_live(struct request *r)
 {
-    reply_verdict(r, NULL, NULL);
+    reply_verdict(r, nullptr, nullptr);
 }
 
 static const char *why_not_in_touch(const struct request *r)
 {
     if (report_membership(r->cluster) != MEMBERSHIP_HELD)
         return "this node is not a member of a cluster";
-    return cluster_can_route(r->cluster) ? NULL
+    return cluster_can_route(r->cluster) ? nullptr
                                          : "this node does not reach a majority of the cluster";
 }
 
@@ -33,33 +33,33 @@ static const char *why_not_in_service(const struct request *r)
         return why_not_in_touch(r);
     if (!cluster_takes_clients(r->cluster))
         return "this node is drained";
-    return cluster_is_ready(r->cluster) ? NULL : "this node is starting";
+    return cluster_is_ready(r->cluster) ? nullptr : "this node is starting";
 }
 
 static const char *why_no_room(const struct request *r)
 {
-    return r->server->admitted < r->server->max_connections ? NULL
+    return r->server->admitted < r->server->max_connections ? nullptr
                                                             : "node connection limit is reached";
 }
 
 static void check_catalog(struct request *r)
 {
-    reply_verdict(r, why_not_in_touch(r), NULL);
+    reply_verdict(r, why_not_in_touch(r), nullptr);
 }
 
 static void check_in_service(struct request *r)
 {
-    reply_verdict(r, why_not_in_service(r), NULL);
+    reply_verdict(r, why_not_in_service(r), nullptr);
 }
 
 static void check_room(struct request *r)
 {
-    reply_verdict(r, why_no_room(r), NULL);
+    reply_verdict(r, why_no_room(r), nullptr);
 }
 
 static void check_ready_for_clients(struct request *r)
 {
-    reply_verdict(r, why_not_in_service(r) ? why_not_in_service(r) : why_no_room(r), NULL);
+    reply_verdict(r, why_not_in_service(r) ? why_not_in_service(r) : why_no_room(r), nullptr);
 }
 
 static void check_groups_are_led(struct request *r)
@@ -70,7 +70,7 @@ static void check_groups_are_led(struct request *r)
         if (!reason && g->matters && !g->leader)
             reason = "some queues have no leader";
     report_free_groups(groups);
-    reply_verdict(r, reason, NULL);
+    reply_verdict(r, reason, nullptr);
 }
 
 static bool includes(const char **names, const char *name)
@@ -91,10 +91,11 @@ static void check_quorum_critical(struct request *r)
             includes(g->online, r->ctx->settings->name))
             json_array_append_new(shards, json_integer(g->id));
     report_free_groups(groups);
-    reply_verdict(
-        r,
-        json_array_size(shards) ? "some queues would lose their majority without this node" : NULL,
-        json_pack("{s:o}", "shards", shards));
+    reply_verdict(r,
+                  json_array_size(shards)
+                      ? "some queues would lose their majority without this node"
+                      : nullptr,
+                  json_pack("{s:o}", "shards", shards));
 }
 
 static void add_alarms(json_t *alarms, const json_t *node)
@@ -109,8 +110,8 @@ static void add_alarms(json_t *alarms, const json_t *node)
 static void reply_alarms(struct request *r)
 {
     bool has_any = json_array_size(r->state) > 0;
-    reply_verdict(r, has_any ? "resource alarm(s) in effect" : NULL,
-                  has_any ? json_pack("{s:O}", "alarms", r->state) : NULL);
+    reply_verdict(r, has_any ? "resource alarm(s) in effect" : nullptr,
+                  has_any ? json_pack("{s:O}", "alarms", r->state) : nullptr);
 }
 
 static void await_alarms(struct request *r)
@@ -130,7 +131,7 @@ static void check_alarms(struct request *r)
 
 static void check_local_alarms(struct request *r)
 {
-    json_t *node = NODE_TOPIC.answer(&(struct respondent){r->ctx, r->cluster, r->server}, NULL);
+    json_t *node = NODE_TOPIC.answer(&(struct respondent){r->ctx, r->cluster, r->server}, nullptr);
     add_alarms(request_keep_json(r, json_array()), node);
     json_decref(node);
     reply_alarms(r);
@@ -166,7 +167,7 @@ static bool read_number(struct request *r, long max, long *out)
     if (*end || *out < 1 || *out > max)
         reply_error(r, HTTP_BADREQUEST, "'%.*s' is no number from 1 to %ld",
                     BYTES_FORMAT(r->parameters[0]), max);
-    return r->http != NULL;
+    return r->http != nullptr;
 }
 
 static void check_port(struct request *r)
@@ -176,7 +177,7 @@ static void check_port(struct request *r)
         return;
     json_t *ports = listening(r, "port"), *port = json_integer(number);
     bool has = has_value(ports, port);
-    reply_verdict(r, has ? NULL : "No active listener",
+    reply_verdict(r, has ? nullptr : "No active listener",
                   json_pack("{s:o, s:o}", has ? "port" : "missing", port, "ports", ports));
 }
 
@@ -195,7 +196,7 @@ static void check_protocols(struct request *r)
         json_decref(protocol);
     }
     free(list);
-    reply_verdict(r, json_array_size(missing) ? "No active listener" : NULL,
+    reply_verdict(r, json_array_size(missing) ? "No active listener" : nullptr,
                   json_pack("{s:o, s:o}", "protocols", protocols, "missing", missing));
 }
 
@@ -221,15 +222,14 @@ static void check_certificate(struct request *r)
     if (days == 0)
         reply_error(r, HTTP_BADREQUEST, "the unit must be days, weeks, months or years");
     else if (read_number(r, 1000, &count))
-        reply_verdict(r, certificate_ends_within(r, count * days) ? "Certificates expiring" : NULL,
-                      NULL);
+        reply_verdict(r,
+                      certificate_ends_within(r, count * days) ? "Certificates expiring" : nullptr,
+                      nullptr);
 }
 
 #define CHECK(path, handler)                                                                       \
-    {                                                                                              \
-        EVHTTP_REQ_GET, "/api/health/checks/" path, handler, ACCESS_MANAGEMENT,                    \
-            .needs = NEEDS_MEMBERSHIP                                                              \
-    }
+    {EVHTTP_REQ_GET, "/api/health/checks/" path, handler, ACCESS_MANAGEMENT,                       \
+     .needs = NEEDS_MEMBERSHIP}
 
 const struct route HEALTH_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/health/live", check_live, ACCESS_PUBLIC, .needs = NEEDS_NOTHING},
@@ -248,5 +248,5 @@ const struct route HEALTH_ROUTES[] = {
     CHECK("below-node-connection-limit", check_room),
     CHECK("metadata-store/initialized", check_catalog),
     CHECK("metadata-store/initialized/with-data", check_catalog),
-    {0},
+    {},
 };

@@ -31,13 +31,13 @@ static void parse(struct request *r)
         definitions_complain(&upload->all, (struct origin){.line = 1},
                              "the form has no field 'file'");
     else
-        definitions_read(&upload->all, text, NULL, r->vhost);
+        definitions_read(&upload->all, text, nullptr, r->vhost);
     evbuffer_drain(input, evbuffer_get_length(input));
 }
 
 static void reply_problems(struct request *r, const struct definitions *all)
 {
-    struct writer reason = {0};
+    struct writer reason = {};
     definitions_write_problems(all, &reason);
     reply_json(r, HTTP_BADREQUEST,
                json_pack("{s:s, s:o}", "error", "bad_request", "reason",
@@ -92,5 +92,5 @@ const struct route IMPORT_ROUTES[] = {
     {EVHTTP_REQ_POST, "/api/definitions", import, UPLOAD},
     {EVHTTP_REQ_POST, "/api/definitions/{vhost}", import, UPLOAD},
     {EVHTTP_REQ_POST, "/api/all-configuration", import, UPLOAD},
-    {0},
+    {},
 };

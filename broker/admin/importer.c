@@ -27,7 +27,7 @@ struct importer {
     struct cluster *cluster;
     struct definitions *all;
 
-    struct catalog *rehearsal; /* NULL once that is over. */
+    struct catalog *rehearsal; /* nullptr once that is over. */
     enum stage stage;
     size_t next, items, last_weight;
     bool has_gaps;
@@ -113,7 +113,7 @@ const char *importer_refusal(const struct importer *im)
 /* ST_AGAIN while its shard is being made. */
 static enum status place(struct importer *im, Pb__Definition *d, struct amqp_error *err)
 {
-    struct queue_wishes wishes = {0};
+    struct queue_wishes wishes = {};
     bool is_queue = d->kind_case == PB__DEFINITION__KIND_QUEUE;
     if (is_queue && queue_wishes_for(catalog_vhost(im->rehearsal, vhost_named(d->queue->vhost)),
                                      d->queue, &wishes, err) != ST_OK)
@@ -128,7 +128,7 @@ static void pack(struct importer *im, Pb__Definition *d)
 {
     if (im->items++ == 0 || im->last_weight >= PART_WEIGHT ||
         arrlast(im->parts).definitions.len >= PART_BYTES) {
-        arrput(im->parts, (struct packed_part){0});
+        arrput(im->parts, (struct packed_part){});
         im->last_weight = 0;
     }
     size_t weight = d->kind_case == PB__DEFINITION__KIND_QUEUE ? QUEUE_WEIGHT : 1;
@@ -163,7 +163,7 @@ static bool rehearse_item(struct importer *im, struct located *item)
     if (status == ST_REFUSED && (err.code != AMQP_NOT_FOUND || !im->has_gaps))
         definitions_complain(im->all, item->origin, "%s", amqp_error_reason(&err));
     protobuf_free(d);
-    item->definition = NULL;
+    item->definition = nullptr;
     im->progress_ms = im->ctx->now_ms;
     return true;
 }
@@ -173,7 +173,7 @@ static enum import_outcome rehearse_step(struct importer *im)
     if (im->stage == STAGES) {
         if (!rehearsal_shrink(im->rehearsal)) {
             catalog_free(im->rehearsal);
-            im->rehearsal = NULL;
+            im->rehearsal = nullptr;
         }
     } else if (im->next == arrlenu(im->all->stages[im->stage])) {
         arrfree(im->all->stages[im->stage]);

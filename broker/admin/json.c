@@ -10,7 +10,7 @@ json_t *json_of_bytes(struct bytes text)
     json_t *valid = json_stringn(text.len ? (const char *)text.ptr : "", text.len);
     if (valid)
         return valid;
-    struct writer mended = {0};
+    struct writer mended = {};
     while (text.len > 0) {
         size_t len = MIN(text.len, MAX_CHARACTER_BYTES);
         while (len > 0 && !amqp_text_is_valid(bytes_slice(text, 0, len)))
@@ -99,7 +99,7 @@ static enum status write_field(struct writer *w, const char *name, json_t *value
     } else if (json_is_boolean(value)) {
         table_write_bool(w, name, json_is_true(value));
     } else if (json_is_null(value)) {
-        table_write_value(w, name, FIELD_VOID, (struct bytes){0});
+        table_write_value(w, name, FIELD_VOID, (struct bytes){});
     } else if (json_is_real(value)) {
         union {
             double real;
@@ -125,7 +125,7 @@ static enum status write_fields(struct writer *w, json_t *container, int depth,
         return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "fields are nested more than %d deep",
                            TABLE_DEPTH_MAX);
     for (size_t i = 0; i < json_array_size(container); i++)
-        if (write_field(w, NULL, json_array_get(container, i), depth, err) != ST_OK)
+        if (write_field(w, nullptr, json_array_get(container, i), depth, err) != ST_OK)
             return ST_REFUSED;
     for (void *at = json_object_iter(container); at; at = json_object_iter_next(container, at))
         if (write_field(w, json_object_iter_key(at), json_object_iter_value(at), depth, err))

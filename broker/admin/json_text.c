@@ -93,7 +93,7 @@ static void write_array(struct writer *w, const json_t *array)
 
 void write_json(struct writer *w, const json_t *value)
 {
-    INVARIANT(value != NULL);
+    INVARIANT(value != nullptr);
     if (json_is_string(value))
         write_json_string(w, bytes_of_json(value));
     else if (json_is_integer(value))

@@ -20,14 +20,13 @@ static void expect_as_jansson_writes(struct writer *text, json_t *value)
 
 static void check(json_t *value)
 {
-    struct writer text = {0};
+    struct writer text = {};
     write_json(&text, value);
     expect_as_jansson_writes(&text, value);
 }
 
-static void test_values_are_written_as_jansson_writes_them(void **state)
+static void test_values_are_written_as_jansson_writes_them(void **)
 {
-    (void)state;
     const char *cases[] = {
         "[{}, [], null, true, false, \"\", [[1], {\"a\": {}, \"b\": \"{\", \"{\": 1, \"\": 2}]]",
         "[0, -1, 10, 9223372036854775807, -9223372036854775808]",
@@ -35,7 +34,7 @@ static void test_values_are_written_as_jansson_writes_them(void **state)
         "{\"\\u00e9\\n\": \"\\ud83d\\ude00\"}",
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++)
-        check(json_loads(cases[i], 0, NULL));
+        check(json_loads(cases[i], 0, nullptr));
     for (int c = 0; c <= INT8_MAX; c++)
         check(json_stringn((char[]){'a', (char)c, 'b'}, 3));
     for (uint64_t tenths = 0; tenths < UINT64_MAX / 2; tenths += 1 + tenths / 100)
@@ -55,10 +54,9 @@ static void fill(struct description d)
     description_end(d);
 }
 
-static void test_both_forms_of_a_description_agree(void **state)
+static void test_both_forms_of_a_description_agree(void **)
 {
-    (void)state;
-    struct writer text = {0};
+    struct writer text = {};
     json_t *object = json_object();
     fill(description_begin(&text));
     fill((struct description){.object = object});
@@ -72,5 +70,5 @@ int main(void)
         cmocka_unit_test(test_values_are_written_as_jansson_writes_them),
         cmocka_unit_test(test_both_forms_of_a_description_agree),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

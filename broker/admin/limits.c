@@ -1,23 +1,22 @@
 /* The routes of the limits of vhosts and users. */
 #include "broker/admin/tenant_change.h"
 
-/* NULL if there are none. */
+/* nullptr if there are none. */
 static json_t *json_of_owner(const char *field, struct bytes name, json_t *limits)
 {
     if (json_object_size(limits) > 0)
         return json_pack("{s:o, s:o}", field, json_of_bytes(name), "value", limits);
     json_decref(limits);
-    return NULL;
+    return nullptr;
 }
 
-static json_t *describe(struct request *r, const struct list_item *item, size_t index)
+static json_t *describe(struct request *r, const struct list_item *item, size_t)
 {
-    (void)index;
     const struct vhost *vhost = catalog_vhost(catalog_of(r), item->vhost);
     const struct user *user = catalog_user(catalog_of(r), item->name);
     return vhost  ? json_of_owner("vhost", vhost->name, json_of_vhost_limits(catalog_of(r), vhost))
            : user ? json_of_owner("user", user->name, json_of_user_limits(catalog_of(r), user))
-                  : NULL;
+                  : nullptr;
 }
 
 static bool collect_vhosts(struct request *r)
@@ -71,7 +70,7 @@ static void put_limit(struct request *r)
     json_object_del(r->body, "user");
     if (r->vhost.ptr || catalog_user(catalog_of(r), r->parameters[0]))
         tenant_read(r, PB__DEFINITION__KIND_LIMIT,
-                    (const char *[]){r->vhost.ptr ? "vhost" : "user", "name", NULL},
+                    (const char *[]){r->vhost.ptr ? "vhost" : "user", "name", nullptr},
                     put_read_limit);
     else
         reply_error(r, HTTP_BADREQUEST, "no user '%.*s'", BYTES_FORMAT(r->parameters[0]));
@@ -79,7 +78,7 @@ static void put_limit(struct request *r)
 
 static void delete_limit(struct request *r)
 {
-    struct bytes user = r->vhost.ptr ? (struct bytes){0} : r->parameters[0];
+    struct bytes user = r->vhost.ptr ? (struct bytes){} : r->parameters[0];
     const struct rule *rule =
         catalog_rule(catalog_of(r), (struct rule_key){PB__DEFINITION__KIND_LIMIT, user, r->vhost,
                                                       r->parameters[1]});
@@ -101,5 +100,5 @@ const struct route LIMIT_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/user-limits/*", get_user_limits, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_PUT, "/api/user-limits/*/*", put_limit, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_DELETE, "/api/user-limits/*/*", delete_limit, .access = ACCESS_ADMINISTRATOR},
-    {0},
+    {},
 };

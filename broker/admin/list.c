@@ -107,7 +107,7 @@ bool list_add(struct request *r, struct list_item item)
     if (is_visible && (l->pattern || passes_filter(l, item.name))) {
         arrput(l->sorter.order, (uint32_t)arrlenu(l->entries));
         arrput(l->entries,
-               ((struct entry){item.id, item.vhost.len ? l->seen_vhost : (struct text){0},
+               ((struct entry){item.id, item.vhost.len ? l->seen_vhost : (struct text){},
                                .name = keep(&l->texts, item.name)}));
     }
     return ++l->offered % ITEMS_PER_LOOK_AT_CLOCK != 0 || request_has_time(r);
@@ -142,7 +142,7 @@ bool list_wants(const struct request *r, const char *field)
 
 const char *list_quick_field(const struct request *r)
 {
-    return r->listing && r->listing->is_quick ? r->listing->sort : NULL;
+    return r->listing && r->listing->is_quick ? r->listing->sort : nullptr;
 }
 
 static int compare_texts(const struct writer *texts, struct text a, struct text b)
@@ -204,7 +204,7 @@ static bool describe_next(struct request *r, struct listing *l, size_t end, json
     if (l->source->fill &&
         !l->source->fill(r, &l->slice[index], index, (struct description){.object = *out})) {
         json_decref(*out);
-        *out = NULL;
+        *out = nullptr;
     }
     return true;
 }
@@ -237,7 +237,7 @@ static bool format_next(struct request *r, struct listing *l)
 static void write_single(struct request *r)
 {
     struct listing *l = r->listing;
-    json_t *item = NULL;
+    json_t *item = nullptr;
     if (l->entries && !describe_next(r, l, 1, &item))
         return;
     if (item)
@@ -375,7 +375,7 @@ static void collect(struct request *r)
 static bool read_number(const struct request *r, const char *name, long max, long *out)
 {
     const char *text = request_query(r, name);
-    char *end = NULL;
+    char *end = nullptr;
     if (text)
         *out = strtol(text, &end, 10);
     return !text || (*end == '\0' && *out >= 1 && *out <= max);
@@ -392,18 +392,18 @@ static struct listing *begin(struct request *r, const struct list_source *source
 
 static bool compile_filter(struct listing *l, struct amqp_error *err)
 {
-    struct writer caseless = {0};
+    struct writer caseless = {};
     write_bytes(&caseless, BYTES_LITERAL("(?i)"));
     write_bytes(&caseless, bytes_of_string(l->filter));
     l->pattern = pattern_new(writer_bytes(&caseless), err);
     writer_free(&caseless);
-    return l->pattern != NULL;
+    return l->pattern != nullptr;
 }
 
 void reply_list(struct request *r, const struct list_source *source)
 {
     struct listing *l = begin(r, source);
-    l->filter = source->is_nameless ? NULL : request_query(r, "name");
+    l->filter = source->is_nameless ? nullptr : request_query(r, "name");
     l->sort = request_query(r, "sort");
     l->sorts_by_name = l->sort && strcmp(l->sort, "name") == 0 && !source->is_nameless;
     l->is_measuring = l->sort && !l->sorts_by_name;
@@ -436,9 +436,8 @@ static bool collect_array(struct request *r)
     return true;
 }
 
-static json_t *describe_element(struct request *r, const struct list_item *item, size_t index)
+static json_t *describe_element(struct request *r, const struct list_item *item, size_t)
 {
-    (void)index;
     return json_incref(json_array_get(r->state, item->id));
 }
 

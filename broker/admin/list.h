@@ -21,7 +21,7 @@ struct list_source {
     void (*fetch)(struct request *r, const struct list_item *items, size_t count);
     /* and this is then asked each turn. */
     bool (*has_fetched)(struct request *r);
-    /* NULL if it has gone. `index` is its place in the slice. */
+    /* nullptr if it has gone. `index` is its place in the slice. */
     json_t *(*describe)(struct request *r, const struct list_item *item, size_t index);
     /* If set, a faster way to the value to sort by, for those fields of which `is_quick` says so.
      */
@@ -48,6 +48,6 @@ bool list_add(struct request *r, struct list_item item);
 bool list_walk(struct request *r, void (*offer)(struct request *r, const Pb__Definition *d));
 /* Whether a description needs this field. Saves work; others may be there all the same. */
 bool list_wants(const struct request *r, const char *field);
-/* While slices are fetched for quick_value, the field; else NULL. */
+/* While slices are fetched for quick_value, the field; else nullptr. */
 const char *list_quick_field(const struct request *r);
 void listing_free(struct listing *l);

@@ -100,7 +100,7 @@ static void post_rebalance(struct request *r)
 
 static void list_queues(const struct catalog *catalog, uint32_t shard, json_t *names)
 {
-    for (const struct queue_info *q = NULL;
+    for (const struct queue_info *q = nullptr;
          (q = catalog_next_queue(catalog, q)) && json_array_size(names) < MAX_LISTED_QUEUES;)
         if (q->shard == shard)
             json_array_append_new(names,
@@ -108,12 +108,12 @@ static void list_queues(const struct catalog *catalog, uint32_t shard, json_t *n
                                                               : q->destination.name));
 }
 
-/* What a recovery would cost, or NULL if that is not yet known. */
+/* What a recovery would cost, or nullptr if that is not yet known. */
 static json_t *assess_recovery(struct request *r)
 {
     if (!report_is_certain(r->cluster)) {
         reply_if_overdue(r, "it is not yet clear which members and groups are lost");
-        return NULL;
+        return nullptr;
     }
     struct member_report *members = report_members(r->cluster);
     struct group_report *groups = report_groups(r->cluster);
@@ -176,5 +176,5 @@ const struct route MEMBERSHIP_ROUTES[] = {
      .needs = NEEDS_MEMBERSHIP},
     {EVHTTP_REQ_POST, "/api/recovery", post_recovery, .access = ACCESS_ADMINISTRATOR,
      .needs = NEEDS_MEMBERSHIP},
-    {0},
+    {},
 };

@@ -3,10 +3,7 @@
 #include "broker/base64.h"
 #include "proto/properties.h"
 
-#define TEXT_PROPERTY(FLAG, field)                                                                 \
-    {                                                                                              \
-#field, PROPERTY_##FLAG, offsetof(struct properties, field)                                \
-    }
+#define TEXT_PROPERTY(FLAG, field) {#field, PROPERTY_##FLAG, offsetof(struct properties, field)}
 
 static const struct text_property {
     const char *name;
@@ -66,7 +63,7 @@ json_t *json_of_message(const struct message *message, struct payload_format for
 static enum status write_properties(const json_t *object, struct writer *out,
                                     struct amqp_error *err)
 {
-    struct properties p = {0};
+    struct properties p = {};
     for (size_t i = 0; i < ARRAY_LEN(TEXT_PROPERTIES); i++) {
         struct bytes *text = text_in(&p, &TEXT_PROPERTIES[i]);
         if (field_as_name(object, TEXT_PROPERTIES[i].name, text, err) != ST_OK)
@@ -74,7 +71,7 @@ static enum status write_properties(const json_t *object, struct writer *out,
         p.flags |= text->ptr ? TEXT_PROPERTIES[i].flag : 0;
     }
     int64_t mode = -1, priority = -1, timestamp = -1;
-    struct writer headers = {0};
+    struct writer headers = {};
     bool refused = field_as_number(object, "delivery_mode", UINT8_MAX, &mode, err) ||
                    field_as_number(object, "priority", UINT8_MAX, &priority, err) ||
                    field_as_number(object, "timestamp", INT64_MAX, &timestamp, err) ||

@@ -86,7 +86,7 @@ static void free_getting(void *state)
 
 static void await_settled(struct request *r)
 {
-    if (!acting_await(r, &(struct agent_reply){0}))
+    if (!acting_await(r, &(struct agent_reply){}))
         return;
     reply_append_text(r, BYTES_LITERAL("]"));
     reply_written(r, HTTP_OK);
@@ -107,7 +107,7 @@ static void format_message(struct request *r)
     json_object_set_new(message, "message_count", json_integer(g->reply.messages_left));
     free(g->text);
     g->text = json_dumps(message, JSON_COMPACT);
-    INVARIANT(g->text != NULL);
+    INVARIANT(g->text != nullptr);
     g->text_len = strlen(g->text);
     g->appended = 0;
     json_decref(message);
@@ -197,5 +197,5 @@ const struct route MESSAGE_ROUTES[] = {
     {EVHTTP_REQ_POST, "/api/exchanges/{vhost}/*/publish", post_publish, .access = ACCESS_MANAGEMENT,
      .carries_message = true},
     {EVHTTP_REQ_POST, "/api/queues/{vhost}/*/get", post_get, .access = ACCESS_MANAGEMENT},
-    {0},
+    {},
 };

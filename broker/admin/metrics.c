@@ -39,7 +39,7 @@ struct row {
 
 struct scrape {
     enum detail detail;
-    struct pattern *names; /* NULL for all. */
+    struct pattern *names; /* nullptr for all. */
     DIR *files;
     uint64_t open_files, next_queue;
     struct row total, *rows;
@@ -92,9 +92,9 @@ static void write_row(struct request *r, const char *name, const struct row *row
     const char *type = q->settings.is_stream ? "rabbit_stream_queue" : "rabbit_quorum_queue";
     struct label labels[] = {{"vhost", q->destination.vhost->name},
                              {"queue", q->destination.name},
-                             LABEL(m == INFO ? "queue_type" : NULL, type),
+                             LABEL(m == INFO ? "queue_type" : nullptr, type),
                              LABEL("membership", "leader"),
-                             {0}};
+                             {}};
     expose_sample(r, name, labels, row->values[m]);
 }
 
@@ -111,7 +111,7 @@ static void write_queues(struct request *r)
         if (s->written == 0)
             expose_family(r, name, series->help);
         if (s->detail == AGGREGATED)
-            expose_sample(r, name, NULL, s->total.values[s->measure]);
+            expose_sample(r, name, nullptr, s->total.values[s->measure]);
         while (s->written < arrlenu(s->rows)) {
             write_row(r, name, &s->rows[s->written++], s->measure);
             if (!reply_has_room(r))
@@ -131,7 +131,7 @@ static void write_node(struct request *r)
     if (s->detail == DETAILED)
         return;
     expose_node(r, s->open_files);
-    expose(r, "rabbitmq_queues", NULL, s->total.values[INFO], "Queues that this node leads.");
+    expose(r, "rabbitmq_queues", nullptr, s->total.values[INFO], "Queues that this node leads.");
 }
 
 static void count_queues(struct request *r)
@@ -174,7 +174,7 @@ static struct scrape *begin(struct request *r, enum detail detail)
 {
     struct scrape *s = request_keep(r, NEW(struct scrape), free_scrape);
     s->detail = detail;
-    s->files = detail == DETAILED ? NULL : opendir("/proc/self/fd");
+    s->files = detail == DETAILED ? nullptr : opendir("/proc/self/fd");
     r->handler = count_files;
     context_stay_awake(r->ctx);
     return s;
@@ -206,5 +206,5 @@ const struct route METRICS_ROUTES[] = {
      .needs = NEEDS_NOTHING},
     {EVHTTP_REQ_GET, "/metrics/detailed", get_detailed, .access = ACCESS_MONITORING,
      .needs = NEEDS_NOTHING},
-    {0},
+    {},
 };

@@ -60,7 +60,7 @@ static void expose_clients(struct request *r)
     const struct vitals *vitals = &r->ctx->vitals;
     const struct label *protocol = LABELS(LABEL("protocol", "amqp091"));
     for (const struct counter *c = COUNTERS; c < COUNTERS + ARRAY_LEN(COUNTERS); c++)
-        expose(r, c->name, strstr(c->name, "_global_") ? protocol : NULL, totals[c->count],
+        expose(r, c->name, strstr(c->name, "_global_") ? protocol : nullptr, totals[c->count],
                c->help);
     expose(r, GLOBAL("delivered"), protocol,
            totals[COUNT_DELIVER] + totals[COUNT_DELIVER_NO_ACK] + totals[COUNT_GET] +
@@ -71,10 +71,10 @@ static void expose_clients(struct request *r)
     expose(r, "rabbitmq_global_publishers", protocol, vitals->publishers,
            "Open channels that have published.");
     expose(r, "rabbitmq_global_consumers", protocol, vitals->consumers, "Consumers.");
-    expose(r, "rabbitmq_consumers", NULL, vitals->consumers, "Consumers.");
-    expose(r, "rabbitmq_connections", NULL,
+    expose(r, "rabbitmq_consumers", nullptr, vitals->consumers, "Consumers.");
+    expose(r, "rabbitmq_connections", nullptr,
            totals[COUNT_CONNECTION_CREATED] - totals[COUNT_CONNECTION_CLOSED], "Open connections.");
-    expose(r, "rabbitmq_channels", NULL,
+    expose(r, "rabbitmq_channels", nullptr,
            totals[COUNT_CHANNEL_CREATED] - totals[COUNT_CHANNEL_CLOSED], "Open channels.");
 }
 
@@ -83,24 +83,24 @@ static void expose_resources(struct request *r, uint64_t open_files)
     const struct settings *settings = r->ctx->settings;
     const struct vitals *vitals = &r->ctx->vitals;
     uint64_t free_bytes = data_dir_free_bytes(settings->data_dir);
-    expose(r, "rabbitmq_erlang_uptime_seconds", NULL, (r->ctx->now_ms - vitals->started_ms) / 1000,
-           "Time since the node started.");
-    expose(r, "rabbitmq_process_resident_memory_bytes", NULL, vitals->memory_bytes,
+    expose(r, "rabbitmq_erlang_uptime_seconds", nullptr,
+           (r->ctx->now_ms - vitals->started_ms) / 1000, "Time since the node started.");
+    expose(r, "rabbitmq_process_resident_memory_bytes", nullptr, vitals->memory_bytes,
            "Memory in use.");
-    expose(r, "rabbitmq_resident_memory_limit_bytes", NULL, vitals->max_memory_bytes,
+    expose(r, "rabbitmq_resident_memory_limit_bytes", nullptr, vitals->max_memory_bytes,
            "The setting max-memory.");
-    expose(r, "rabbitmq_alarms_memory_used_watermark", NULL,
+    expose(r, "rabbitmq_alarms_memory_used_watermark", nullptr,
            vitals->memory_bytes >= vitals->max_memory_bytes,
            "1 while the node blocks publishers for want of memory.");
-    expose(r, "rabbitmq_disk_space_available_bytes", NULL, free_bytes,
+    expose(r, "rabbitmq_disk_space_available_bytes", nullptr, free_bytes,
            "Free space for the data directory.");
-    expose(r, "rabbitmq_disk_space_available_limit_bytes", NULL, settings->min_free_disk_bytes,
+    expose(r, "rabbitmq_disk_space_available_limit_bytes", nullptr, settings->min_free_disk_bytes,
            "The setting min-free-disk.");
-    expose(r, "rabbitmq_alarms_free_disk_space_watermark", NULL,
+    expose(r, "rabbitmq_alarms_free_disk_space_watermark", nullptr,
            free_bytes < settings->min_free_disk_bytes,
            "1 while this node's disk blocks the publishers of all.");
-    expose(r, "rabbitmq_process_open_fds", NULL, open_files, "Open files and sockets.");
-    expose(r, "rabbitmq_process_max_fds", NULL, (uint64_t)sysconf(_SC_OPEN_MAX),
+    expose(r, "rabbitmq_process_open_fds", nullptr, open_files, "Open files and sockets.");
+    expose(r, "rabbitmq_process_max_fds", nullptr, (uint64_t)sysconf(_SC_OPEN_MAX),
            "The limit on open files.");
 }
 
@@ -119,17 +119,17 @@ static void expose_lags(struct request *r, const struct replica_lag *lags, bool 
 static void expose_replication(struct request *r)
 {
     const struct vitals *vitals = &r->ctx->vitals;
-    expose(r, "tercet_elections_won_total", NULL, vitals->elections_won,
+    expose(r, "tercet_elections_won_total", nullptr, vitals->elections_won,
            "Times that the node has become a group's leader.");
     expose_histogram(r, "tercet_commit_duration_seconds", &vitals->commit_ms, COMMIT_SCALE_MS, 1e3,
                      "From proposing an entry to applying it, on its leader.");
     expose_histogram(r, "tercet_log_sync_duration_seconds", log_syncs_us(r->ctx->log),
                      SYNC_SCALE_US, 1e6, "Writes of the log, each with its sync.");
-    expose(r, "tercet_log_written_bytes_total", NULL, log_bytes_written(r->ctx->log),
+    expose(r, "tercet_log_written_bytes_total", nullptr, log_bytes_written(r->ctx->log),
            "Bytes written to the log.");
-    expose(r, "tercet_snapshots_installed_total", NULL, vitals->snapshots_installed,
+    expose(r, "tercet_snapshots_installed_total", nullptr, vitals->snapshots_installed,
            "Replicas filled or repaired with a copy from another node.");
-    expose(r, "tercet_pages_mended_total", NULL, vitals->pages_mended,
+    expose(r, "tercet_pages_mended_total", nullptr, vitals->pages_mended,
            "Damaged pages of messages fetched again from another node.");
     struct replica_lag *lags = vitals_lags(r->cluster);
     expose_lags(r, lags, false);
@@ -152,7 +152,7 @@ static void expose_members(struct request *r)
         if (strcmp(m->name, r->ctx->settings->name) == 0)
             behind = m->behind;
     }
-    expose(r, "tercet_replicas_behind", NULL, behind,
+    expose(r, "tercet_replicas_behind", nullptr, behind,
            "Replicas of this node that are catching up.");
     arrfree(members);
 }
@@ -167,10 +167,10 @@ static void expose_groups(struct request *r)
         leaderless += g->matters && !g->leader;
         moving += g->moving;
     }
-    expose(r, "tercet_groups", NULL, used, "Raft groups in use in the cluster.");
-    expose(r, "tercet_groups_led", NULL, led, "Those that this node leads.");
-    expose(r, "tercet_groups_leaderless", NULL, leaderless, "Those that it knows no leader of.");
-    expose(r, "tercet_groups_moving", NULL, moving, "Groups whose replicas are on the move.");
+    expose(r, "tercet_groups", nullptr, used, "Raft groups in use in the cluster.");
+    expose(r, "tercet_groups_led", nullptr, led, "Those that this node leads.");
+    expose(r, "tercet_groups_leaderless", nullptr, leaderless, "Those that it knows no leader of.");
+    expose(r, "tercet_groups_moving", nullptr, moving, "Groups whose replicas are on the move.");
     report_free_groups(groups);
 }
 
@@ -179,7 +179,7 @@ void expose_node(struct request *r, uint64_t open_files)
     expose_clients(r);
     expose_resources(r, open_files);
     expose_replication(r);
-    expose(r, "tercet_node_serving", NULL,
+    expose(r, "tercet_node_serving", nullptr,
            cluster_takes_clients(r->cluster) && cluster_can_route(r->cluster),
            "1 while the node takes clients and reaches a majority.");
     if (report_membership(r->cluster) != MEMBERSHIP_HELD)

@@ -32,15 +32,14 @@ json_t *json_of_listeners(const struct settings *settings)
     return listeners;
 }
 
-static json_t *answer_node(const struct respondent *node, const json_t *question)
+static json_t *answer_node(const struct respondent *node, const json_t *)
 {
-    (void)question;
     const struct context *ctx = node->ctx;
     const struct settings *settings = ctx->settings;
-    struct rlimit files = {0};
+    struct rlimit files = {};
     getrlimit(RLIMIT_NOFILE, &files);
     uint64_t free_bytes = data_dir_free_bytes(settings->data_dir);
-    struct stats stats = {0};
+    struct stats stats = {};
     stats_add_meter(&stats, ctx->meter, ctx->now_ms);
     json_t *object = json_pack(
         "{s:o, s:b, s:o, s:I, s:i, s:I, s:I, s:b, s:I, s:I, s:b, s:I, s:I, s:o, s:s, s:s, s:s, "
@@ -67,7 +66,7 @@ static json_t *node_named(const json_t *nodes, struct bytes name)
     for (size_t i = 0; i < json_array_size(nodes); i++)
         if (bytes_equal(name, bytes_of_json(json_object_get(json_array_get(nodes, i), "name"))))
             return json_array_get(nodes, i);
-    return NULL;
+    return nullptr;
 }
 
 static void await_nodes(struct request *r)
@@ -103,5 +102,5 @@ static void get_nodes(struct request *r)
 const struct route NODE_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/nodes", get_nodes, ACCESS_MONITORING, .needs = NEEDS_MEMBERSHIP},
     {EVHTTP_REQ_GET, "/api/nodes/*", get_nodes, ACCESS_MONITORING, .needs = NEEDS_MEMBERSHIP},
-    {0},
+    {},
 };

@@ -57,10 +57,10 @@ static json_t *answer_totals(const struct respondent *node, const json_t *questi
 {
     const struct catalog *catalog = cluster_catalog(node->cluster);
     uint64_t from = (uint64_t)json_integer_value(json_object_get(question, "from"));
-    uint64_t totals[TOTALS] = {0};
+    uint64_t totals[TOTALS] = {};
     json_t *answer = json_object(), *packed = json_array();
     if (from == 0) {
-        struct stats stats = {0};
+        struct stats stats = {};
         add_clients(node, question, totals, &stats);
         json_object_set_new(answer, "stats", stats_pack(&stats, NODE_COUNTS));
         json_object_set_new(answer, "listeners", json_of_listeners(node->ctx->settings));
@@ -146,7 +146,7 @@ static void get_overview(struct request *r)
     struct summing *s = request_keep(r, NEW(struct summing), free_summing);
     s->listeners = json_array();
     bool sees_all = request_has_tag(r, ACCESS_MONITORING);
-    json_t *vhosts = sees_all ? NULL : json_object();
+    json_t *vhosts = sees_all ? nullptr : json_object();
     for (const struct vhost *v = catalog_vhosts(cluster_catalog(r->cluster)); v; v = v->hh.next) {
         if (!sees_all && !request_sees_vhost(r, v->name))
             continue;
@@ -168,7 +168,7 @@ static void get_cluster_name(struct request *r)
 
 static void put_cluster_name(struct request *r)
 {
-    struct bytes name = {0};
+    struct bytes name = {};
     struct amqp_error err;
     Pb__Definition *parameter;
     if (field_as_name(r->body, "name", &name, &err) != ST_OK || name.len == 0) {
@@ -245,5 +245,5 @@ const struct route OVERVIEW_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/auth", get_auth, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_PUT, "/api/feature-flags/*/enable", enable_feature_flag,
      .access = ACCESS_ADMINISTRATOR},
-    {0},
+    {},
 };

@@ -52,5 +52,5 @@ static void get_file(struct request *r)
 const struct route PAGE_ROUTES[] = {
     {EVHTTP_REQ_GET, "/", get_index, .access = ACCESS_PUBLIC, .needs = NEEDS_NOTHING},
     {EVHTTP_REQ_GET, "/web/*", get_file, .access = ACCESS_PUBLIC, .needs = NEEDS_NOTHING},
-    {0},
+    {},
 };

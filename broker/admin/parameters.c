@@ -28,7 +28,7 @@ enum status parameter_of_json(struct bytes name, const json_t *value, Pb__Defini
         return amqp_refuse(err, AMQP_PRECONDITION_FAILED, "'value' %s",
                            value ? "must be a string" : "is missing");
     char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
-    INVARIANT(text != NULL);
+    INVARIANT(text != nullptr);
     bool fits = strlen(text) <= SMALL_BODY_BYTES;
     if (fits)
         *out = parameter_new(name, bytes_of_string(text));
@@ -42,23 +42,23 @@ json_t *json_of_parameter(const Pb__Definition *d)
 {
     if (!d || d->kind_case != PB__DEFINITION__KIND_PARAMETER ||
         is_private(bytes_of_pb(d->parameter->name)))
-        return NULL;
+        return nullptr;
     return json_pack("{s:o, s:o?}", "name", json_of_bytes(bytes_of_pb(d->parameter->name)), "value",
                      json_loadb((const char *)d->parameter->value.data, d->parameter->value.len,
-                                JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
+                                JSON_DECODE_ANY | JSON_ALLOW_NUL, nullptr));
 }
 
 Pb__Definition *parameter_find(const struct catalog *catalog, struct bytes name)
 {
     const struct rule *rule =
         catalog_rule(catalog, (struct rule_key){PB__DEFINITION__KIND_PARAMETER, .name = name});
-    return rule ? rule->entity.definition : NULL;
+    return rule ? rule->entity.definition : nullptr;
 }
 
 static Pb__Definition *find_visible(const struct request *r)
 {
     struct bytes name = r->parameters[0];
-    return is_private(name) ? NULL : parameter_find(cluster_catalog(r->cluster), name);
+    return is_private(name) ? nullptr : parameter_find(cluster_catalog(r->cluster), name);
 }
 
 static void list_parameters(struct request *r)
@@ -104,7 +104,7 @@ const struct route PARAMETER_ROUTES[] = {
     {EVHTTP_REQ_PUT, "/api/global-parameters/*", put_parameter, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_DELETE, "/api/global-parameters/*", delete_parameter,
      .access = ACCESS_ADMINISTRATOR},
-    {0},
+    {},
 };
 
 json_t *json_of_cluster_name(const struct cluster *cluster)

@@ -7,7 +7,7 @@ static Pb__Definition__KindCase kind_of(const struct request *r)
                                                        : PB__DEFINITION__KIND_PERMISSION;
 }
 
-/* Its ptr is NULL if the path names none. */
+/* Its ptr is nullptr if the path names none. */
 static struct bytes user_in_path(const struct request *r)
 {
     return r->parameters[r->vhost.ptr ? 1 : 0];
@@ -19,9 +19,9 @@ static Pb__Definition **find_all(const struct request *r)
     struct bytes name = user_in_path(r), exchange = r->parameters[2];
     const struct user *user = catalog_user(catalog_of(r), name);
     Pb__Definition__KindCase kind = kind_of(r);
-    Pb__Definition **found = NULL;
+    Pb__Definition **found = nullptr;
     const struct rule *rule = user       ? TAILQ_FIRST(&user->rules)
-                              : name.ptr ? NULL
+                              : name.ptr ? nullptr
                                          : catalog_rules(catalog_of(r));
     for (; rule; rule = user ? TAILQ_NEXT(rule, user_entry) : rule->hh.next) {
         Pb__Definition *d = rule->entity.definition;
@@ -36,7 +36,7 @@ static Pb__Definition **find_all(const struct request *r)
 static bool collect(struct request *r)
 {
     Pb__Definition **found = find_all(r);
-    struct writer name = {0};
+    struct writer name = {};
     ARRAY_FOREACH (d, found) {
         struct rule_key key = rule_key_of(*d);
         name.len = 0;
@@ -50,13 +50,12 @@ static bool collect(struct request *r)
     return true;
 }
 
-static json_t *describe(struct request *r, const struct list_item *item, size_t index)
+static json_t *describe(struct request *r, const struct list_item *item, size_t)
 {
-    (void)index;
     const struct rule *rule = catalog_rule(
         catalog_of(r), (struct rule_key){kind_of(r), bytes_slice(item->name, 0, item->id),
                                          item->vhost, bytes_from(item->name, item->id + 1)});
-    return rule ? json_of_tenant(rule->entity.definition) : NULL;
+    return rule ? json_of_tenant(rule->entity.definition) : nullptr;
 }
 
 static const struct list_source PERMISSIONS = {collect, .describe = describe, .is_nameless = true};
@@ -93,7 +92,7 @@ static void put(struct request *r)
         reply_error(r, HTTP_BADREQUEST, "vhost_or_user_not_found: no user '%.*s'",
                     BYTES_FORMAT(r->parameters[1]));
     else
-        tenant_read(r, kind_of(r), (const char *[]){"vhost", "user", NULL}, tenant_put);
+        tenant_read(r, kind_of(r), (const char *[]){"vhost", "user", nullptr}, tenant_put);
 }
 
 static void delete_some(struct request *r)
@@ -106,9 +105,7 @@ static void delete_some(struct request *r)
 }
 
 #define ROUTE(method, path, handler)                                                               \
-    {                                                                                              \
-        EVHTTP_REQ_##method, path, handler, .access = ACCESS_ADMINISTRATOR                         \
-    }
+    {EVHTTP_REQ_##method, path, handler, .access = ACCESS_ADMINISTRATOR}
 
 const struct route PERMISSION_ROUTES[] = {
     ROUTE(GET, "/api/permissions", get_all),
@@ -124,5 +121,5 @@ const struct route PERMISSION_ROUTES[] = {
     ROUTE(PUT, "/api/topic-permissions/*/*", put),
     ROUTE(DELETE, "/api/topic-permissions/{vhost}/*", delete_some),
     ROUTE(DELETE, "/api/topic-permissions/{vhost}/*/*", delete_some),
-    {0},
+    {},
 };

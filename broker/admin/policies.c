@@ -15,7 +15,7 @@ static Pb__Definition *find(const struct request *r, struct bytes vhost, struct 
 {
     const struct rule *rule = catalog_rule(
         cluster_catalog(r->cluster), (struct rule_key){kind_of(r), .vhost = vhost, .name = name});
-    return rule ? rule->entity.definition : NULL;
+    return rule ? rule->entity.definition : nullptr;
 }
 
 /* Names only, and there are few enough to go through in one turn. */
@@ -30,12 +30,11 @@ static bool collect(struct request *r)
     return true;
 }
 
-static json_t *describe(struct request *r, const struct list_item *item, size_t index)
+static json_t *describe(struct request *r, const struct list_item *item, size_t)
 {
-    (void)index;
     const Pb__Definition *d = find(r, item->vhost, item->name);
     if (!d)
-        return NULL;
+        return nullptr;
     json_t *object = json_pack("{s:o, s:o}", "vhost", json_of_bytes(item->vhost), "name",
                                json_of_bytes(item->name));
     json_object_update_new(object, json_of_policy(d->policy));
@@ -122,5 +121,5 @@ const struct route POLICY_ROUTES[] = {
      .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_DELETE, "/api/operator-policies/{vhost}/*", delete_policy,
      .access = ACCESS_ADMINISTRATOR},
-    {0},
+    {},
 };

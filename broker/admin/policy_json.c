@@ -30,7 +30,7 @@ enum status policy_of_json(const json_t *object, struct bytes vhost, struct byte
 
     Pb__PolicyDefinition policy = PB__POLICY_DEFINITION__INIT;
     struct bytes apply_to = bytes_of_string(is_operators ? "queues" : "all");
-    struct writer definition = {0};
+    struct writer definition = {};
     bool refused = read_pattern(object, &policy, err) ||
                    field_as_name(object, "apply-to", &apply_to, err) ||
                    field_as_table(object, "definition", &definition, err);
@@ -65,7 +65,7 @@ static void add_name(struct description d, const char *field, const Pb__PolicyDe
 void policy_add_queue_fields(struct description d, struct queue_info *queue)
 {
     const struct governors *governors = &queue_follow_policies(queue)->destination.governors;
-    struct writer effective = {0};
+    struct writer effective = {};
     policy_write_effective(&effective, governors);
     add_name(d, "policy", governors->policy);
     add_name(d, "operator_policy", governors->operator_policy);

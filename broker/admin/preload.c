@@ -55,7 +55,7 @@ static void list_files(struct preload *p)
 
 static struct writer read_whole(const char *path)
 {
-    struct writer text = {0};
+    struct writer text = {};
     struct stat about;
     FILE *file = fopen(path, "re");
     if (!file || fstat(fileno(file), &about) != 0)
@@ -69,9 +69,9 @@ static struct writer read_whole(const char *path)
     return text;
 }
 
-static _Noreturn void give_up(const struct preload *p)
+[[noreturn]] static void give_up(const struct preload *p)
 {
-    struct writer problems = {0};
+    struct writer problems = {};
     definitions_write_problems(&p->all, &problems);
     write_u8(&problems, '\0');
     char *rest = (char *)problems.data;
@@ -82,11 +82,11 @@ static _Noreturn void give_up(const struct preload *p)
 
 static void read_files(struct preload *p)
 {
-    XXH128_hash_t digest = {0};
+    XXH128_hash_t digest = {};
     ARRAY_FOREACH (file, p->files) {
         struct writer text = read_whole(*file);
         digest = XXH3_128bits_withSeed(text.data, text.len, digest.low64);
-        definitions_read(&p->all, writer_bytes(&text), *file, (struct bytes){0});
+        definitions_read(&p->all, writer_bytes(&text), *file, (struct bytes){});
         writer_free(&text);
     }
     XXH128_canonicalFromHash(&p->digest, digest);
@@ -97,7 +97,7 @@ static void read_files(struct preload *p)
 struct preload *preload_new(struct context *ctx, struct cluster *cluster)
 {
     if (!ctx->settings->definitions[0])
-        return NULL;
+        return nullptr;
     struct preload *p = NEW(struct preload);
     *p = (struct preload){ctx, cluster, .path = ctx->settings->definitions};
     list_files(p);
@@ -109,7 +109,7 @@ static void end_attempt(struct preload *p)
 {
     if (p->importer)
         importer_free(p->importer);
-    p->importer = NULL;
+    p->importer = nullptr;
     definitions_free(&p->all);
 }
 

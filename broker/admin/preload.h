@@ -6,9 +6,9 @@
 
 struct preload;
 
-/* Reads the files. NULL without the setting. */
+/* Reads the files. nullptr without the setting. */
 struct preload *preload_new(struct context *ctx, struct cluster *cluster);
-/* Takes NULL too. */
+/* Takes nullptr too. */
 void preload_free(struct preload *p);
 /* Call each turn, until it returns true. */
 bool preload_advance(struct preload *p);

@@ -11,7 +11,7 @@ static uint64_t number_in(const json_t *question, const char *name)
 
 static uint64_t figure_of(struct meter *meter, struct figure figure, uint64_t now_ms)
 {
-    struct stats stats = {0};
+    struct stats stats = {};
     stats_add_meter(&stats, meter, now_ms);
     uint64_t value = 0;
     for (size_t i = figure.from; i < MIN(figure.to, QUEUE_COUNTS); i++)
@@ -38,7 +38,8 @@ static json_t *answer_figures(const struct respondent *node, const json_t *quest
         json_array_append_new(values, json_integer((json_int_t)value));
     }
     return json_pack("{s:o, s:o*}", "values", values, "next",
-                     q && q->settings.id <= last ? json_integer((json_int_t)q->settings.id) : NULL);
+                     q && q->settings.id <= last ? json_integer((json_int_t)q->settings.id)
+                                                 : nullptr);
 }
 
 const struct topic QUEUE_FIGURES_TOPIC = {"queue-figures", answer_figures};

@@ -21,7 +21,7 @@ struct queue_listing {
 static void forget_slice(struct queue_listing *l)
 {
     tallies_free(l->tallies);
-    l->tallies = NULL;
+    l->tallies = nullptr;
     arrfree(l->figures);
     ARRAY_FOREACH (placement, l->placements)
         json_decref(*placement);
@@ -49,7 +49,7 @@ static bool collect(struct request *r)
     for (bool has_time = true; q && has_time; q = catalog_next_queue(catalog, q))
         has_time = q->delays_for || list_add(r, item_of(q));
     l->next_id = q ? q->settings.id : 0;
-    return q == NULL;
+    return q == nullptr;
 }
 
 static void fetch(struct request *r, const struct list_item *items, size_t count)
@@ -61,7 +61,7 @@ static void fetch(struct request *r, const struct list_item *items, size_t count
         queue_figures_fetch(r, figure, items, count, &l->figures);
         return;
     }
-    uint64_t *ids = NULL;
+    uint64_t *ids = nullptr;
     for (size_t i = 0; i < count; i++)
         arrput(ids, items[i].id);
     l->tallies = tallies_ask(r, ids);
@@ -96,11 +96,11 @@ static json_t *placement_of(const struct request *r, struct queue_listing *l, ui
     ARRAY_FOREACH (g, groups)
         while (arrlenu(l->placements) <= g->id) {
             bool is_needed = arrlenu(l->placements) == g->id && g->queues > 0;
-            json_t *placement = is_needed ? json_of_placement(g) : NULL;
+            json_t *placement = is_needed ? json_of_placement(g) : nullptr;
             arrput(l->placements, placement);
         }
     report_free_groups(groups);
-    return shard < arrlenu(l->placements) ? l->placements[shard] : NULL;
+    return shard < arrlenu(l->placements) ? l->placements[shard] : nullptr;
 }
 
 static struct bytes type_of(const Pb__QueueDefinition *definition)
@@ -142,12 +142,12 @@ static const struct count_field *count_named(const char *name)
     for (size_t i = 0; i < ARRAY_LEN(COUNTS); i++)
         if (strcmp(COUNTS[i].name, name) == 0)
             return &COUNTS[i];
-    return NULL;
+    return nullptr;
 }
 
 static bool is_quick(const char *field)
 {
-    return count_named(field) || stats_find_figure(field, &(struct figure){0});
+    return count_named(field) || stats_find_figure(field, &(struct figure){});
 }
 
 static double quick_value(struct request *r, size_t index)
@@ -222,7 +222,7 @@ static void await_queue(struct request *r)
     }
 }
 
-/* NULL if it has answered. */
+/* nullptr if it has answered. */
 static const struct queue_info *require_queue(struct request *r)
 {
     const struct queue_info *q = find_queue(r->cluster, r->vhost, r->parameters[1]);
@@ -246,7 +246,7 @@ static void get_queue(struct request *r)
 static void put_queue(struct request *r)
 {
     bool durable = false, auto_delete = false;
-    struct writer arguments = {0};
+    struct writer arguments = {};
     struct amqp_error err;
     /* A declare drops line breaks from the name, and makes one up if nothing is left. */
     if (strspn((const char *)r->parameters[1].ptr, "\r\n") == r->parameters[1].len)
@@ -290,5 +290,5 @@ const struct route QUEUE_ROUTES[] = {
     {EVHTTP_REQ_DELETE, "/api/queues/{vhost}/*", delete_queue, .access = ACCESS_MANAGEMENT},
     {EVHTTP_REQ_DELETE, "/api/queues/{vhost}/*/contents", delete_contents,
      .access = ACCESS_MANAGEMENT},
-    {0},
+    {},
 };

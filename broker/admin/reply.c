@@ -38,7 +38,7 @@ void reply_append_text(struct request *r, struct bytes text)
 
 void reply_append(struct request *r, json_t *value)
 {
-    struct writer text = {0};
+    struct writer text = {};
     write_json(&text, value);
     reply_append_text(r, writer_bytes(&text));
     writer_free(&text);
@@ -89,7 +89,7 @@ static void cut_short(struct request *r)
         evhttp_connection_free(connection);
     else
         evhttp_request_free(r->http);
-    r->http = NULL;
+    r->http = nullptr;
 }
 
 bool reply_has_room(struct request *r)
@@ -123,9 +123,9 @@ void reply_written(struct request *r, int status)
             drop_output(r);
         if (r->trial_for)
             caller_turn_down(r, status);
-        evhttp_send_reply(r->http, status, NULL, NULL);
+        evhttp_send_reply(r->http, status, nullptr, nullptr);
     }
-    r->http = NULL;
+    r->http = nullptr;
 }
 
 void reply_json(struct request *r, int status, json_t *body)
@@ -137,7 +137,7 @@ void reply_json(struct request *r, int status, json_t *body)
     }
     drop_output(r);
     evhttp_remove_header(evhttp_request_get_output_headers(r->http), "Content-Type");
-    reply_append(r, columns_keep(body, status == HTTP_OK ? request_query(r, "columns") : NULL));
+    reply_append(r, columns_keep(body, status == HTTP_OK ? request_query(r, "columns") : nullptr));
     reply_written(r, status);
 }
 
@@ -185,7 +185,7 @@ void reply_error(struct request *r, int status, const char *format, ...)
     reply_json(r, status,
                json_pack("{s:s, s:o, s:o*}", "error", outcome->error, "reason",
                          json_of_text(reason), "node",
-                         status == HTTP_GONE ? json_of_text(r->ctx->settings->name) : NULL));
+                         status == HTTP_GONE ? json_of_text(r->ctx->settings->name) : nullptr));
 }
 
 void reply_if_overdue(struct request *r, const char *reason)

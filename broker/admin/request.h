@@ -67,10 +67,10 @@ struct request {
     struct server *server;
     struct loop *loop;
     struct admin *admin;
-    struct evhttp_request *http; /* NULL once it is answered. */
+    struct evhttp_request *http; /* nullptr once it is answered. */
     const struct route *route;
     handler_fn *handler;
-    /* From the path, in order, decoded, and followed by a NUL. `vhost` is one of them, or NULL. */
+    /* From the path, in order, decoded, and ended by a NUL. `vhost` is one of them, or null. */
     struct bytes parameters[MAX_PARAMETERS], vhost;
     struct evkeyvalq query;
     json_t *body;      /* Of a PUT or POST: an object. */
@@ -101,7 +101,7 @@ struct request {
 /* admin.c */
 /* "" if there is none. */
 const char *request_header(const struct request *r, const char *name);
-/* NULL if there is none. */
+/* nullptr if there is none. */
 const char *request_query(const struct request *r, const char *name);
 bool request_query_is_true(const struct request *r, const char *name);
 /* Sets r->state, and frees the one before. */
@@ -168,8 +168,8 @@ void submission_free(struct submission *s);
 /* reply.c. These answer the request. */
 /* Takes over the body, and keeps the `columns` that the query asks for. */
 void reply_json(struct request *r, int status, json_t *body);
-void reply_error(struct request *r, int status, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+[[gnu::format(printf, 3, 4)]]
+void reply_error(struct request *r, int status, const char *format, ...);
 /* With the status that RabbitMQ gives for the code. */
 void reply_refusal(struct request *r, const struct amqp_error *err);
 /* Only once the request has waited for too long. */
@@ -192,7 +192,7 @@ bool reply_has_room(struct request *r);
 /* json.c. Bytes that are not UTF-8 become U+FFFD. */
 json_t *json_of_bytes(struct bytes text);
 json_t *json_of_pb(ProtobufCBinaryData text);
-/* null for NULL. */
+/* null for nullptr. */
 json_t *json_of_text(const char *text);
 /* Of an stb_ds array. */
 json_t *json_of_names(const char **names);

@@ -21,7 +21,7 @@ struct requeuing {
     struct request *request;
     struct link *source, *full;
     uint64_t queue;
-    struct bytes to; /* NULL: where it died. */
+    struct bytes to; /* nullptr: where it died. */
     struct grip *grips;
     size_t count, asked, handled; /* Grips. They are handled in order, which keeps the queue's. */
     uint64_t sent, moved, kept, progress_before;
@@ -75,8 +75,8 @@ static void move(struct requeuing *job, struct bytes stored)
     d->traits.flags |= PUBLISH_RESTORED;
     ARRAY_CLEAR(d->routing.queues);
     arrput(d->routing.queues, target);
-    dispatch_send(d, job->request->cluster, (struct receipt){job->endpoint.id, job->handled}, NULL,
-                  NULL);
+    dispatch_send(d, job->request->cluster, (struct receipt){job->endpoint.id, job->handled},
+                  nullptr, nullptr);
     job->full = d->full;
     job->sent++;
 }
@@ -188,10 +188,11 @@ static void take_more(struct requeuing *job)
 
 static void reply_outcome(struct request *r, const struct requeuing *job)
 {
-    reply_json(r, HTTP_OK,
-               json_pack("{s:I, s:I, s:o}", "moved", (json_int_t)job->moved, "kept",
-                         (json_int_t)job->kept, "reason",
-                         json_of_text(job->kept ? amqp_error_reason(&job->first_reason) : NULL)));
+    reply_json(
+        r, HTTP_OK,
+        json_pack("{s:I, s:I, s:o}", "moved", (json_int_t)job->moved, "kept", (json_int_t)job->kept,
+                  "reason",
+                  json_of_text(job->kept ? amqp_error_reason(&job->first_reason) : nullptr)));
 }
 
 static void go_on(struct request *r)
@@ -236,7 +237,7 @@ static void post_requeue(struct request *r)
     struct amqp_error err;
     if (field_as_number(r->body, "count", MAX_COUNT, &count, &err) ||
         field_as_name(r->body, "to", &job->to, &err) ||
-        (job->to.ptr && find_target(job, job->to, &(struct queue_info *){0}, &err))) {
+        (job->to.ptr && find_target(job, job->to, &(struct queue_info *){}, &err))) {
         reply_refusal(r, &err);
         return;
     }
@@ -247,5 +248,5 @@ static void post_requeue(struct request *r)
 
 const struct route REQUEUE_ROUTES[] = {
     {EVHTTP_REQ_POST, "/api/queues/{vhost}/*/requeue", post_requeue, .access = ACCESS_MANAGEMENT},
-    {0},
+    {},
 };

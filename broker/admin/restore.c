@@ -25,9 +25,8 @@ struct restoring {
     struct dispatch dispatch;
 };
 
-static void on_applied(struct endpoint *e, uint64_t first_tag, uint64_t count)
+static void on_applied(struct endpoint *e, uint64_t, uint64_t count)
 {
-    (void)first_tag;
     struct restoring *s = CONTAINER_OF(e, struct restoring, endpoint);
     s->applied += count;
     context_stay_awake(s->ctx);
@@ -65,10 +64,10 @@ static bool open_parcel(struct request *r, struct restoring *s)
     struct parcel parcel = parcel_read(&s->parcels);
     const struct vhost *vhost = catalog_vhost(cluster_catalog(r->cluster), parcel.vhost);
     const struct exchange *exchange =
-        vhost && parcel.is_delayed ? catalog_exchange(vhost, parcel.name) : NULL;
+        vhost && parcel.is_delayed ? catalog_exchange(vhost, parcel.name) : nullptr;
     const struct queue_info *q = exchange                      ? exchange->delay_queue
                                  : vhost && !parcel.is_delayed ? catalog_queue(vhost, parcel.name)
-                                                               : NULL;
+                                                               : nullptr;
     if (!q) {
         reply_error(r, HTTP_NOTFOUND, "no %s '%.*s' in vhost '%.*s'",
                     parcel.is_delayed ? "delayed exchange" : "queue", BYTES_FORMAT(parcel.name),
@@ -79,7 +78,7 @@ static bool open_parcel(struct request *r, struct restoring *s)
     s->queue = q->settings.id;
     s->link = cluster_link(r->cluster, q->shard);
     while (arrlenu(s->links) <= q->shard)
-        arrput(s->links, NULL);
+        arrput(s->links, nullptr);
     s->links[q->shard] = s->link;
     return true;
 }
@@ -158,5 +157,5 @@ static void post_restore(struct request *r)
 const struct route RESTORE_ROUTES[] = {
     {EVHTTP_REQ_POST, "/api/restore", post_restore, .access = ACCESS_ADMINISTRATOR,
      .max_body_bytes = MAX_BODY_BYTES, .raw_body = true},
-    {0},
+    {},
 };

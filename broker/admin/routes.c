@@ -30,7 +30,7 @@ extern const struct route VHOST_ROUTES[];
 static handler_fn get_routes;
 static const struct route OWN_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/routes", get_routes, .access = ACCESS_MANAGEMENT},
-    {0},
+    {},
 };
 
 /* clang-format off */
@@ -69,7 +69,7 @@ static void get_routes(struct request *r)
                                        [ACCESS_MONITORING] = "monitoring",
                                        [ACCESS_POLICYMAKER] = "policymaker",
                                        [ACCESS_MANAGEMENT] = "management",
-                                       [ACCESS_PUBLIC] = NULL};
+                                       [ACCESS_PUBLIC] = nullptr};
     static const char *const METHODS[] = {[EVHTTP_REQ_GET] = "GET",
                                           [EVHTTP_REQ_POST] = "POST",
                                           [EVHTTP_REQ_PUT] = "PUT",
@@ -116,9 +116,9 @@ static struct bytes decode(struct bytes segment)
 {
     struct bytes decoded;
     char *encoded = strndup((const char *)segment.ptr, segment.len);
-    INVARIANT(encoded != NULL);
+    INVARIANT(encoded != nullptr);
     decoded.ptr = (uint8_t *)evhttp_uridecode(encoded, false, &decoded.len);
-    INVARIANT(decoded.ptr != NULL);
+    INVARIANT(decoded.ptr != nullptr);
     free(encoded);
     return decoded;
 }
@@ -128,20 +128,20 @@ static const struct route *route_for(enum evhttp_cmd_type method, const char *pa
 {
     for (size_t i = 0; i < ARRAY_LEN(TABLES); i++)
         for (const struct route *route = TABLES[i]; route->path; route++) {
-            if (!matches(route->path, path, &(struct match){0}))
+            if (!matches(route->path, path, &(struct match){}))
                 continue;
             *path_exists = true;
             if (route->method == (method == EVHTTP_REQ_HEAD ? EVHTTP_REQ_GET : method))
                 return route;
         }
-    return NULL;
+    return nullptr;
 }
 
 bool route_find(struct request *r, enum evhttp_cmd_type method, const struct evhttp_uri *uri)
 {
-    const char *path = uri ? evhttp_uri_get_path(uri) : NULL;
+    const char *path = uri ? evhttp_uri_get_path(uri) : nullptr;
     path = path ? path : "";
-    const char *query = uri ? evhttp_uri_get_query(uri) : NULL;
+    const char *query = uri ? evhttp_uri_get_query(uri) : nullptr;
     bool path_exists = false;
     r->route = route_for(method, path, &path_exists);
     if (!r->route && path_exists)
@@ -162,5 +162,5 @@ bool route_find(struct request *r, enum evhttp_cmd_type method, const struct evh
     for (size_t i = 0; i < m.count && r->http; i++)
         if (!amqp_text_is_valid(r->parameters[i]))
             reply_error(r, HTTP_BADREQUEST, "a name in the path is not UTF-8");
-    return r->http != NULL;
+    return r->http != nullptr;
 }

@@ -54,7 +54,7 @@ void stats_add_packed(struct stats *sum, const json_t *packed)
 
 bool stats_are_used(const struct stats *stats)
 {
-    return memcmp(stats, &(struct stats){0}, sizeof *stats) != 0;
+    return memcmp(stats, &(struct stats){}, sizeof *stats) != 0;
 }
 
 static void show(struct description d, const char *name, uint64_t total, uint64_t rate)
@@ -143,7 +143,7 @@ static json_t *answer_meters(const struct respondent *node, const json_t *questi
         const struct destination *found = find_named(node->cluster, json_array_get(names, i));
         if (!found || !found->entity.meter)
             continue;
-        struct stats stats = {0};
+        struct stats stats = {};
         stats_add_meter(&stats, found->entity.meter, node->ctx->now_ms);
         json_array_append_new(used, json_integer((json_int_t)i));
         json_array_append_new(used, stats_pack(&stats, found->entity.meter->width));
@@ -163,7 +163,7 @@ void stats_fetch(struct request *r, bool of_exchanges, const struct list_item *i
                                          ? json_pack("[o, o]", json_of_bytes(items[i].vhost),
                                                      json_of_bytes(items[i].name))
                                          : json_integer((json_int_t)items[i].id));
-        arrput(*out, (struct stats){0});
+        arrput(*out, (struct stats){});
     }
     survey_begin(r, &METERS_TOPIC, json_pack("{s:o}", "names", names));
 }

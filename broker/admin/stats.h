@@ -8,7 +8,7 @@ struct stats {
     uint64_t rates[NODE_COUNTS]; /* In tenths, per second. */
 };
 
-/* Takes NULL too. */
+/* Takes nullptr too. */
 void stats_add_meter(struct stats *sum, struct meter *meter, uint64_t now_ms);
 /* The form in which they go to another node. */
 json_t *stats_pack(const struct stats *stats, size_t width);

@@ -42,13 +42,13 @@ struct surveyor {
 
 static json_t *parse(struct bytes text)
 {
-    return json_loadb((const char *)text.ptr, text.len, JSON_ALLOW_NUL, NULL);
+    return json_loadb((const char *)text.ptr, text.len, JSON_ALLOW_NUL, nullptr);
 }
 
 static void send_json(const struct surveyor *all, uint32_t node, uint64_t serial, bool is_answer,
                       const json_t *value)
 {
-    struct writer text = {0};
+    struct writer text = {};
     write_json(&text, value);
     cluster_send_survey(all->node.cluster, node, serial, is_answer, writer_bytes(&text));
     writer_free(&text);
@@ -105,7 +105,7 @@ struct surveyor *surveyor_new(struct respondent node)
 
 void surveyor_free(struct surveyor *all)
 {
-    cluster_hear_surveys(all->node.cluster, NULL, NULL);
+    cluster_hear_surveys(all->node.cluster, nullptr, nullptr);
     ARRAY_FOREACH (question, all->questions)
         bytes_free(question->text);
     arrfree(all->questions);
@@ -169,7 +169,7 @@ static json_t *take_answer(struct survey *s, size_t index, bool is_local)
     }
     json_object_set(inquiry->question, "from", next);
     bytes_free(inquiry->answer);
-    inquiry->answer = (struct bytes){0};
+    inquiry->answer = (struct bytes){};
     inquiry->serial = ++s->all->last_serial;
     ask(s->all, inquiry);
     return result;
@@ -179,13 +179,13 @@ json_t *survey_next(struct request *r)
 {
     struct survey *s = r->survey;
     json_decref(s->answer);
-    s->answer = NULL;
+    s->answer = nullptr;
     for (size_t i = arrlenu(s->open); i-- > 0;) {
         struct inquiry *inquiry = &s->open[i];
         bool is_local = inquiry->node == r->ctx->node;
         if (is_local || inquiry->answer.ptr) {
             request_renew_patience(r);
-            return s->answer = request_has_time(r) ? take_answer(s, i, is_local) : NULL;
+            return s->answer = request_has_time(r) ? take_answer(s, i, is_local) : nullptr;
         }
         if (!cluster_hears(r->cluster, inquiry->node))
             close_inquiry(s, i);
@@ -194,7 +194,7 @@ json_t *survey_next(struct request *r)
     }
     if (!survey_is_over(r))
         reply_if_overdue(r, "a member is alive, but does not answer");
-    return NULL;
+    return nullptr;
 }
 
 bool survey_is_over(const struct request *r)

@@ -22,8 +22,8 @@ struct topic {
 
 /* Ends the request's previous survey, and takes over the question. */
 void survey_begin(struct request *r, const struct topic *topic, json_t *question);
-/* An answer that has come, or NULL. It is good until the next call. If a node that is alive stays
- * silent for too long, the request is answered. */
+/* An answer that has come, or nullptr. It is good until the next call. If a node that is alive
+ * stays silent for too long, the request is answered. */
 json_t *survey_next(struct request *r);
 /* Every node has answered, or is not alive. */
 bool survey_is_over(const struct request *r);

@@ -41,7 +41,7 @@ static void ask_leaders(struct tallies *t)
 {
     t->asked_ms = t->ctx->now_ms;
     for (uint32_t shard = 0; shard < arrlenu(t->awaited); shard++) {
-        uint64_t *ids = NULL;
+        uint64_t *ids = nullptr;
         ARRAY_FOREACH (index, t->awaited[shard])
             arrput(ids, t->ids[*index]);
         Pb__Tally question = PB__TALLY__INIT;
@@ -62,7 +62,7 @@ struct tallies *tallies_ask(struct request *r, uint64_t *ids)
     t->results = must_calloc(arrlenu(ids), sizeof *t->results);
     endpoint_add(r->ctx, &t->endpoint, &TALLIES_OPS);
     const struct catalog *catalog = cluster_catalog(r->cluster);
-    const struct queue_info *q = NULL;
+    const struct queue_info *q = nullptr;
     for (size_t i = 0; i < arrlenu(ids); i++) {
         /* Sorting asks for all in their order, and a step is much cheaper than a look-up. */
         q = catalog_next_queue(catalog, q);
@@ -71,8 +71,8 @@ struct tallies *tallies_ask(struct request *r, uint64_t *ids)
         if (!q)
             continue;
         while (arrlenu(t->awaited) <= q->shard)
-            arrput(t->awaited, NULL);
-        t->awaited_shards += t->awaited[q->shard] == NULL;
+            arrput(t->awaited, nullptr);
+        t->awaited_shards += t->awaited[q->shard] == nullptr;
         arrput(t->awaited[q->shard], i);
     }
     ask_leaders(t);

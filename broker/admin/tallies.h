@@ -11,7 +11,7 @@ struct tallies;
 
 /* `ids` is an stb_ds array, which it takes over. */
 struct tallies *tallies_ask(struct request *r, uint64_t *ids);
-/* Takes NULL too. */
+/* Takes nullptr too. */
 void tallies_free(struct tallies *t);
 bool tallies_have_come(struct tallies *t);
 const struct tally *tallies_get(const struct tallies *t, size_t index);

@@ -28,7 +28,7 @@ static void parsed(struct request *r)
         reply_refusal(r, &reading->err);
         return;
     }
-    reading->definition = NULL;
+    reading->definition = nullptr;
     request_keep(r, definition, protobuf_free);
     request_proceed(r, then);
 }

@@ -15,7 +15,7 @@ static const char *const USER_LIMITS[] = {LIMIT_CONNECTIONS, LIMIT_CHANNELS},
 static const json_t *field_of(const json_t *object, const char *name)
 {
     const json_t *value = json_object_get(object, name);
-    return json_is_null(value) ? NULL : value;
+    return json_is_null(value) ? nullptr : value;
 }
 
 static enum status read_optional(const json_t *object, const char *name, ProtobufCBinaryData *out,
@@ -74,7 +74,7 @@ static bool split_tags(const char *text, struct tags *tags)
 
 static enum status read_tags(const json_t *value, struct tags *tags, struct amqp_error *err)
 {
-    size_t count = json_is_array(value) ? json_array_size(value) : value != NULL;
+    size_t count = json_is_array(value) ? json_array_size(value) : value != nullptr;
     for (size_t i = 0; i < count; i++) {
         const char *text =
             json_string_value(json_is_array(value) ? json_array_get(value, i) : value);
@@ -95,7 +95,7 @@ static enum status read_vhost(const json_t *object, Pb__Definition **out, struct
 {
     static const char TYPE[] = "default_queue_type", PROTECTED[] = "protected_from_deletion";
     Pb__VhostDefinition vhost = PB__VHOST_DEFINITION__INIT;
-    struct tags tags = {0};
+    struct tags tags = {};
     bool is_protected = false;
     if (read_name(object, "name", &vhost.name, err) ||
         read_optional(holder_of(object, "description"), "description", &vhost.description, err) ||
@@ -137,7 +137,7 @@ static enum status read_password(const json_t *object, Pb__PasswordHash **out,
 static enum status read_user(const json_t *object, Pb__Definition **out, struct amqp_error *err)
 {
     Pb__UserDefinition user = PB__USER_DEFINITION__INIT;
-    struct tags tags = {0};
+    struct tags tags = {};
     if (read_name(object, "name", &user.name, err) ||
         read_tags(field_of(object, "tags"), &tags, err) ||
         read_password(object, &user.password, err))
@@ -253,10 +253,10 @@ static json_t *json_of_limits(const struct catalog *catalog, struct bytes user, 
 
 json_t *json_of_user_limits(const struct catalog *catalog, const struct user *user)
 {
-    return json_of_limits(catalog, user->name, (struct bytes){0}, USER_LIMITS);
+    return json_of_limits(catalog, user->name, (struct bytes){}, USER_LIMITS);
 }
 
 json_t *json_of_vhost_limits(const struct catalog *catalog, const struct vhost *vhost)
 {
-    return json_of_limits(catalog, (struct bytes){0}, vhost->name, VHOST_LIMITS);
+    return json_of_limits(catalog, (struct bytes){}, vhost->name, VHOST_LIMITS);
 }

@@ -1,4 +1,4 @@
-/* broker/admin/topology.h: finding what a path names. NULL if it is not there, or no longer. */
+/* broker/admin/topology.h: finding what a path names. nullptr if it is not there, or no longer. */
 #pragma once
 #include "broker/admin/request.h"
 #include "broker/catalog/tenants.h"
@@ -13,12 +13,12 @@ static inline struct queue_info *find_queue(const struct cluster *cluster, struc
                                             struct bytes name)
 {
     const struct vhost *vhost = catalog_vhost(cluster_catalog(cluster), vhost_name);
-    return vhost ? catalog_queue(vhost, name) : NULL;
+    return vhost ? catalog_queue(vhost, name) : nullptr;
 }
 
 static inline struct exchange *find_exchange(const struct cluster *cluster, struct bytes vhost_name,
                                              struct bytes name)
 {
     const struct vhost *vhost = catalog_vhost(cluster_catalog(cluster), vhost_name);
-    return vhost ? catalog_exchange(vhost, exchange_named(name)) : NULL;
+    return vhost ? catalog_exchange(vhost, exchange_named(name)) : nullptr;
 }

@@ -9,9 +9,9 @@
 /* Takes from `rest` what comes before `mark`, and the mark; or all of it. */
 static struct bytes take_until(struct bytes *rest, struct bytes mark)
 {
-    const uint8_t *at = rest->len ? memmem(rest->ptr, rest->len, mark.ptr, mark.len) : NULL;
+    const uint8_t *at = rest->len ? memmem(rest->ptr, rest->len, mark.ptr, mark.len) : nullptr;
     struct bytes taken = {rest->ptr, at ? (size_t)(at - rest->ptr) : rest->len};
-    *rest = at ? bytes_from(*rest, taken.len + mark.len) : (struct bytes){0};
+    *rest = at ? bytes_from(*rest, taken.len + mark.len) : (struct bytes){};
     return taken;
 }
 
@@ -48,7 +48,7 @@ static bool parcel_is_sound(struct dispatch *d, const struct parcel *parcel)
 
 bool upload_has_sound_parcels(struct bytes body)
 {
-    struct dispatch dispatch = {0};
+    struct dispatch dispatch = {};
     bool is_sound = true;
     for (struct reader r = {.rest = body}; is_sound && r.rest.len > 0;) {
         struct parcel parcel = parcel_read(&r);

@@ -13,12 +13,12 @@ static void check_parcels(struct bytes input)
 {
     if (!upload_has_sound_parcels(input))
         return;
-    struct writer w = {0};
+    struct writer w = {};
     for (struct reader parcels = {.rest = input}; parcels.rest.len > 0;) {
         for (struct reader r = {.rest = parcel_read(&parcels).sightings}; r.rest.len > 0;) {
             struct message message = message_load(sighting_read(&r).message);
             INVARIANT(!r.failed);
-            outbound_write(&w, &message, 0, NULL);
+            outbound_write(&w, &message, 0, nullptr);
         }
     }
     writer_free(&w);
@@ -33,7 +33,7 @@ static void check_form(struct bytes input)
 
 static void check_base64(struct bytes input)
 {
-    struct writer w = {0};
+    struct writer w = {};
     base64_decode(input, &w);
     w.len = 0;
     json_t *text = json_of_base64(input);
@@ -46,17 +46,17 @@ static void check_bookmark(struct bytes input)
 {
     char text[sizeof(struct bookmark_text)];
     snprintf(text, sizeof text, "%.*s", BYTES_FORMAT(input));
-    bookmark_parse(text, &(Pb__Bookmark){0});
+    bookmark_parse(text, &(Pb__Bookmark){});
 }
 
 /* The name of the algorithm, a space, and the hash. */
 static void check_hash(struct bytes input)
 {
-    const uint8_t *space = input.len ? memchr(input.ptr, ' ', input.len) : NULL;
+    const uint8_t *space = input.len ? memchr(input.ptr, ' ', input.len) : nullptr;
     size_t len = space ? (size_t)(space - input.ptr) : 0;
-    Pb__PasswordHash *hash = NULL, *again = NULL;
+    Pb__PasswordHash *hash = nullptr, *again = nullptr;
     struct amqp_error err;
-    if (password_hash_parse(bytes_slice(input, 0, len), bytes_from(input, len + (space != NULL)),
+    if (password_hash_parse(bytes_slice(input, 0, len), bytes_from(input, len + (space != nullptr)),
                             &hash, &err) != ST_OK ||
         !hash)
         return;
@@ -79,7 +79,7 @@ static void fuzz(struct bytes input)
 
 static void seed_hash(struct seeds *seeds, Pb__PasswordHash *hash)
 {
-    struct writer w = {0};
+    struct writer w = {};
     struct password_text text = password_hash_text(hash);
     write_bytes(&w, bytes_of_string(password_algorithm_name(hash)));
     write_u8(&w, ' ');
@@ -90,7 +90,7 @@ static void seed_hash(struct seeds *seeds, Pb__PasswordHash *hash)
 
 static void make_seeds(struct seeds *seeds)
 {
-    struct writer w = {0}, message = {0}, sightings = {0};
+    struct writer w = {}, message = {}, sightings = {};
     write_sample_message(&message);
     struct sighting sighting = {.returns = 1,
                                 .body_size =

@@ -1,12 +1,11 @@
 /* The routes of users. */
 #include "broker/admin/tenant_change.h"
 
-static json_t *describe_user(struct request *r, const struct list_item *item, size_t index)
+static json_t *describe_user(struct request *r, const struct list_item *item, size_t)
 {
-    (void)index;
     const struct user *user = catalog_user(catalog_of(r), item->name);
     if (!user)
-        return NULL;
+        return nullptr;
     json_t *object = json_of_tenant(user->entity.definition);
     json_object_set_new(object, "limits", json_of_user_limits(catalog_of(r), user));
     return object;
@@ -61,7 +60,7 @@ static void get_user(struct request *r)
 static void put_user(struct request *r)
 {
     if (json_object_get(r->body, "tags"))
-        tenant_read(r, PB__DEFINITION__KIND_USER, (const char *[]){"name", NULL}, tenant_put);
+        tenant_read(r, PB__DEFINITION__KIND_USER, (const char *[]){"name", nullptr}, tenant_put);
     else
         reply_error(r, HTTP_BADREQUEST, "tags is missing; give [] for none");
 }
@@ -69,13 +68,13 @@ static void put_user(struct request *r)
 static void delete_user(struct request *r)
 {
     const struct user *user = catalog_user(catalog_of(r), r->parameters[0]);
-    tenant_delete(r, user ? &user->entity : NULL);
+    tenant_delete(r, user ? &user->entity : nullptr);
 }
 
 static void delete_users(struct request *r)
 {
     const json_t *names = json_object_get(r->body, "users");
-    Pb__Definition **doomed = NULL;
+    Pb__Definition **doomed = nullptr;
     bool is_sound = json_is_array(names);
     for (size_t i = 0; i < json_array_size(names); i++) {
         const struct user *user =
@@ -114,5 +113,5 @@ const struct route USER_ROUTES[] = {
     {EVHTTP_REQ_GET, "/api/users/*", get_user, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_PUT, "/api/users/*", put_user, .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_DELETE, "/api/users/*", delete_user, .access = ACCESS_ADMINISTRATOR},
-    {0},
+    {},
 };

@@ -35,7 +35,7 @@ static json_t *answer_figures(const struct respondent *node, const json_t *quest
     uint64_t from = (uint64_t)json_integer_value(json_object_get(question, "from"));
     json_t *vhosts = json_object();
     for (struct vhost *v = catalog_vhosts(catalog); v && from == 0; v = v->hh.next) {
-        struct stats stats = {0};
+        struct stats stats = {};
         stats_add_meter(&stats, v->entity.meter, node->ctx->now_ms);
         if (stats_are_used(&stats))
             json_array_append_new(
@@ -56,7 +56,7 @@ static json_t *answer_figures(const struct respondent *node, const json_t *quest
             add_depth(entry, which, (json_int_t)depths[which]);
     }
     return json_pack("{s:o, s:o*}", "vhosts", vhosts, "next",
-                     q ? json_integer((json_int_t)q->settings.id) : NULL);
+                     q ? json_integer((json_int_t)q->settings.id) : nullptr);
 }
 
 const struct topic VHOSTS_TOPIC = {"vhosts", answer_figures};
@@ -103,7 +103,7 @@ void vhost_figures_show(const struct request *r, struct bytes vhost, json_t *des
     const struct figures *f = r->state;
     const json_t *entry = json_object_getn(f->vhosts, (const char *)vhost.ptr, vhost.len);
     const json_t *meters = json_object_get(entry, "meters");
-    struct stats stats = {0};
+    struct stats stats = {};
     for (size_t which = 0; which < ARRAY_LEN(DEPTHS); which++)
         json_object_set_new(description, DEPTHS[which],
                             json_integer(json_integer_value(depth_of(entry, which))));

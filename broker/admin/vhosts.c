@@ -3,12 +3,11 @@
 #include "broker/admin/vhost_figures.h"
 #include "broker/catalog/bindings.h"
 
-static json_t *describe_vhost(struct request *r, const struct list_item *item, size_t index)
+static json_t *describe_vhost(struct request *r, const struct list_item *item, size_t)
 {
-    (void)index;
     const struct vhost *vhost = catalog_vhost(catalog_of(r), item->name);
     if (!vhost)
-        return NULL;
+        return nullptr;
     json_t *object = json_of_tenant(vhost->entity.definition);
     json_object_set_new(object, "tracing", json_false());
     vhost_figures_show(r, vhost->name, object);
@@ -64,7 +63,7 @@ static void put_read_vhost(struct request *r)
 
 static void put_vhost(struct request *r)
 {
-    tenant_read(r, PB__DEFINITION__KIND_VHOST, (const char *[]){"name", NULL}, put_read_vhost);
+    tenant_read(r, PB__DEFINITION__KIND_VHOST, (const char *[]){"name", nullptr}, put_read_vhost);
 }
 
 /* Removing many queues in one entry would hold up every node, so most go beforehand, a slice
@@ -77,13 +76,13 @@ static void delete_next_slice(struct request *r)
         reply_no_content(r);
         return;
     }
-    uint64_t *ids = NULL, newest = *(uint64_t *)r->state;
+    uint64_t *ids = nullptr, newest = *(uint64_t *)r->state;
     size_t entities = 0;
     const struct queue_info *q = TAILQ_FIRST(&vhost->queues);
     for (; q && q->settings.id <= newest && entities < SLICE_ENTITIES;
          q = TAILQ_NEXT(q, vhost_entry)) {
         arrput(ids, q->settings.id);
-        const Pb__Definition **bindings = NULL;
+        const Pb__Definition **bindings = nullptr;
         entities += bindings_to(&q->destination, SLICE_ENTITIES, &bindings) ? 1 + arrlenu(bindings)
                                                                             : SLICE_ENTITIES;
         arrfree(bindings);
@@ -135,5 +134,5 @@ const struct route VHOST_ROUTES[] = {
      .access = ACCESS_ADMINISTRATOR},
     {EVHTTP_REQ_DELETE, "/api/vhosts/{vhost}/deletion/protection", set_protection,
      .access = ACCESS_ADMINISTRATOR},
-    {0},
+    {},
 };

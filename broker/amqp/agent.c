@@ -24,7 +24,7 @@ struct agent *agent_new(struct server *s, struct bytes user_name, struct bytes v
     c->vhost_id = vhost ? vhost->entity.id : UINT64_MAX;
     if (connection_open_rights(c, err) != ST_OK) {
         agent_free(a);
-        return NULL;
+        return nullptr;
     }
     c->state = CONNECTION_RUNNING;
     c->deadline_ms = 0;
@@ -151,7 +151,7 @@ static void take_reply(struct agent *a)
     if (id == BASIC_GET_OK || id == BASIC_RETURN) {
         struct content_header header;
         INVARIANT(frame_parse_content_header(take_frame(&output), &header,
-                                             &(struct amqp_error){0}) == ST_OK);
+                                             &(struct amqp_error){}) == ST_OK);
         write_long_string(&a->reply, header.properties);
         writer_reserve(&a->reply, header.body_size);
         for (size_t end = a->reply.len + header.body_size; a->reply.len < end;)

@@ -28,10 +28,10 @@ struct agent_reply {
     uint32_t messages_left;
 };
 
-/* NULL if the user may not use the vhost. */
+/* nullptr if the user may not use the vhost. */
 struct agent *agent_new(struct server *s, struct bytes user, struct bytes vhost,
                         struct amqp_error *err);
-/* Takes NULL too. Gives back the messages that it holds; what it has asked may still happen. */
+/* Takes nullptr too. Gives back the messages that it holds; what it has asked may still happen. */
 void agent_free(struct agent *a);
 
 /* Appends its frame. basic.consume has the shape too. */

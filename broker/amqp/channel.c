@@ -50,7 +50,7 @@ void channel_free(struct channel *ch)
         TAILQ_REMOVE(&channel_server(ch)->attention, ch, attention_entry);
     if (ch->number != 0)
         HASH_DEL(c->channels, ch);
-    c->recent = NULL;
+    c->recent = nullptr;
     writer_free(&ch->request);
     writer_free(&ch->stash);
     drop_unfinished(ch);
@@ -82,7 +82,7 @@ void channel_release(struct channel *ch, struct channel *waiter)
 {
     if (waiter)
         confirms_flush(ch);
-    ch->resume = NULL;
+    ch->resume = nullptr;
     ch->awaited = 0;
     ch->awaited_version = ch->give_up_ms = ch->reply_token = 0;
     drop_unfinished(ch);
@@ -100,7 +100,7 @@ void channel_fail(struct channel *ch, const struct amqp_error *err, uint32_t met
     log_info("closing channel %u of %s: %s", ch->number, ch->connection->peer, err->text);
     confirms_flush(ch);
     method_write_close(channel_writer(ch), ch->number, err, method);
-    channel_release(ch, NULL);
+    channel_release(ch, nullptr);
     ch->state = CHANNEL_CLOSING;
     channel_attend(ch);
 }
@@ -112,24 +112,21 @@ enum status channel_reply(struct channel *ch, enum method_id id, bool no_wait)
     return ST_OK;
 }
 
-static enum status finish_close(struct channel *ch, struct amqp_error *err)
+static enum status finish_close(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     confirms_flush(ch);
     channel_end(ch);
     return channel_reply(ch, CHANNEL_CLOSE_OK, false);
 }
 
-static enum status on_close(struct channel *ch, struct amqp_error *err)
+static enum status on_close(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     channel_release(ch, ch);
     return channel_then(ch, finish_close);
 }
 
-static enum status on_second_open(struct channel *ch, struct amqp_error *err)
+static enum status on_second_open(struct channel *, struct amqp_error *err)
 {
-    (void)ch;
     return amqp_refuse(err, AMQP_CHANNEL_ERROR, "second 'channel.open' seen");
 }
 
@@ -143,18 +140,15 @@ static enum status on_flow(struct channel *ch, struct amqp_error *err)
     return ST_OK;
 }
 
-static enum status on_access_request(struct channel *ch, struct amqp_error *err)
+static enum status on_access_request(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     store_be16(method_extend(channel_writer(ch), ch->number, ACCESS_REQUEST_OK, 2), 1);
     return ST_OK;
 }
 
 /* An answer to something of ours that needs none. */
-static enum status ignore(struct channel *ch, struct amqp_error *err)
+static enum status ignore(struct channel *, struct amqp_error *)
 {
-    (void)ch;
-    (void)err;
     return ST_OK;
 }
 
@@ -281,7 +275,7 @@ static bool run_resume(struct channel *ch)
         return false;
     struct amqp_error err;
     channel_step *step = ch->resume;
-    ch->resume = NULL;
+    ch->resume = nullptr;
     enum status status = step(ch, &err);
     if (status == ST_AGAIN)
         ch->resume = step;

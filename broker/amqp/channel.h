@@ -75,7 +75,7 @@ struct subscription {
     uint32_t unacked;
 
     struct stream_cursor
-        *stream;       /* NULL unless it reads one. It then has no credit in the shard. */
+        *stream;       /* nullptr unless it reads one. It then has no credit in the shard. */
     uint64_t received; /* The number of the next delivery. */
     uint64_t credit;
     bool recalling;
@@ -212,8 +212,8 @@ channel_step channel_run_method;
 bool channel_is_idle(const struct channel *ch);
 /* Closes the channel, or for a hard error the connection. */
 void channel_fail(struct channel *ch, const struct amqp_error *err, uint32_t method);
-/* Gives back all that it holds, and forgets what it was doing. `waiter`, unless NULL, then awaits
- * the commit of that and of all that the channel sent before. */
+/* Gives back all that it holds, and forgets what it was doing. `waiter`, unless nullptr, then
+ * awaits the commit of that and of all that the channel sent before. */
 void channel_release(struct channel *ch, struct channel *waiter);
 /* Sends a reply that has no arguments, unless the client asked for none. */
 enum status channel_reply(struct channel *ch, enum method_id id, bool no_wait);
@@ -319,8 +319,8 @@ void subscription_follow_policies(struct subscription *s);
 
 /* deliver.c */
 bool subscription_deliver(struct endpoint *e, const struct delivery *delivery);
-/* Writes the frames that follow basic.deliver or get-ok. Unless `header` is NULL, the message gets
- * a header of that name, with `value`. */
+/* Writes the frames that follow basic.deliver or get-ok. Unless `header` is nullptr, the message
+ * gets a header of that name, with `value`. */
 void deliver_content(struct channel *ch, const struct message *message, const char *header,
                      uint64_t value);
 

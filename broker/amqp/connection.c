@@ -77,7 +77,7 @@ void connection_free(struct connection *c)
     free(c);
 }
 
-/* Ends every channel and the exclusive queues. `waiter` is the control channel, or NULL. */
+/* Ends every channel and the exclusive queues. `waiter` is the control channel, or nullptr. */
 static void release_all(struct connection *c, struct channel *waiter)
 {
     for (struct channel *ch = c->channels; ch; ch = ch->hh.next) {
@@ -91,7 +91,7 @@ static void release_all(struct connection *c, struct channel *waiter)
     command.action_case = PB__COMMAND__ACTION_DROP_EXCLUSIVE;
     command.connection = c->control->endpoint.id;
     command.requester = waiter ? waiter->endpoint.id : 0;
-    c->control->awaited += waiter != NULL;
+    c->control->awaited += waiter != nullptr;
     struct link *link = cluster_link(c->server->cluster, CATALOG_GROUP);
     link_send_command(link, &command.base);
     channel_used(c->control, link);
@@ -99,8 +99,8 @@ static void release_all(struct connection *c, struct channel *waiter)
 
 void connection_set_closed(struct connection *c, enum connection_state state)
 {
-    channel_release(c->control, NULL);
-    release_all(c, NULL);
+    channel_release(c->control, nullptr);
+    release_all(c, nullptr);
     give_up_admission(c);
     server_count(c->server, COUNT_CONNECTION_CLOSED, c->opened_ms && c->state < AWAITING_CLOSE_OK);
     c->state = state;
@@ -129,9 +129,8 @@ static void write_close_ok(struct connection *c)
     dialect_renumber_close(c->dialect, connection_writer(c), start);
 }
 
-static enum status finish_close(struct channel *control, struct amqp_error *err)
+static enum status finish_close(struct channel *control, struct amqp_error *)
 {
-    (void)err;
     write_close_ok(control->connection);
     connection_set_closed(control->connection, CONNECTION_CLOSED);
     /* Some clients report an error if they see the socket's end before they have shut it. */
@@ -140,9 +139,8 @@ static enum status finish_close(struct channel *control, struct amqp_error *err)
 }
 
 /* What the channels have received comes first, and close-ok says that it has all committed. */
-static enum status drain(struct channel *control, struct amqp_error *err)
+static enum status drain(struct channel *control, struct amqp_error *)
 {
-    (void)err;
     struct connection *c = control->connection;
     for (const struct channel *ch = c->channels; ch; ch = ch->hh.next)
         if (!channel_is_idle(ch))
@@ -215,8 +213,8 @@ static struct channel *find_channel(struct connection *c, uint16_t number)
 
 struct channel *connection_running_channel(struct connection *c, uint16_t number)
 {
-    struct channel *ch = c->state < AWAITING_CLOSE_OK ? find_channel(c, number) : NULL;
-    return ch && ch->state == CHANNEL_RUNNING ? ch : NULL;
+    struct channel *ch = c->state < AWAITING_CLOSE_OK ? find_channel(c, number) : nullptr;
+    return ch && ch->state == CHANNEL_RUNNING ? ch : nullptr;
 }
 
 static enum status finish_open(struct channel *ch, struct amqp_error *err)
@@ -338,7 +336,7 @@ static struct bytes take_frames(struct connection *c, struct bytes input)
             frame.payload = dialect_upgrade_method(frame.payload, &c->server->translated);
         take_frame(c, &frame);
     }
-    return (struct bytes){0};
+    return (struct bytes){};
 }
 
 static size_t partial_lacks(const struct connection *c)
@@ -456,7 +454,7 @@ enum connection_end connection_end(const struct connection *c)
 void connection_hang_up(struct connection *c)
 {
     struct context *ctx = connection_context(c);
-    c->socket = NULL;
+    c->socket = nullptr;
     connection_mark_changed(c);
     context_stay_awake(ctx);
     if (c->state == CONNECTION_RUNNING)

@@ -61,12 +61,12 @@ enum connection_state {
 
 struct connection {
     struct server *server;
-    void *socket; /* NULL once hung up. */
+    void *socket; /* nullptr once hung up. */
     enum connection_state state;
     char peer[64], local[64];
     bool loopback;
     bool is_agent;                         /* See agent.h. */
-    const char *tls_protocol, *tls_cipher; /* NULL without TLS. */
+    const char *tls_protocol, *tls_cipher; /* nullptr without TLS. */
     struct bytes certified_user;           /* Who the client's certificate names, if anyone. */
 
     struct bytes user_name, vhost_name; /* Empty until the handshake has got that far. */
@@ -80,7 +80,7 @@ struct connection {
     uint64_t opened_ms; /* Since 1970; 0 before connection.open-ok. */
     struct meter *octets;
 
-    struct amqp10 *amqp10; /* NULL unless the client speaks AMQP 1.0. */
+    struct amqp10 *amqp10; /* nullptr unless the client speaks AMQP 1.0. */
     struct writer replies; /* From the channels to that, in place of `out`. */
     size_t queued_bytes;   /* Output that it holds. */
 
@@ -164,7 +164,7 @@ void connection_drop_output(struct connection *c);
 void connection_resume_output(struct connection *c);
 void connection_free(struct connection *c);
 void connection_take_frame(struct connection *c, const struct frame *frame);
-/* NULL if there is none of that number, or it has failed. */
+/* nullptr if there is none of that number, or it has failed. */
 struct channel *connection_running_channel(struct connection *c, uint16_t number);
 /* Refuses a method of the connection class that came on another channel than 0. */
 enum status connection_refuse_misplaced(enum method_id id, struct amqp_error *err);

@@ -141,7 +141,7 @@ static enum status check_reader(const struct channel *ch, const struct queue_inf
 static enum status start_reading(struct subscription *s, const struct queue_info *queue,
                                  const Pb__StreamRequest *request, uint8_t flags)
 {
-    struct writer packed = {0};
+    struct writer packed = {};
     s->stream = NEW(struct stream_cursor);
     struct op op =
         stream_cursor_op(s->stream, s->link, s->queue_id, s->endpoint.id, request, flags, &packed);
@@ -198,9 +198,8 @@ enum status on_consume(struct channel *ch, struct amqp_error *err)
                              consume_answered);
 }
 
-static enum status cancelled(struct channel *ch, struct amqp_error *err)
+static enum status cancelled(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     channel_write_tag(ch, BASIC_CANCEL_OK, ch->method.cancel.consumer_tag,
                       ch->method.cancel.no_wait);
     return ST_OK;
@@ -221,9 +220,8 @@ enum status on_cancel(struct channel *ch, struct amqp_error *err)
     return channel_then(ch, cancelled);
 }
 
-static enum status get_answered(struct channel *ch, struct amqp_error *err)
+static enum status get_answered(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     if (ch->answer.kind == PB__EVENT_KIND__GONE)
         return channel_retry_without_queue(ch);
     if (ch->answer.kind != PB__EVENT_KIND__DONE || !ch->answer.first)

@@ -80,7 +80,7 @@ static void write_delivery(const struct subscription *s, uint64_t tag,
     if (s->stream)
         deliver_content(ch, &message, "x-stream-offset", delivery->offset);
     else
-        deliver_content(ch, &message, is_counted ? "x-delivery-count" : NULL, delivery->returns);
+        deliver_content(ch, &message, is_counted ? "x-delivery-count" : nullptr, delivery->returns);
 }
 
 bool subscription_deliver(struct endpoint *e, const struct delivery *delivery)
@@ -117,7 +117,7 @@ bool subscription_deliver(struct endpoint *e, const struct delivery *delivery)
     }
     /* This late because it may settle the delivery at once. */
     if (ch->connection->amqp10)
-        amqp10_deliver(ch, tag, delivery, s->stream != NULL);
+        amqp10_deliver(ch, tag, delivery, s->stream != nullptr);
     else if (s->is_get)
         subscription_finish_get(s);
     else if (s->no_ack || s->prefetch == 0)

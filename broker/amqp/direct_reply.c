@@ -23,7 +23,7 @@ static struct reply_address parse_address(const struct channel *ch, struct bytes
     snprintf(text, sizeof text, "%.*s", BYTES_FORMAT(bytes_from(name, strlen(ADDRESS_PREFIX))));
     struct reply_address address = {.endpoint = strtoull(text, &dot, 16),
                                     .vhost = ch->connection->vhost_id};
-    address.token = *dot == '.' ? strtoull(dot + 1, NULL, 16) : 0;
+    address.token = *dot == '.' ? strtoull(dot + 1, nullptr, 16) : 0;
     return address;
 }
 
@@ -56,9 +56,8 @@ static enum status question_answered(struct channel *ch, struct amqp_error *err)
                        BYTES_FORMAT(ch->method.queue_declare.queue), VHOST_OF(ch));
 }
 
-enum status direct_reply_declare(struct channel *ch, struct amqp_error *err)
+enum status direct_reply_declare(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     struct bytes name = ch->method.queue_declare.queue;
     if (!direct_reply_is_address(name))
         return channel_declare_ok(ch, 0, 1);
@@ -90,7 +89,7 @@ enum status direct_reply_address(struct channel *ch, struct dispatch *d, struct 
 void direct_reply_send(struct channel *ch, struct bytes name, const struct message *message)
 {
     struct reply_address address = parse_address(ch, name);
-    struct writer stored = {0};
+    struct writer stored = {};
     message_store(writer_extend(&stored, message_size(message)), message);
     cluster_send_reply(channel_cluster(ch), address, writer_bytes(&stored));
     writer_free(&stored);
@@ -106,7 +105,7 @@ bool direct_reply_take(struct endpoint *e, struct reply_address address, const s
         struct message message = message_load(*stored);
         method_write_deliver(channel_writer(ch), ch->number, ch->reply_tag, ch->next_delivery_tag++,
                              false, message.exchange, message.routing_key);
-        deliver_content(ch, &message, NULL, 0);
+        deliver_content(ch, &message, nullptr, 0);
     }
     return true;
 }

@@ -20,7 +20,7 @@ static void write_members(struct writer *w, const struct cluster *cluster)
     size_t start = table_begin_array(w, "members");
     ARRAY_FOREACH (address, addresses)
         if (w->len - start < MAX_BYTES)
-            table_write_string(w, NULL, bytes_of_string(*address));
+            table_write_string(w, nullptr, bytes_of_string(*address));
     table_end(w, start);
     arrfree(addresses);
 }
@@ -77,7 +77,7 @@ static bool has_capability(struct bytes client_properties, const char *name)
 static struct bytes string_in(struct bytes table, const char *name)
 {
     struct field field;
-    struct bytes value = {0};
+    struct bytes value = {};
     if (table_find(table, name, &field))
         field_string(&field, &value);
     return value;
@@ -95,7 +95,7 @@ static struct bytes take_part(struct bytes *rest)
 static enum status authenticate(struct connection *c, const struct method_start_ok *m,
                                 struct amqp_error *err)
 {
-    struct bytes user = {0}, password = {0};
+    struct bytes user = {}, password = {};
     bool is_certified = bytes_is(m->mechanism, "EXTERNAL");
     if (is_certified) {
         user = c->certified_user;
@@ -129,7 +129,7 @@ static enum status authenticate(struct connection *c, const struct method_start_
     if (status == ST_AGAIN)
         return ST_AGAIN;
     login_free(c->login);
-    c->login = NULL;
+    c->login = nullptr;
     if (status == ST_REFUSED)
         return amqp_refuse(err, refusal.is_temporary ? AMQP_CONNECTION_FORCED : AMQP_ACCESS_REFUSED,
                            "Login was refused using authentication mechanism %.*s. %s",
@@ -164,7 +164,7 @@ static enum status on_start_ok(struct connection *c, const struct method_start_o
     /* Some clients of 0-9-1 start with the header of 0-9, which had no capabilities. */
     if (c->dialect == DIALECT_0_9 &&
         (c->qos_is_channel_wide ||
-         table_find(m->client_properties, "capabilities", &(struct field){0})))
+         table_find(m->client_properties, "capabilities", &(struct field){})))
         c->dialect = DIALECT_0_9_1;
 
     uint8_t *to = method_extend(connection_writer(c), 0, CONNECTION_TUNE, 8);
@@ -197,7 +197,7 @@ static struct bytes known_hosts(const struct connection *c)
 {
     struct writer *w = &c->server->translated;
     const char **addresses =
-        c->dialect == DIALECT_0_9_1 ? NULL : cluster_addresses(c->server->cluster);
+        c->dialect == DIALECT_0_9_1 ? nullptr : cluster_addresses(c->server->cluster);
     w->len = 0;
     ARRAY_FOREACH (address, addresses) {
         if (w->len + 1 + strlen(*address) > UINT8_MAX)
@@ -224,7 +224,7 @@ static enum status on_open(struct connection *c, const struct method_open *m,
     if (connection_open_rights(c, err) != ST_OK)
         return ST_REFUSED;
     const struct queue_info *queue = catalog_queue(vhost, c->wanted_queue);
-    const char *leader = queue ? cluster_redirection(c->server->cluster, queue->shard) : NULL;
+    const char *leader = queue ? cluster_redirection(c->server->cluster, queue->shard) : nullptr;
     if (leader && c->dialect == DIALECT_0_9_1)
         return amqp_refuse(err, AMQP_REDIRECT, "%s", leader);
     if (leader && !m->insist && strlen(leader) <= UINT8_MAX) {

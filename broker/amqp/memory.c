@@ -93,7 +93,7 @@ void server_shed_memory(struct server *s)
     size_t total = m->input_bytes + m->output_bytes;
     if (total / 4 <= m->share_bytes)
         return;
-    struct connection **largest = NULL, *each;
+    struct connection **largest = nullptr, *each;
     TAILQ_FOREACH (each, &s->connections, entry)
         if (held_bytes(each) > SMALL_BUFFER_BYTES)
             arrput(largest, each);

@@ -70,7 +70,7 @@ static void send_back(struct channel *ch, const struct message *message)
     write_short_string(w, message->exchange);
     write_short_string(w, message->routing_key);
     method_end(w, start);
-    deliver_content(ch, message, NULL, 0);
+    deliver_content(ch, message, nullptr, 0);
 }
 
 static void note_link(void *channel, struct link *link)
@@ -109,7 +109,7 @@ void publish_send(struct channel *ch, bool mandatory)
                               confirms_next_tag(&ch->confirms)};
     count_publish(ch, d->routing.queues, d->message.body.len);
     uint32_t shards = dispatch_send(d, channel_cluster(ch), receipt, note_link, ch);
-    ch->throttle = d->full && !may_overtake(ch, d) ? d->full : NULL;
+    ch->throttle = d->full && !may_overtake(ch, d) ? d->full : nullptr;
     if (shards == 0 && d->message.exchange.len == 0 &&
         direct_reply_is_address(d->message.routing_key))
         direct_reply_send(ch, d->message.routing_key, &d->message);
@@ -186,7 +186,7 @@ static enum status take_header(struct channel *ch, const struct frame *frame,
     in->properties_len = header.properties.len;
     write_bytes(&in->bytes, header.properties);
     if (header.body_size == 0)
-        return finish(ch, (struct bytes){0}, err);
+        return finish(ch, (struct bytes){}, err);
     return header.properties.len > MAX_UNCOUNTED_BYTES ? channel_admit_unfinished(ch, err) : ST_OK;
 }
 

@@ -77,7 +77,7 @@ void channel_forget_queue(struct channel *ch, uint64_t queue)
     Pb__Command command = PB__COMMAND__INIT;
     command.action_case = PB__COMMAND__ACTION_FORGET_QUEUE;
     command.forget_queue = queue;
-    submit(ch, &command, &(struct amqp_error){0});
+    submit(ch, &command, &(struct amqp_error){});
 }
 
 void channel_await_sent(const struct channel *ch, struct channel *waiter)
@@ -110,7 +110,7 @@ void channel_take_answer(struct channel *ch, const Pb__Event *event)
     free(ch->answer.text.data);
     ch->answer = *event;
     ch->answer.text = event->text.len ? pb_of_bytes(bytes_copy(bytes_of_pb(event->text)))
-                                      : (ProtobufCBinaryData){0};
+                                      : (ProtobufCBinaryData){};
     ch->give_up_ms = 0;
     if (event->kind == PB__EVENT_KIND__CHANGED)
         ch->awaited_version = event->first;

@@ -80,7 +80,7 @@ void *server_next_changed(struct server *s)
             return c->socket;
         connection_drop_output(c); /* Nobody will read it, and gets would wait for that. */
     }
-    return NULL;
+    return nullptr;
 }
 
 struct unique_name server_unique_name(struct server *s, const char *prefix)

@@ -20,7 +20,7 @@ void server_limit_connections(struct server *s, size_t max);
 /* Closes every connection with 320. `reason` is one word. */
 void server_close_all(struct server *s, const char *reason);
 
-/* The socket of the next connection whose output, or wish for input, has changed; or NULL. */
+/* The socket of the next connection whose output, or wish for input, has changed; or nullptr. */
 void *server_next_changed(struct server *s);
 
 /* `socket` is the caller's, for server_next_changed. `peer` is for logs. */

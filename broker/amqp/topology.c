@@ -47,9 +47,8 @@ static uint32_t new_queue_shard(const struct channel *ch, struct queue_wishes wi
     return cluster_place_queue(channel_cluster(ch), channel_connection_id(ch), wishes);
 }
 
-static enum status exchange_declared(struct channel *ch, struct amqp_error *err)
+static enum status exchange_declared(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     return channel_reply(ch, EXCHANGE_DECLARE_OK, ch->method.exchange_declare.no_wait);
 }
 
@@ -75,13 +74,12 @@ enum status on_exchange_declare(struct channel *ch, struct amqp_error *err)
     Pb__Definition definition = PB__DEFINITION__INIT;
     definition.kind_case = PB__DEFINITION__KIND_EXCHANGE;
     definition.exchange = &exchange;
-    definition.delay_shard = new_queue_shard(ch, (struct queue_wishes){0});
+    definition.delay_shard = new_queue_shard(ch, (struct queue_wishes){});
     return declare(ch, &definition, exchange_declared, err);
 }
 
-static enum status exchange_deleted(struct channel *ch, struct amqp_error *err)
+static enum status exchange_deleted(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     return channel_reply(ch, EXCHANGE_DELETE_OK, ch->method.exchange_delete.no_wait);
 }
 
@@ -101,9 +99,8 @@ enum status on_exchange_delete(struct channel *ch, struct amqp_error *err)
     return channel_ask_catalog(ch, &command, exchange_deleted, err);
 }
 
-static enum status binding_changed(struct channel *ch, struct amqp_error *err)
+static enum status binding_changed(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     enum method_id id = ch->method.id;
     return channel_reply(ch, id == EXCHANGE_UNBIND ? EXCHANGE_UNBIND_OK : id + 1,
                          ch->method.bind.no_wait);
@@ -162,9 +159,8 @@ enum status channel_declare_ok(struct channel *ch, uint64_t messages, uint64_t c
     return ST_OK;
 }
 
-static enum status queue_counted(struct channel *ch, struct amqp_error *err)
+static enum status queue_counted(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     if (ch->answer.kind == PB__EVENT_KIND__GONE)
         return channel_retry_without_queue(ch);
     return channel_declare_ok(ch, ch->answer.first, ch->answer.second);
@@ -179,9 +175,8 @@ static void warn_of_unknown_arguments(const struct method_queue_declare *m)
                      BYTES_FORMAT(m->queue), BYTES_FORMAT(field.name));
 }
 
-static enum status queue_declared(struct channel *ch, struct amqp_error *err)
+static enum status queue_declared(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     const struct method_queue_declare *m = &ch->method.queue_declare;
     const struct queue_info *queue = catalog_queue(channel_vhost(ch), m->queue);
     bool is_new = ch->answer.second;
@@ -219,7 +214,7 @@ enum status on_queue_declare(struct channel *ch, struct amqp_error *err)
     queue.durable = m->durable && !m->exclusive;
     queue.auto_delete = m->auto_delete;
     queue.arguments = pb_of_bytes(m->arguments);
-    struct queue_wishes wishes = {0};
+    struct queue_wishes wishes = {};
     if (!catalog_queue(channel_vhost(ch), m->queue) &&
         queue_wishes_for(channel_vhost(ch), &queue, &wishes, err) != ST_OK)
         return ST_REFUSED;
@@ -253,9 +248,8 @@ static enum status reply_with_count(struct channel *ch, enum method_id id, uint6
     return ST_OK;
 }
 
-static enum status queue_purged(struct channel *ch, struct amqp_error *err)
+static enum status queue_purged(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     if (ch->answer.kind == PB__EVENT_KIND__GONE)
         return channel_retry_without_queue(ch);
     return reply_with_count(ch, QUEUE_PURGE_OK, ch->answer.first, ch->method.queue_purge.no_wait);
@@ -281,9 +275,8 @@ enum status on_queue_purge(struct channel *ch, struct amqp_error *err)
     return channel_ask_queue(ch, queue, (struct op){.type = OP_PURGE}, queue_purged);
 }
 
-static enum status queue_forgotten(struct channel *ch, struct amqp_error *err)
+static enum status queue_forgotten(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     return reply_with_count(ch, QUEUE_DELETE_OK, ch->deleted_messages,
                             ch->method.queue_delete.no_wait);
 }

@@ -8,12 +8,12 @@
 /* The first two are RabbitMQ 4's. The others are older, and their names are not escaped. */
 static const struct form {
     const char *prefix;
-    const char *exchange; /* NULL if the address names it. */
+    const char *exchange; /* nullptr if the address names it. */
     bool is_escaped, is_made_on_demand;
 } FORMS[] = {
-    {QUEUES_PREFIX, "", true, false},   {EXCHANGES_PREFIX, NULL, true, false},
-    {"/queue/", "", false, true},       {"/amq/queue/", "", false, false},
-    {"/exchange/", NULL, false, false}, {"/topic/", TOPIC_EXCHANGE, false, false},
+    {QUEUES_PREFIX, "", true, false},      {EXCHANGES_PREFIX, nullptr, true, false},
+    {"/queue/", "", false, true},          {"/amq/queue/", "", false, false},
+    {"/exchange/", nullptr, false, false}, {"/topic/", TOPIC_EXCHANGE, false, false},
 };
 
 bool name_set(struct name *name, struct bytes text)
@@ -70,7 +70,7 @@ enum status address_parse(struct bytes text, bool is_topic, struct destination_n
                           struct amqp_error *err)
 {
     const struct form bare = {"", is_topic ? TOPIC_EXCHANGE : "", false, !is_topic};
-    const struct form *form = bytes_has_prefix(text, BYTES_LITERAL("/")) ? NULL : &bare;
+    const struct form *form = bytes_has_prefix(text, BYTES_LITERAL("/")) ? nullptr : &bare;
     for (size_t i = 0; !form && i < ARRAY_LEN(FORMS); i++)
         if (bytes_has_prefix(text, bytes_of_string(FORMS[i].prefix)))
             form = &FORMS[i];

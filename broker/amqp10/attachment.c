@@ -12,10 +12,10 @@ struct attachment *attachment_new(struct amqp10 *t, enum purpose purpose, pn_lin
         amqp_error_set(&err, AMQP_RESOURCE_ERROR,
                        "a connection may have %d links and open transactions", CHANNEL_MAX);
         connection_fail(t->connection, &err, 0);
-        return NULL;
+        return nullptr;
     }
     if (index == arrlenu(t->attachments))
-        arrput(t->attachments, NULL);
+        arrput(t->attachments, nullptr);
     struct attachment *a = t->attachments[index] = NEW(struct attachment);
     a->owner = t;
     a->number = (uint16_t)(index + 1);
@@ -24,7 +24,7 @@ struct attachment *attachment_new(struct amqp10 *t, enum purpose purpose, pn_lin
     a->link = link;
     if (link)
         pn_link_set_context(link, a);
-    struct writer w = {0};
+    struct writer w = {};
     store_be8(method_extend(&w, a->number, CHANNEL_OPEN, 1), 0);
     driver_tell(t, &w);
     return a;
@@ -32,7 +32,7 @@ struct attachment *attachment_new(struct amqp10 *t, enum purpose purpose, pn_lin
 
 void attachment_free(struct attachment *a)
 {
-    a->owner->attachments[a->number - 1] = NULL;
+    a->owner->attachments[a->number - 1] = nullptr;
     deliveries_drop_backlog(a);
     ledger_free(&a->unconfirmed);
     arrfree(a->enlisted);
@@ -43,14 +43,14 @@ void attachment_free(struct attachment *a)
 
 void attachment_call(struct attachment *a, const struct agent_call *call)
 {
-    struct writer w = {0};
+    struct writer w = {};
     agent_write_call(&w, a->number, call);
     driver_tell(a->owner, &w);
 }
 
 void attachment_tell(struct attachment *a, enum method_id id)
 {
-    struct writer w = {0};
+    struct writer w = {};
     method_write_empty(&w, a->number, id);
     driver_tell(a->owner, &w);
 }
@@ -70,7 +70,7 @@ static bool takes_queue_along(const struct attachment *a)
 
 static void delete_queue(struct attachment *a)
 {
-    struct writer w = {0};
+    struct writer w = {};
     uint8_t *to = method_extend(&w, a->number, BASIC_CANCEL, 1 + a->queue.len + 1);
     store_be8(store_short_string(to, name_bytes(&a->queue)), 0);
     driver_tell(a->owner, &w);
@@ -95,7 +95,7 @@ void attachment_close(struct attachment *a, const struct amqp_error *err)
     struct channel *ch = attachment_channel(a);
     if (ch)
         ch->link_credit = 0;
-    struct writer w = {0};
+    struct writer w = {};
     method_write_close(&w, a->number, &(struct amqp_error){.code = AMQP_REPLY_SUCCESS}, 0);
     driver_tell(a->owner, &w);
 }
@@ -104,7 +104,7 @@ static void free_with_link(struct attachment *a)
 {
     if (a->link) {
         deliveries_abandon(a);
-        pn_link_set_context(a->link, NULL);
+        pn_link_set_context(a->link, nullptr);
         pn_link_free(a->link);
     }
     attachment_free(a);
@@ -131,15 +131,15 @@ void attachment_on_detach(struct attachment *a)
     if (a->state == ATTACHMENT_CLOSED)
         free_with_link(a);
     else
-        attachment_close(a, NULL);
+        attachment_close(a, nullptr);
 }
 
 void attachment_on_session_end(struct attachment *a)
 {
-    attachment_close(a, NULL);
+    attachment_close(a, nullptr);
     deliveries_abandon(a);
-    pn_link_set_context(a->link, NULL);
-    a->link = NULL;
+    pn_link_set_context(a->link, nullptr);
+    a->link = nullptr;
     ledger_free(&a->unconfirmed);
     if (a->state == ATTACHMENT_CLOSED)
         attachment_free(a);

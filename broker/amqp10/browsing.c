@@ -18,7 +18,7 @@ static void show(struct attachment *a, const struct browsed *got)
     a->browsing.count = 0;
     if (got->has_ended) {
         browser_free(a->browser);
-        a->browser = NULL;
+        a->browser = nullptr;
     }
 }
 

@@ -38,13 +38,13 @@ struct inbound {
 /* Refuses with 501 or 311. */
 enum status inbound_convert(struct conversion *room, struct bytes encoded, struct inbound *out,
                             struct amqp_error *err);
-/* Appends a valid value to a table, or with a NULL name to an array. A type that 0-9-1 lacks
+/* Appends a valid value to a table, or with a nullptr name to an array. A type that 0-9-1 lacks
  * becomes a void. */
 void inbound_write_field(struct writer *w, const struct bytes *name, const struct value *value);
 /* Appends the entries of a valid map whose keys can be names. */
 void inbound_write_table(struct writer *w, const struct value *map);
 
 /* outbound.c */
-/* Appends the sections. `stream_offset` is NULL unless it comes from a stream. */
+/* Appends the sections. `stream_offset` is nullptr unless it comes from a stream. */
 void outbound_write(struct writer *w, const struct message *message, uint32_t returns,
                     const uint64_t *stream_offset);

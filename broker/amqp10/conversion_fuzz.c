@@ -12,7 +12,7 @@ static void check_address(struct bytes text)
         INVARIANT(amqp_text_is_valid(bytes_of_string(err.text)));
         return;
     }
-    struct writer w = {0};
+    struct writer w = {};
     address_write(&w, name_bytes(&name.exchange), name_bytes(&name.key));
     INVARIANT(address_parse(writer_bytes(&w), false, &again, &err) == ST_OK);
     INVARIANT(bytes_equal(name_bytes(&name.exchange), name_bytes(&again.exchange)) &&
@@ -33,15 +33,15 @@ static struct bytes bare_message(struct bytes encoded)
 
 static void check_round_trip(struct bytes encoded)
 {
-    struct conversion room = {0};
+    struct conversion room = {};
     struct inbound in;
     struct amqp_error err;
     if (inbound_convert(&room, encoded, &in, &err) == ST_OK) {
         struct content_header header;
         INVARIANT(frame_parse_content_header(in.content_header, &header, &err) == ST_OK);
-        struct writer w = {0};
+        struct writer w = {};
         outbound_write(&w, &(struct message){.properties = header.properties, .body = in.body}, 0,
-                       NULL);
+                       nullptr);
         INVARIANT(bytes_equal(bare_message(writer_bytes(&w)), bare_message(encoded)));
         writer_free(&w);
     }
@@ -51,9 +51,9 @@ static void check_round_trip(struct bytes encoded)
 static void check_outbound(struct bytes input)
 {
     struct properties properties;
-    if (properties_parse(input, &properties, &(struct amqp_error){0}) != ST_OK)
+    if (properties_parse(input, &properties, &(struct amqp_error){}) != ST_OK)
         return;
-    struct writer w = {0};
+    struct writer w = {};
     outbound_write(&w,
                    &(struct message){.properties = input, .body = properties.app_id, .deaths = 1},
                    1, &(uint64_t){1});
@@ -76,9 +76,9 @@ static void fuzz(struct bytes input)
 
 static void make_seeds(struct seeds *seeds)
 {
-    struct writer w = {0}, storage = {0};
+    struct writer w = {}, storage = {};
     struct message message = sample_message(&storage);
-    outbound_write(&w, &message, 1, NULL);
+    outbound_write(&w, &message, 1, nullptr);
     seeds_add(seeds, &w);
     write_bytes(&w, message.properties);
     seeds_add(seeds, &w);

@@ -11,7 +11,7 @@ static struct attachment *find_transaction(const struct amqp10 *t, const struct 
 {
     uint64_t number = id->data.len == sizeof number ? load_be64(id->data.ptr) : 0;
     struct attachment *a = attachment_numbered(t, (uint16_t)number);
-    return a && a->transaction_id == number && !a->discharge ? a : NULL;
+    return a && a->transaction_id == number && !a->discharge ? a : nullptr;
 }
 
 static void reject_unknown(pn_delivery_t *delivery)
@@ -27,7 +27,7 @@ static void settle_with_id(const struct attachment *transaction, pn_delivery_t *
 {
     uint8_t id[sizeof transaction->transaction_id];
     store_be64(id, transaction->transaction_id);
-    struct writer w = {0};
+    struct writer w = {};
     size_t start = value_begin(&w, VALUE_LIST);
     value_write_bytes(&w, VALUE_BINARY, (struct bytes){id, sizeof id});
     if (state == TXN_STATE) {
@@ -58,8 +58,8 @@ static struct attachment *read_state(const struct amqp10 *t, pn_delivery_t *deli
 
 struct attachment *coordinator_take_transfer(struct amqp10 *t, pn_delivery_t *delivery)
 {
-    struct writer room = {0};
-    struct attachment *transaction = read_state(t, delivery, &room, &(struct value){0});
+    struct writer room = {};
+    struct attachment *transaction = read_state(t, delivery, &room, &(struct value){});
     writer_free(&room);
     if (!transaction)
         reject_unknown(delivery);
@@ -68,7 +68,7 @@ struct attachment *coordinator_take_transfer(struct amqp10 *t, pn_delivery_t *de
 
 void coordinator_take_outcome(struct attachment *consumer, pn_delivery_t *delivery)
 {
-    struct writer room = {0};
+    struct writer room = {};
     struct value outcome;
     struct attachment *transaction = read_state(consumer->owner, delivery, &room, &outcome);
     struct items items = items_of(&outcome);
@@ -84,14 +84,14 @@ void coordinator_take_outcome(struct attachment *consumer, pn_delivery_t *delive
     }
 }
 
-/* NULL if it has ended, so that its deliveries have gone back to their queue. */
+/* nullptr if it has ended, so that its deliveries have gone back to their queue. */
 static struct attachment *consumer_of(const struct amqp10 *t, const struct enlisted *enlisted)
 {
     struct attachment *a = attachment_numbered(t, enlisted->number);
     if (!a || a->serial != enlisted->serial || a->state != ATTACHMENT_RUNNING)
-        return NULL;
+        return nullptr;
     const struct ledger_item *item = delivery_item(a, enlisted->delivery);
-    return item && ((const struct subscription *)item->owner)->in_shard ? a : NULL;
+    return item && ((const struct subscription *)item->owner)->in_shard ? a : nullptr;
 }
 
 enum status amqp10_commit(struct channel *ch, struct amqp_error *err)
@@ -99,7 +99,7 @@ enum status amqp10_commit(struct channel *ch, struct amqp_error *err)
     struct attachment *transaction = attachment_of(ch);
     bool is_whole = transaction->state < ATTACHMENT_CLOSING;
     ARRAY_FOREACH (each, transaction->enlisted)
-        is_whole &= consumer_of(transaction->owner, each) != NULL;
+        is_whole &= consumer_of(transaction->owner, each) != nullptr;
     if (!is_whole)
         return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
                            "a link of the transaction ended before the commit");
@@ -137,15 +137,15 @@ static void finish(struct attachment *transaction, bool has_succeeded)
     } else if (transaction->discharge) {
         /* A full queue refuses only its own part of a commit. */
         transfer_reject(transaction->discharge, &transaction->error,
-                        transaction->is_committing ? NULL : ROLLED_BACK);
+                        transaction->is_committing ? nullptr : ROLLED_BACK);
     }
     transaction->is_committing = false;
-    transaction->discharge = NULL;
+    transaction->discharge = nullptr;
     transaction->transaction_id = 0;
     roll_back_outcomes(transaction);
     if (transaction->error.code) {
-        transaction->coordinator = NULL;
-        attachment_close(transaction, NULL);
+        transaction->coordinator = nullptr;
+        attachment_close(transaction, nullptr);
     }
 }
 
@@ -167,7 +167,7 @@ void coordinator_abandon(struct attachment *a)
         if (!transaction || transaction->coordinator != a)
             continue;
         /* A commit that is under way may yet happen, so it gets no outcome. */
-        transaction->discharge = NULL;
+        transaction->discharge = nullptr;
         amqp_error_set(&transaction->error, AMQP_NO_CONSUMERS, "its coordinator has gone");
         finish(transaction, false);
     }
@@ -175,12 +175,12 @@ void coordinator_abandon(struct attachment *a)
 
 static void declare(struct attachment *a, pn_delivery_t *delivery)
 {
-    struct attachment *transaction = NULL;
+    struct attachment *transaction = nullptr;
     ARRAY_FOREACH (each, a->owner->attachments)
         if (*each && (*each)->coordinator == a && (*each)->transaction_id == 0)
             transaction = *each;
     if (!transaction) {
-        if (!(transaction = attachment_new(a->owner, FOR_TRANSACTION, NULL)))
+        if (!(transaction = attachment_new(a->owner, FOR_TRANSACTION, nullptr)))
             return;
         transaction->coordinator = a;
         attachment_tell(transaction, TX_SELECT);
@@ -229,6 +229,6 @@ void coordinator_on_message(struct attachment *a, pn_delivery_t *delivery, struc
     } else {
         amqp_error_set(&err, AMQP_NOT_IMPLEMENTED,
                        "a coordinator only declares and discharges local transactions");
-        transfer_reject(delivery, &err, NULL);
+        transfer_reject(delivery, &err, nullptr);
     }
 }

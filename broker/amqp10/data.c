@@ -33,7 +33,7 @@ void data_set_symbols(pn_data_t *data, const char *const *symbols)
 
 bool data_has_symbol(pn_data_t *data, const char *symbol)
 {
-    struct writer room = {0};
+    struct writer room = {};
     struct value symbols = data_get(data, &room);
     bool has = value_is_text(&symbols) && bytes_is(symbols.data, symbol);
     for (struct items items = items_of(&symbols); !has && items.left > 0;)

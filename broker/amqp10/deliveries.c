@@ -18,8 +18,8 @@ static uint64_t tag_of(pn_delivery_t *delivery)
 static struct ledger_item *item_tagged(const struct attachment *a, uint64_t tag)
 {
     struct channel *ch = attachment_channel(a);
-    struct ledger_item *item = ch ? ledger_seek(&ch->unacked, tag) : NULL;
-    return item && item->key == tag ? item : NULL;
+    struct ledger_item *item = ch ? ledger_seek(&ch->unacked, tag) : nullptr;
+    return item && item->key == tag ? item : nullptr;
 }
 
 struct ledger_item *delivery_item(const struct attachment *a, pn_delivery_t *delivery)
@@ -132,10 +132,10 @@ static bool ack_once_sent(struct attachment *a)
 {
     if (has_unsent(a))
         return false;
-    struct ledger_item *item = a->unsent ? item_tagged(a, a->unsent_tag) : NULL;
+    struct ledger_item *item = a->unsent ? item_tagged(a, a->unsent_tag) : nullptr;
     if (item)
         settle_item(attachment_channel(a), item, SETTLE_ACK);
-    a->unsent = NULL;
+    a->unsent = nullptr;
     return true;
 }
 
@@ -206,7 +206,7 @@ void deliveries_add(struct attachment *a, uint64_t tag, const struct delivery *d
     size_t before = w->len, queued_bytes = c->queued_bytes;
     write_u64(w, tag);
     size_t start = table_begin(w);
-    outbound_write(w, &message, delivery->returns, is_from_stream ? &delivery->offset : NULL);
+    outbound_write(w, &message, delivery->returns, is_from_stream ? &delivery->offset : nullptr);
     table_end(w, start);
     a->owner->backlog_bytes += w->len - before;
     c->queued_bytes += w->len - before;
@@ -229,7 +229,7 @@ void amqp10_deliver(struct channel *ch, uint64_t tag, const struct delivery *del
 
 void deliveries_on_flow(struct attachment *a)
 {
-    struct channel *ch = a->state == ATTACHMENT_RUNNING ? attachment_channel(a) : NULL;
+    struct channel *ch = a->state == ATTACHMENT_RUNNING ? attachment_channel(a) : nullptr;
     if (!ch)
         return;
     send_backlog(a);

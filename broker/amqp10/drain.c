@@ -36,9 +36,8 @@ void drain_finish(struct attachment *a, struct channel *ch)
     connection_mark_changed(ch->connection);
 }
 
-enum status drain_advance(struct channel *ch, struct amqp_error *err)
+enum status drain_advance(struct channel *ch, struct amqp_error *)
 {
-    (void)err;
     struct attachment *a = attachment_of(ch);
     struct subscription *s = TAILQ_FIRST(&ch->subscriptions);
     if (ch->link_credit == 0 || !pn_link_get_drain(a->link) || !s ||

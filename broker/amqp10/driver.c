@@ -21,12 +21,12 @@ void amqp10_begin(struct connection *c)
     struct amqp10 *t = c->amqp10 = NEW(struct amqp10);
     t->connection = c;
     pn_transport_t *transport = pn_transport();
-    INVARIANT(transport != NULL);
+    INVARIANT(transport != nullptr);
     pn_transport_set_server(transport);
     pn_transport_set_max_frame(transport, PIECE_BYTES);
     pn_transport_set_channel_max(transport, MAX_SESSIONS - 1);
     pn_transport_set_idle_timeout(transport, IDLE_TIMEOUT_MS);
-    INVARIANT(pn_connection_driver_init(&t->driver, NULL, transport) == 0);
+    INVARIANT(pn_connection_driver_init(&t->driver, nullptr, transport) == 0);
     /* Now, or an error in the first bytes would raise no event. */
     pn_connection_driver_bind(&t->driver);
     opening_begin(t);
@@ -48,7 +48,7 @@ void driver_tell(struct amqp10 *t, struct writer *frames)
 {
     struct frame frame;
     for (struct bytes rest = writer_bytes(frames);
-         frame_parse(rest, FRAME_MAX, &frame, &(struct amqp_error){0}) == ST_OK;
+         frame_parse(rest, FRAME_MAX, &frame, &(struct amqp_error){}) == ST_OK;
          rest = bytes_from(rest, frame.payload.len + FRAME_OVERHEAD))
         connection_take_frame(t->connection, &frame);
     writer_free(frames);
@@ -122,7 +122,7 @@ static void on_link_event(struct attachment *a, pn_event_type_t type, pn_event_t
 static void on_event(struct amqp10 *t, pn_event_t *event)
 {
     pn_event_type_t type = pn_event_type(event);
-    struct writer frames = {0};
+    struct writer frames = {};
     pn_link_t *link;
     if (type == PN_TRANSPORT_TAIL_CLOSED && t->connection->state <= CONNECTION_RUNNING) {
         on_transport_error(t);
@@ -206,13 +206,13 @@ struct bytes amqp10_receive(struct connection *c, struct bytes input)
     give_to_proton(t, bytes_slice(input, given, passed - given));
     if (status == ST_REFUSED && c->state <= CONNECTION_RUNNING)
         connection_fail(c, &err, 0);
-    return c->state <= CONNECTION_RUNNING ? bytes_from(input, passed) : (struct bytes){0};
+    return c->state <= CONNECTION_RUNNING ? bytes_from(input, passed) : (struct bytes){};
 }
 
 static void take_held_frames(struct amqp10 *t)
 {
     struct writer held = t->held;
-    t->held = (struct writer){0};
+    t->held = (struct writer){};
     amqp10_receive(t->connection, writer_bytes(&held));
     writer_free(&held);
 }
@@ -225,7 +225,7 @@ static void take_replies(struct amqp10 *t)
     c->replies = c->server->replies;
     struct frame frame;
     for (struct bytes rest = writer_bytes(&taken);
-         frame_parse(rest, FRAME_MAX, &frame, &(struct amqp_error){0}) == ST_OK;
+         frame_parse(rest, FRAME_MAX, &frame, &(struct amqp_error){}) == ST_OK;
          rest = bytes_from(rest, frame.payload.len + FRAME_OVERHEAD)) {
         struct reader arguments = {.rest = frame.payload};
         enum method_id id = read_u32(&arguments);

@@ -26,7 +26,7 @@ struct amqp10 {
     bool is_authenticated;
     bool is_waiting;                 /* For the answer to its login or its open. */
     struct writer held;              /* The frames that have come meanwhile. */
-    struct attachment **attachments; /* By the number of their channel, less one; or NULL. */
+    struct attachment **attachments; /* By the number of their channel, less one; or nullptr. */
     uint64_t serials;                /* Given to attachments and to transactions. */
     uint32_t sessions;
     size_t backlog_bytes; /* Of all its attachments. */
@@ -57,7 +57,7 @@ struct attachment {
     uint64_t serial;
     enum purpose purpose;
     enum attachment_state state;
-    pn_link_t *link;         /* NULL for a transaction, and once its session has ended. */
+    pn_link_t *link;         /* nullptr for a transaction, and once its session has ended. */
     struct amqp_error error; /* Why it ends, unless the code is 0. */
     bool is_detached;        /* By the client. */
 
@@ -78,7 +78,7 @@ struct attachment {
     uint64_t unsent_tag;     /* and so not yet acked. */
     bool has_probed;         /* For the drain that is under way, */
     uint64_t quiet_ms;       /* and when that last saw a delivery. */
-    struct browser *browser; /* NULL once it has seen all. */
+    struct browser *browser; /* nullptr once it has seen all. */
     struct browsing browsing;
     uint64_t browsed;
 
@@ -97,7 +97,7 @@ static inline struct bytes bytes_of_name(const char *text)
 
 static inline struct attachment *attachment_numbered(const struct amqp10 *t, size_t number)
 {
-    return number - 1 < arrlenu(t->attachments) ? t->attachments[number - 1] : NULL;
+    return number - 1 < arrlenu(t->attachments) ? t->attachments[number - 1] : nullptr;
 }
 
 static inline struct attachment *attachment_of(const struct channel *ch)
@@ -105,7 +105,7 @@ static inline struct attachment *attachment_of(const struct channel *ch)
     return attachment_numbered(ch->connection->amqp10, ch->number);
 }
 
-/* NULL once it has failed or ended. */
+/* nullptr once it has failed or ended. */
 static inline struct channel *attachment_channel(const struct attachment *a)
 {
     return connection_running_channel(a->owner->connection, a->number);
@@ -132,7 +132,7 @@ void opening_on_reply(struct amqp10 *t, enum method_id id, struct reader argumen
 struct value data_get(pn_data_t *data, struct writer *room);
 /* Frees the writer. */
 void data_set(pn_data_t *data, struct writer *encoded);
-/* The list ends with NULL. */
+/* The list ends with nullptr. */
 void data_set_symbols(pn_data_t *data, const char *const *symbols);
 bool data_has_symbol(pn_data_t *data, const char *symbol);
 /* From the arguments of connection.close or channel.close. */
@@ -140,13 +140,13 @@ struct amqp_error error_of_close(struct reader arguments);
 void condition_set(pn_condition_t *condition, const struct amqp_error *err);
 
 /* attachment.c */
-/* Opens its channel. NULL if the connection has too many, and has been closed for it. */
+/* Opens its channel. nullptr if the connection has too many, and has been closed for it. */
 struct attachment *attachment_new(struct amqp10 *t, enum purpose purpose, pn_link_t *link);
 void attachment_free(struct attachment *a);
 void attachment_call(struct attachment *a, const struct agent_call *call);
 /* For a method without arguments. */
 void attachment_tell(struct attachment *a, enum method_id id);
-/* Closes the channel, and then detaches the link with `err`, which may be NULL. */
+/* Closes the channel, and then detaches the link with `err`, which may be nullptr. */
 void attachment_close(struct attachment *a, const struct amqp_error *err);
 void attachment_on_detach(struct attachment *a);
 void attachment_on_session_end(struct attachment *a);
@@ -174,7 +174,7 @@ void transfers_grant_credit(struct attachment *a);
 void transfers_on_confirm(struct attachment *a, uint64_t last_tag, bool is_stored);
 /* Rejects all that is unconfirmed. */
 void transfers_abandon(struct attachment *a);
-/* Settles it. `condition` may be NULL, for the one that goes with the error's code. */
+/* Settles it. `condition` may be nullptr, for the one that goes with the error's code. */
 void transfer_reject(pn_delivery_t *delivery, const struct amqp_error *err, const char *condition);
 
 /* deliveries.c: messages to the client. */
@@ -190,7 +190,7 @@ void deliveries_drop_backlog(struct attachment *a);
 void deliveries_abandon(struct attachment *a);
 /* What Proton holds for the client, and will send. */
 size_t deliveries_queued_bytes(pn_session_t *session);
-/* The channel's record of it, or NULL. */
+/* The channel's record of it, or nullptr. */
 struct ledger_item *delivery_item(const struct attachment *a, pn_delivery_t *delivery);
 void delivery_settle(struct attachment *a, pn_delivery_t *delivery, enum settlement how);
 enum settlement settlement_of(uint64_t outcome, bool has_failed, bool is_undeliverable);
@@ -204,7 +204,7 @@ void drain_finish(struct attachment *a, struct channel *ch);
 void coordinator_on_message(struct attachment *a, pn_delivery_t *delivery, struct bytes message);
 /* Ends the coordinator's transactions. */
 void coordinator_abandon(struct attachment *a);
-/* The transaction in a transfer's state. NULL if there is none such: it has then been rejected. */
+/* The transaction in a transfer's state. Null if there is none such: it has then been rejected. */
 struct attachment *coordinator_take_transfer(struct amqp10 *t, pn_delivery_t *delivery);
 void coordinator_accept_transfer(const struct attachment *transaction, pn_delivery_t *delivery);
 void coordinator_take_outcome(struct attachment *consumer, pn_delivery_t *delivery);

@@ -48,7 +48,7 @@ static void write_compound(struct writer *w, const struct value *value)
         inbound_write_table(w, value);
     for (struct items items = items_of(value); value->type != VALUE_MAP && items.left > 0;) {
         struct value item = items_next(&items);
-        inbound_write_field(w, NULL, &item);
+        inbound_write_field(w, nullptr, &item);
     }
     table_end(w, start);
 }

@@ -25,39 +25,34 @@ static bool offer_mechanisms(pn_transport_t *transport)
 
 static void log_in(pn_transport_t *transport, const char *mechanism, const pn_bytes_t *response)
 {
-    struct writer w = {0};
+    struct writer w = {};
     struct bytes name = bytes_of_name(mechanism);
     size_t start = method_begin(&w, 0, CONNECTION_START_OK);
-    write_long_string(&w, (struct bytes){0});
+    write_long_string(&w, (struct bytes){});
     write_short_string(&w, bytes_slice(name, 0, MIN(name.len, UINT8_MAX)));
     write_long_string(&w, (struct bytes){(const uint8_t *)response->start, response->size});
-    write_short_string(&w, (struct bytes){0});
+    write_short_string(&w, (struct bytes){});
     method_end(&w, start);
     struct amqp10 *t = pnx_sasl_get_context(transport);
     t->is_waiting = true;
     driver_tell(t, &w);
 }
 
-static void ignore_bytes(pn_transport_t *transport, const pn_bytes_t *bytes)
+static void ignore_bytes(pn_transport_t *, const pn_bytes_t *)
 {
-    (void)transport;
-    (void)bytes;
 }
 
-static void do_nothing(pn_transport_t *transport)
+static void do_nothing(pn_transport_t *)
 {
-    (void)transport;
 }
 
-static bool decline(pn_transport_t *transport)
+static bool decline(pn_transport_t *)
 {
-    (void)transport;
     return false;
 }
 
-static bool decline_mechanisms(pn_transport_t *transport, const char *mechanisms)
+static bool decline_mechanisms(pn_transport_t *transport, const char *)
 {
-    (void)mechanisms;
     return decline(transport);
 }
 
@@ -90,9 +85,9 @@ static void on_logged_in(struct amqp10 *t)
     enum { TUNE_SIZE = 8 };
     t->is_authenticated = t->connection->hears_cancel = true;
     t->is_waiting = false;
-    pnx_sasl_set_succeeded(t->driver.transport, "", NULL);
+    pnx_sasl_set_succeeded(t->driver.transport, "", nullptr);
     pnx_sasl_set_desired_state(t->driver.transport, SASL_POSTED_OUTCOME);
-    struct writer w = {0};
+    struct writer w = {};
     memset(method_extend(&w, 0, CONNECTION_TUNE_OK, TUNE_SIZE), 0, TUNE_SIZE);
     driver_tell(t, &w);
 }
@@ -100,7 +95,7 @@ static void on_logged_in(struct amqp10 *t)
 static void note_client(struct amqp10 *t)
 {
     struct connection *c = t->connection;
-    struct writer room = {0}, table = {0};
+    struct writer room = {}, table = {};
     struct value properties =
         data_get(pn_connection_remote_properties(t->driver.connection), &room);
     if (properties.type == VALUE_MAP)
@@ -131,7 +126,7 @@ void opening_on_open(struct amqp10 *t)
     }
     note_client(t);
     t->is_waiting = true;
-    struct writer w = {0};
+    struct writer w = {};
     uint8_t *to = method_extend(&w, 0, CONNECTION_OPEN, 1 + vhost.len + 2);
     store_be16(store_short_string(to, vhost), 0);
     driver_tell(t, &w);
@@ -154,7 +149,7 @@ static void write_node(struct writer *w, const struct amqp10 *t, const char *add
     size_t start = value_begin(w, VALUE_MAP);
     write_text_entry(w, "network-host", host);
     value_write_symbol(w, "port");
-    value_write_number(w, VALUE_INT, colon ? strtoul(colon + 1, NULL, 10) : 0);
+    value_write_number(w, VALUE_INT, colon ? strtoul(colon + 1, nullptr, 10) : 0);
     write_text_entry(w, "scheme", BYTES_LITERAL("amqp"));
     write_text_entry(w, "hostname",
                      bytes_has_prefix(asked, BYTES_LITERAL(VHOST_PREFIX)) ? asked : host);
@@ -164,7 +159,7 @@ static void write_node(struct writer *w, const struct amqp10 *t, const char *add
 static void write_failover_list(struct writer *w, const struct amqp10 *t)
 {
     const struct connection *c = t->connection;
-    const char **addresses = c->tls_protocol ? NULL : cluster_addresses(c->server->cluster);
+    const char **addresses = c->tls_protocol ? nullptr : cluster_addresses(c->server->cluster);
     size_t start = value_begin(w, VALUE_LIST);
     uint32_t count = 0;
     for (; count < arrlenu(addresses) && w->len - start < MAX_FAILOVER_LIST_BYTES; count++)
@@ -177,7 +172,7 @@ static void send_open(struct amqp10 *t, bool is_admitted)
 {
     const struct connection *c = t->connection;
     const char *node = connection_context(c)->settings->name;
-    struct writer w = {0};
+    struct writer w = {};
     size_t start = value_begin(&w, VALUE_MAP);
     write_text_entry(&w, "product", BYTES_LITERAL("Tercet"));
     write_text_entry(&w, "version", BYTES_LITERAL(TERCET_VERSION));
@@ -195,7 +190,7 @@ static void send_open(struct amqp10 *t, bool is_admitted)
     pn_connection_t *connection = t->driver.connection;
     data_set(pn_connection_properties(connection), &w);
     data_set_symbols(pn_connection_offered_capabilities(connection),
-                     (const char *[]){"ANONYMOUS-RELAY", "SHARED-SUBS", NULL});
+                     (const char *[]){"ANONYMOUS-RELAY", "SHARED-SUBS", nullptr});
     pn_connection_set_container(connection, node);
     pn_connection_open(connection);
     t->is_waiting = false;
@@ -210,7 +205,7 @@ static void send_close(struct amqp10 *t, const struct amqp_error *err)
     if (err)
         condition_set(condition, err);
     if (err && err->code == AMQP_REDIRECT) {
-        struct writer w = {0};
+        struct writer w = {};
         write_node(&w, t, amqp_error_reason(err));
         data_set(pn_condition_info(condition), &w);
     }
@@ -242,7 +237,7 @@ void opening_on_reply(struct amqp10 *t, enum method_id id, struct reader argumen
     } else if (id == CONNECTION_OPEN_OK) {
         send_open(t, true);
     } else if (id == CONNECTION_CLOSE_OK) {
-        send_close(t, NULL);
+        send_close(t, nullptr);
     } else if (id == CONNECTION_CLOSE) {
         struct amqp_error err = error_of_close(arguments);
         on_failed(t, &err);

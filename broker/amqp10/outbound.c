@@ -217,7 +217,7 @@ static void write_reply_to(struct writer *w, struct bytes queue)
     if (queue.len == 0)
         return;
     size_t start = table_begin(w);
-    address_write(w, (struct bytes){0}, queue);
+    address_write(w, (struct bytes){}, queue);
     table_end(w, start);
 }
 

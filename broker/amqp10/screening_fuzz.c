@@ -32,7 +32,7 @@ static void check_frame(struct bytes frame)
 static void fuzz(struct bytes input)
 {
     /* Once as a stream, and once as the body of one frame, whose size is then always right. */
-    struct writer w = {0};
+    struct writer w = {};
     write_u32(&w, (uint32_t)(HEADER_SIZE + input.len));
     write_bytes(&w, AMQP_FRAME);
     write_bytes(&w, input);
@@ -63,7 +63,7 @@ static void write_attach(struct writer *w, uint32_t nulls)
 
 static void make_seeds(struct seeds *seeds)
 {
-    struct writer w = {0};
+    struct writer w = {};
     for (uint32_t nulls = 1; nulls <= 4 * MAX_PERFORMATIVE_VALUES; nulls *= 4) {
         write_attach(&w, nulls);
         seeds_add(seeds, &w);

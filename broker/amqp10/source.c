@@ -43,7 +43,7 @@ static enum status write_filter(struct writer *w, const struct value *key,
 /* Those of basic.consume. */
 static enum status write_arguments(struct writer *w, pn_link_t *link, struct amqp_error *err)
 {
-    struct writer room = {0};
+    struct writer room = {};
     enum status status = ST_OK;
     struct value map = data_get(pn_terminus_filter(pn_link_remote_source(link)), &room);
     for (struct items items = items_of(&map); items.left > 0 && status == ST_OK;) {
@@ -52,7 +52,7 @@ static enum status write_arguments(struct writer *w, pn_link_t *link, struct amq
             status = write_filter(w, &key, &filter, err);
     }
     pn_data_t *properties = pn_link_remote_properties(link);
-    map = properties ? data_get(properties, &room) : (struct value){0};
+    map = properties ? data_get(properties, &room) : (struct value){};
     for (struct items items = items_of(&map); items.left > 0;) {
         struct value key = items_next(&items), value = items_next(&items);
         if (bytes_is(key.data, "rabbitmq:priority"))
@@ -68,9 +68,9 @@ static enum status write_arguments(struct writer *w, pn_link_t *link, struct amq
 void source_consume(struct attachment *a)
 {
     enum { EXCLUSIVE = 4 };
-    struct writer arguments = {0};
+    struct writer arguments = {};
     struct bytes queue = name_bytes(&a->queue);
-    write_arguments(&arguments, a->link, &(struct amqp_error){0}); /* source_prepare has tried. */
+    write_arguments(&arguments, a->link, &(struct amqp_error){}); /* source_prepare has tried. */
     attachment_channel(a)->prefetch = MAX_UNSETTLED;
     attachment_call(a, &(struct agent_call){BASIC_CONSUME,
                                             {queue, queue},
@@ -85,7 +85,7 @@ static enum status read_queue(struct attachment *a, struct channel *ch, struct a
     a->queue = a->address.key;
     if (!catalog_queue(channel_vhost(ch), name) &&
         (name.len == 0 || a->address.is_made_on_demand)) {
-        terminus_declare(a, name.len ? QUEUE_BIT_DURABLE : QUEUE_BIT_EXCLUSIVE, (struct bytes){0});
+        terminus_declare(a, name.len ? QUEUE_BIT_DURABLE : QUEUE_BIT_EXCLUSIVE, (struct bytes){});
         return ST_OK;
     }
     struct queue_info *queue;
@@ -126,7 +126,7 @@ static struct bytes subscribed_address(const struct attachment *a, const struct 
 {
     const struct queue_info *queue = catalog_queue(channel_vhost(ch), name_bytes(&a->queue));
     struct field field;
-    struct bytes address = {0};
+    struct bytes address = {};
     if (queue && table_find(bytes_of_pb(queue->destination.entity.definition->queue->arguments),
                             ADDRESS_ARGUMENT, &field))
         field_string(&field, &address);
@@ -136,7 +136,7 @@ static struct bytes subscribed_address(const struct attachment *a, const struct 
 /* One that was for another address is deleted first, and then this runs again. */
 static void declare_subscription(struct attachment *a, const struct channel *ch, uint8_t flags)
 {
-    struct writer address = {0}, arguments = {0};
+    struct writer address = {}, arguments = {};
     address_write(&address, name_bytes(&a->address.exchange), name_bytes(&a->address.key));
     table_write_string(&arguments, ADDRESS_ARGUMENT, writer_bytes(&address));
     struct bytes earlier = subscribed_address(a, ch);
@@ -157,10 +157,10 @@ static enum status subscribe(struct attachment *a, struct channel *ch, struct am
     bool is_shared = data_has_symbol(pn_terminus_capabilities(source), "shared");
     /* First, so that a refusal leaves no queue behind. */
     if (rights_exchange(channel_rights(ch), RIGHT_READ, exchange, err) ||
-        catalog_require_exchange(channel_vhost(ch), exchange, &(struct exchange *){0}, err))
+        catalog_require_exchange(channel_vhost(ch), exchange, &(struct exchange *){}, err))
         return ST_REFUSED;
     if (!is_durable && !is_shared) {
-        terminus_declare(a, QUEUE_BIT_EXCLUSIVE | QUEUE_BIT_AUTO_DELETE, (struct bytes){0});
+        terminus_declare(a, QUEUE_BIT_EXCLUSIVE | QUEUE_BIT_AUTO_DELETE, (struct bytes){});
         return ST_OK;
     }
     if (name_subscription(a, is_durable, err) != ST_OK)
@@ -194,7 +194,7 @@ static enum status resume_subscription(struct attachment *a, struct channel *ch,
 
 enum status source_prepare(struct attachment *a, struct channel *ch, struct amqp_error *err)
 {
-    struct writer arguments = {0};
+    struct writer arguments = {};
     enum status status = write_arguments(&arguments, a->link, err);
     writer_free(&arguments);
     if (status != ST_OK)

@@ -39,7 +39,7 @@ void terminus_refuse(struct attachment *a)
 
 void terminus_name_node(struct attachment *a)
 {
-    struct writer w = {0};
+    struct writer w = {};
     address_write(&w, name_bytes(&a->address.exchange), name_bytes(&a->address.key));
     write_u8(&w, '\0');
     pn_terminus_set_address(our_node(a), (const char *)w.data);
@@ -77,15 +77,15 @@ static enum status prepare_target(struct attachment *a, struct channel *ch, stru
         rights_exchange(channel_rights(ch), RIGHT_WRITE, exchange, err) != ST_OK)
         return ST_REFUSED;
     if (exchange.len > 0) {
-        if (catalog_require_exchange(channel_vhost(ch), exchange, &(struct exchange *){0}, err))
+        if (catalog_require_exchange(channel_vhost(ch), exchange, &(struct exchange *){}, err))
             return ST_REFUSED;
     } else if (!a->is_anonymous && !catalog_queue(channel_vhost(ch), key) &&
                !direct_reply_is_address(key)) {
         if (!a->deletes_queue && !a->address.is_made_on_demand)
-            return catalog_require_queue(channel_vhost(ch), key, 0, &(struct queue_info *){0}, err);
+            return catalog_require_queue(channel_vhost(ch), key, 0, &(struct queue_info *){}, err);
         a->queue = a->address.key;
         terminus_declare(a, a->deletes_queue ? QUEUE_BIT_EXCLUSIVE : QUEUE_BIT_DURABLE,
-                         (struct bytes){0});
+                         (struct bytes){});
         return ST_OK;
     }
     terminus_accept(a);
@@ -160,7 +160,7 @@ void terminus_on_reply(struct attachment *a, enum method_id id, struct reader ar
     if (id == CHANNEL_OPEN_OK && a->purpose == FOR_COORDINATOR) {
         data_set_symbols(pn_terminus_capabilities(our_node(a)),
                          (const char *[]){"amqp:local-transactions", "amqp:multi-txns-per-ssn",
-                                          "amqp:multi-ssns-per-txn", NULL});
+                                          "amqp:multi-ssns-per-txn", nullptr});
         terminus_accept(a);
     } else if (id == CHANNEL_OPEN_OK || id == QUEUE_DELETE_OK) {
         prepare_next(a);

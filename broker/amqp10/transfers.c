@@ -45,7 +45,7 @@ void transfers_on_confirm(struct attachment *a, uint64_t last_tag, bool is_store
         if (is_stored)
             settle_as(item->owner, item->value);
         else
-            transfer_reject(item->owner, &err, NULL);
+            transfer_reject(item->owner, &err, nullptr);
         ledger_remove(&a->unconfirmed, item);
     }
     a->confirmed = last_tag;
@@ -55,7 +55,7 @@ void transfers_on_confirm(struct attachment *a, uint64_t last_tag, bool is_store
 void transfers_abandon(struct attachment *a)
 {
     LEDGER_FOREACH (item, &a->unconfirmed, 0)
-        transfer_reject(item->owner, &a->error, NULL);
+        transfer_reject(item->owner, &a->error, nullptr);
     ledger_free(&a->unconfirmed);
 }
 
@@ -94,7 +94,7 @@ static enum status read_address(const struct channel *ch, const struct inbound *
     if (to->exchange.len == 0 || !cluster_can_route(channel_cluster(ch)))
         return ST_OK;
     return catalog_require_exchange(channel_vhost(ch), name_bytes(&to->exchange),
-                                    &(struct exchange *){0}, err);
+                                    &(struct exchange *){}, err);
 }
 
 static void take_message(struct attachment *a, struct channel *ch, pn_delivery_t *delivery,
@@ -108,13 +108,13 @@ static void take_message(struct attachment *a, struct channel *ch, pn_delivery_t
         /* A client that has settled it would not hear of a rejection. */
         if (pn_delivery_settled(delivery))
             attachment_close(a, &err);
-        transfer_reject(delivery, &err, NULL);
+        transfer_reject(delivery, &err, nullptr);
         return;
     }
     const struct destination_name *to = a->is_anonymous ? &own : &a->address;
     if (pn_delivery_remote_state(delivery) == TXN_STATE) {
         struct attachment *transaction = coordinator_take_transfer(a->owner, delivery);
-        struct channel *shared = transaction ? attachment_channel(transaction) : NULL;
+        struct channel *shared = transaction ? attachment_channel(transaction) : nullptr;
         if (shared)
             publish(shared, to, false, &message);
         if (transaction)
@@ -152,7 +152,7 @@ static void discard(pn_link_t *link, pn_delivery_t *delivery, const struct amqp_
     while (pn_link_recv(link, unused, sizeof unused) > 0)
         continue;
     if (!pn_delivery_partial(delivery))
-        transfer_reject(delivery, err, NULL);
+        transfer_reject(delivery, err, nullptr);
 }
 
 void transfers_on_delivery(struct attachment *a, pn_delivery_t *delivery)
@@ -177,7 +177,7 @@ void transfers_on_delivery(struct attachment *a, pn_delivery_t *delivery)
 
     /* The channel frees what it holds if it fails, and it counts the message anew. */
     struct writer whole = ch->incoming.sections;
-    ch->incoming.sections = (struct writer){0};
+    ch->incoming.sections = (struct writer){};
     if (ch->unfinished_bytes > 0)
         channel_count_unfinished(ch);
     pn_link_advance(a->link);

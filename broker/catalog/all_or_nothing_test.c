@@ -6,7 +6,7 @@
 
 static void apply(struct catalog *catalog, const Pb__Command *command)
 {
-    struct writer packed = {0};
+    struct writer packed = {};
     write_protobuf(&packed, &command->base);
     struct machine *m = catalog_machine(catalog);
     m->ops->apply_command(m, writer_bytes(&packed));
@@ -35,9 +35,8 @@ static void declare_all(struct catalog *catalog, Pb__Definition **items, size_t 
     apply(catalog, COMMAND(DECLARE_ALL, declare_all, &all));
 }
 
-static void test_one_refusal_undoes_all_the_rest(void **state)
+static void test_one_refusal_undoes_all_the_rest(void **)
 {
-    (void)state;
     Pb__ExchangeDefinition exchange = PB__EXCHANGE_DEFINITION__INIT;
     Pb__VhostDefinition added = PB__VHOST_DEFINITION__INIT, changed = added;
     Pb__QueueDefinition queue = PB__QUEUE_DEFINITION__INIT;
@@ -64,7 +63,7 @@ static void test_one_refusal_undoes_all_the_rest(void **state)
     assert_int_equal(catalog_version(catalog), version);
     assert_non_null(catalog_exchange(root, BYTES_LITERAL("e")));
     assert_null(catalog_vhost(catalog, BYTES_LITERAL("v")));
-    assert_null(catalog_next_queue(catalog, NULL));
+    assert_null(catalog_next_queue(catalog, nullptr));
     assert_false(vhost_definition(root)->is_protected);
     struct removed_queue *removed = catalog_take_removed(catalog);
     assert_int_equal(arrlenu(removed), 0);
@@ -92,7 +91,7 @@ static void stage(struct catalog *catalog, uint32_t number)
     Pb__Definitions one = PB__DEFINITIONS__INIT;
     one.items = (Pb__Definition *[]){DEFINITION(QUEUE, queue, &queue)};
     one.n_items = 1;
-    struct writer packed = {0};
+    struct writer packed = {};
     write_protobuf(&packed, &one.base);
     Pb__ImportPart part = PB__IMPORT_PART__INIT;
     part.number = number;
@@ -104,9 +103,8 @@ static void stage(struct catalog *catalog, uint32_t number)
     writer_free(&packed);
 }
 
-static void test_a_declare_of_one_of_an_imports_queues_leaves_all_or_nothing(void **state)
+static void test_a_declare_of_one_of_an_imports_queues_leaves_all_or_nothing(void **)
 {
-    (void)state;
     enum { PARTS = 3 };
     const struct {
         const char *name;
@@ -142,5 +140,5 @@ int main(void)
         cmocka_unit_test(test_one_refusal_undoes_all_the_rest),
         cmocka_unit_test(test_a_declare_of_one_of_an_imports_queues_leaves_all_or_nothing),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -117,7 +117,7 @@ static enum status argument_choice(struct argument_owner owner, struct bytes arg
     struct field field;
     if (!table_find(arguments, name, &field))
         return ST_OK;
-    struct bytes word = {0};
+    struct bytes word = {};
     field_string(&field, &word);
     if ((*out = find_choice(choices, word)) >= 0)
         return ST_OK;
@@ -142,8 +142,8 @@ enum status argument_compare(struct argument_owner owner, const char *name, stru
         return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
                            "inequivalent arg '%s' for " OWNER_FORMAT
                            ": received %s but current is %s",
-                           name, OWNER(owner), field_describe(has_new ? &new : NULL).text,
-                           field_describe(has_old ? &old : NULL).text);
+                           name, OWNER(owner), field_describe(has_new ? &new : nullptr).text,
+                           field_describe(has_old ? &old : nullptr).text);
     return ST_OK;
 }
 
@@ -190,9 +190,9 @@ enum status queue_arguments_parse(const Pb__QueueDefinition *definition, struct 
     int type = CLASSIC, overflow = PB__OVERFLOW__DROP_HEAD, retry = PB__RETRY__NEVER;
     protobuf_c_boolean deduplicates;
     bool dead_letters, has_key;
-    struct bytes exchange = {0}, key = {0};
+    struct bytes exchange = {}, key = {};
     if (parse_numbers(owner, arguments, s, err) ||
-        argument_choice(owner, arguments, "x-queue-type", NULL, QUEUE_TYPES, &type, err) ||
+        argument_choice(owner, arguments, "x-queue-type", nullptr, QUEUE_TYPES, &type, err) ||
         argument_choice(owner, arguments, "x-overflow", "invalid_overflow", OVERFLOWS, &overflow,
                         err) ||
         argument_choice(owner, arguments, "x-delayed-retry-type", "invalid_delayed_retry_type",
@@ -279,7 +279,7 @@ const char *queue_argument_near(const char *name)
         if (is_known ? strcmp(name, QUEUE_ARGUMENTS[i]) == 0
                      : text_distance(name, QUEUE_ARGUMENTS[i]) == 1)
             return QUEUE_ARGUMENTS[i];
-    return NULL;
+    return nullptr;
 }
 
 /* In the order of enum exchange_type, and then the one that hashes. */

@@ -5,7 +5,7 @@
 
 enum { DEFAULT_CONSUMER_TIMEOUT_MS = 30 * 60 * 1000 };
 /* Far beyond any use, and small enough to add to a clock. */
-#define MAX_DURATION_MS (INT64_C(1) << 48)
+constexpr int64_t MAX_DURATION_MS = INT64_C(1) << 48;
 
 #define QUEUE_TYPES "classic, quorum, stream"
 #define OVERFLOWS "drop-head, reject-publish, reject-publish-dlx"
@@ -58,7 +58,7 @@ enum status queue_wishes_parse(struct argument_owner owner, struct bytes argumen
                                struct queue_wishes *out, struct amqp_error *err);
 /* Whether it is an x- argument that means nothing to us. */
 bool queue_argument_is_unknown(struct bytes name);
-/* The argument with an effect that has this name, or else is one slip from it; or NULL. */
+/* The argument with an effect that has this name, or else is one slip from it; or nullptr. */
 const char *queue_argument_near(const char *name);
 
 struct exchange_kind {

@@ -7,7 +7,7 @@ bool bindings_to(const struct destination *destination, size_t max, const Pb__De
     const struct binding *b = TAILQ_FIRST(&destination->incoming);
     for (; b && arrlenu(*out) < max; b = TAILQ_NEXT(b, incoming_entry))
         arrput(*out, b->entity.definition);
-    return b == NULL;
+    return b == nullptr;
 }
 
 bool bindings_from(const struct exchange *source, size_t max, const Pb__Definition ***out)
@@ -15,5 +15,5 @@ bool bindings_from(const struct exchange *source, size_t max, const Pb__Definiti
     const struct binding *b = TAILQ_FIRST(&source->outgoing);
     for (; b && arrlenu(*out) < max; b = TAILQ_NEXT(b, outgoing_entry))
         arrput(*out, b->entity.definition);
-    return b == NULL;
+    return b == nullptr;
 }

@@ -55,7 +55,7 @@ static void drop_transient(struct catalog *catalog, struct vhost *vhost)
             queue_info_remove(catalog, q);
     }
     /* By name, because removing one exchange can take others with it. */
-    struct bytes *names = NULL;
+    struct bytes *names = nullptr;
     for (const struct exchange *e = vhost->exchanges; e; e = e->hh.next)
         if (!exchange_definition(e)->durable)
             arrput(names, bytes_copy(e->destination.name));
@@ -77,7 +77,7 @@ static void set_roster(struct catalog *catalog, const Pb__Roster *record)
 
 static void give_default_type(const struct catalog *catalog, Pb__QueueDefinition *queue)
 {
-    struct writer typed = {0};
+    struct writer typed = {};
     queue_write_typed_arguments(&typed, catalog_vhost(catalog, vhost_named(queue->vhost)), queue);
     if (typed.len > queue->arguments.len) {
         free(queue->arguments.data);
@@ -93,13 +93,14 @@ struct entity *entity_declare(struct catalog *catalog, Pb__Definition **definiti
     if (is_policy(*definition))
         catalog->policy_version = catalog->version;
     catalog->unsaved_count++;
-    struct entity *entity = is_replaceable(*definition) ? tenant_find(catalog, *definition) : NULL;
+    struct entity *entity =
+        is_replaceable(*definition) ? tenant_find(catalog, *definition) : nullptr;
     if (entity)
         tenant_replace(catalog, entity, *definition);
     else
         entity = entity_add(catalog, catalog->version, *definition);
     entity_mark_unsaved(catalog, entity);
-    *definition = NULL;
+    *definition = nullptr;
     return entity;
 }
 
@@ -109,8 +110,8 @@ static enum status declare_all(struct catalog *catalog, Pb__Definitions *all,
                                struct amqp_error *err)
 {
     uint64_t version = catalog->version;
-    struct entity **added = NULL;
-    Pb__Definition ***replacements = NULL;
+    struct entity **added = nullptr;
+    Pb__Definition ***replacements = nullptr;
     enum status status = ST_OK;
     for (size_t i = 0; i < all->n_items && status != ST_REFUSED; i++) {
         Pb__Definition **item = &all->items[i];
@@ -301,9 +302,8 @@ static void add_default_vhost(struct catalog *catalog)
         catalog, entity_add(catalog, 0, protobuf_clone(&DEFINITION(VHOST, vhost, &vhost)->base)));
 }
 
-static void load_header(void *context, struct record_key key, struct bytes value)
+static void load_header(void *context, struct record_key, struct bytes value)
 {
-    (void)key;
     Pb__Catalog *header = protobuf_unpack(&pb__catalog__descriptor, value);
     struct catalog *catalog = context;
     catalog->version = header->version;
@@ -315,9 +315,8 @@ static void load_header(void *context, struct record_key key, struct bytes value
     protobuf_free(header);
 }
 
-static void load_roster(void *context, struct record_key key, struct bytes value)
+static void load_roster(void *context, struct record_key, struct bytes value)
 {
-    (void)key;
     Pb__Roster *record = protobuf_unpack(&pb__roster__descriptor, value);
     set_roster(context, record);
     protobuf_free(record);
@@ -390,6 +389,6 @@ const struct roster *catalog_roster(const struct catalog *catalog)
 struct removed_queue *catalog_take_removed(struct catalog *catalog)
 {
     struct removed_queue *removed = catalog->removed;
-    catalog->removed = NULL;
+    catalog->removed = nullptr;
     return removed;
 }

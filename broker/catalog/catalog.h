@@ -23,10 +23,10 @@ struct entity {
     Pb__Definition *definition;
     bool saved, has_record; /* A record that is not saved is out of date. */
     TAILQ_ENTRY(entity) entry, unsaved_entry;
-    struct meter *meter; /* Of this node alone, or NULL. */
+    struct meter *meter; /* Of this node alone, or nullptr. */
 };
 
-/* The policies that apply to a queue or an exchange; either may be NULL. See policy.h. */
+/* The policies that apply to a queue or an exchange; either may be nullptr. See policy.h. */
 struct governors {
     const Pb__PolicyDefinition *policy, *operator_policy;
     uint64_t as_of; /* Good only while this equals the vhost's policy_changes. */
@@ -57,7 +57,7 @@ struct queue_info {
 
 struct exchange {
     struct destination destination;
-    struct router *router; /* NULL on the default exchange, and on one that hashes. */
+    struct router *router; /* nullptr on the default exchange, and on one that hashes. */
     struct hash_ring *ring;
     enum exchange_type type;
     struct bytes alternate;
@@ -92,7 +92,7 @@ struct queue_info *catalog_queue_by_id(const struct catalog *catalog, uint64_t i
 /* Appends, by rising id, the queues of a shard that are newer than `id`, to an stb_ds array. */
 void catalog_queues_since(const struct catalog *catalog, uint32_t shard, uint64_t id,
                           struct queue_info ***out);
-/* The queue with the lowest id, and the one after `queue`; or NULL. Nameless ones are included. */
+/* The queue with the lowest id, and the one after `queue`; or null. Nameless ones are included. */
 struct queue_info *catalog_next_queue(const struct catalog *catalog,
                                       const struct queue_info *queue);
 /* To go on in a later turn: the queue with this id, or else the next. */

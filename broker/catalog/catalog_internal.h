@@ -78,7 +78,7 @@ void imports_clear(struct catalog *catalog);
 
 /* entities.c. Adding takes over a definition that catalog_check has passed. */
 struct entity *entity_add(struct catalog *catalog, uint64_t id, Pb__Definition *definition);
-/* Adds it under the present version, or replaces it; and leaves NULL in its place. */
+/* Adds it under the present version, or replaces it; and leaves nullptr in its place. */
 struct entity *entity_declare(struct catalog *catalog, Pb__Definition **definition);
 void entity_mark_unsaved(struct catalog *catalog, struct entity *entity);
 /* Frees its definition, and has its record deleted. */

@@ -122,10 +122,10 @@ static enum status check_typed_queue(const struct catalog *catalog, const struct
 {
     struct argument_owner owner = {"queue", bytes_of_pb(new->name), vhost->name};
     const struct queue_info *queue = catalog_queue(vhost, owner.name);
-    const Pb__QueueDefinition *old = queue ? queue_definition(queue) : NULL;
+    const Pb__QueueDefinition *old = queue ? queue_definition(queue) : nullptr;
     if (old && old->owner_connection != new->owner_connection)
         return refuse_locked(vhost, owner.name, err);
-    struct queue_info parsed = {0};
+    struct queue_info parsed = {};
     if (queue_arguments_parse(new, &parsed, err) ||
         (parsed.settings.is_stream && stream_check(owner, new, err)) ||
         (old && (parsed.settings.is_stream || queue->settings.is_stream) &&
@@ -149,7 +149,7 @@ static enum status check_queue(const struct catalog *catalog, const struct vhost
     const struct queue_info *queue = catalog_queue(vhost, bytes_of_pb(new->name));
     if (queue && !queue->settings.is_stream)
         return check_typed_queue(catalog, vhost, new, err);
-    struct writer arguments = {0};
+    struct writer arguments = {};
     queue_write_typed_arguments(&arguments, vhost, new);
     Pb__QueueDefinition typed = *new;
     typed.arguments = pb_of_bytes(writer_bytes(&arguments));

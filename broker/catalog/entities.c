@@ -28,7 +28,7 @@ struct queue_info *catalog_queue_by_id(const struct catalog *catalog, uint64_t i
 void catalog_queues_since(const struct catalog *catalog, uint32_t shard, uint64_t id,
                           struct queue_info ***out)
 {
-    struct queue_info *first = NULL;
+    struct queue_info *first = nullptr;
     for (struct queue_info *q = TAILQ_LAST(&catalog->queues, queue_list); q && q->settings.id > id;
          q = TAILQ_PREV(q, queue_list, entry))
         first = q;
@@ -74,7 +74,7 @@ void queues_follow_roster(struct catalog *catalog)
     bool stranded = false;
     for (uint32_t shard = 0; shard < arrlenu(catalog->shard_queues); shard++)
         stranded |= catalog->shard_queues[shard] && catalog->roster->placements[shard].successor;
-    for (struct queue_info *q = NULL; stranded && (q = catalog_next_queue(catalog, q));) {
+    for (struct queue_info *q = nullptr; stranded && (q = catalog_next_queue(catalog, q));) {
         catalog->shard_queues[q->shard]--;
         enter_shard(catalog, q, q->shard);
     }
@@ -93,7 +93,7 @@ static struct queue_info *new_queue(struct catalog *catalog, uint64_t id,
                                     const Pb__QueueDefinition *definition)
 {
     struct queue_info *queue = NEW(struct queue_info);
-    INVARIANT(queue_arguments_parse(definition, queue, &(struct amqp_error){0}) == ST_OK);
+    INVARIANT(queue_arguments_parse(definition, queue, &(struct amqp_error){}) == ST_OK);
     init_destination(&queue->destination, catalog_vhost(catalog, vhost_named(definition->vhost)),
                      false, definition->name);
     queue->settings.vhost = queue->destination.vhost->entity.id;
@@ -138,7 +138,7 @@ static struct entity *add_exchange(struct catalog *catalog, uint64_t id,
 {
     const Pb__ExchangeDefinition *definition = whole->exchange;
     struct exchange_kind kind;
-    INVARIANT(exchange_arguments_parse(definition, &kind, &(struct amqp_error){0}) == ST_OK);
+    INVARIANT(exchange_arguments_parse(definition, &kind, &(struct amqp_error){}) == ST_OK);
     struct exchange *exchange = NEW(struct exchange);
     struct vhost *vhost = catalog_vhost(catalog, vhost_named(definition->vhost));
     exchange->serial = ++catalog->exchanges_made;
@@ -171,7 +171,7 @@ static struct entity *add_exchange(struct catalog *catalog, uint64_t id,
 
 static struct writer binding_identity(const Pb__BindingDefinition *definition)
 {
-    struct writer identity = {0};
+    struct writer identity = {};
     write_u8(&identity, definition->to_exchange != 0);
     write_long_string(&identity, vhost_named(definition->vhost));
     write_long_string(&identity, bytes_of_pb(definition->source));
@@ -278,7 +278,7 @@ static void remove_exchanges(struct catalog *catalog, struct exchange **doomed)
     while (arrlenu(doomed) > 0) {
         struct exchange *exchange = arrpop(doomed);
         while (!TAILQ_EMPTY(&exchange->outgoing))
-            unbind(catalog, TAILQ_FIRST(&exchange->outgoing), NULL);
+            unbind(catalog, TAILQ_FIRST(&exchange->outgoing), nullptr);
         unbind_incoming(catalog, &exchange->destination, &doomed);
         if (exchange->router)
             router_free(exchange->router);
@@ -295,21 +295,21 @@ static void remove_exchanges(struct catalog *catalog, struct exchange **doomed)
 
 void exchange_remove(struct catalog *catalog, struct exchange *exchange)
 {
-    struct exchange **doomed = NULL;
+    struct exchange **doomed = nullptr;
     arrput(doomed, exchange);
     remove_exchanges(catalog, doomed);
 }
 
 void binding_remove(struct catalog *catalog, struct binding *binding)
 {
-    struct exchange **doomed = NULL;
+    struct exchange **doomed = nullptr;
     unbind(catalog, binding, &doomed);
     remove_exchanges(catalog, doomed);
 }
 
 void queue_info_remove(struct catalog *catalog, struct queue_info *queue)
 {
-    struct exchange **doomed = NULL;
+    struct exchange **doomed = nullptr;
     const Pb__QueueDefinition *definition = queue_definition(queue);
     unbind_incoming(catalog, &queue->destination, &doomed);
     if (definition->owner_node)
@@ -335,7 +335,7 @@ void entity_take_back(struct catalog *catalog, struct entity *entity)
     else if (entity->definition->kind_case == PB__DEFINITION__KIND_QUEUE)
         queue_info_remove(catalog, CONTAINER_OF(entity, struct queue_info, destination.entity));
     else
-        unbind(catalog, CONTAINER_OF(entity, struct binding, entity), NULL);
+        unbind(catalog, CONTAINER_OF(entity, struct binding, entity), nullptr);
     /* No shard has heard of its queue, and the id will be given out again. */
     arrsetlen(catalog->removed, removed);
 }

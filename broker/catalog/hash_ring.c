@@ -20,7 +20,7 @@ struct hash_ring {
     struct bytes header, property;
     bool hashes_header;
     struct contender *contenders;
-    void **winners; /* By bucket, or NULL after a change. */
+    void **winners; /* By bucket, or nullptr after a change. */
 };
 
 struct hash_ring *hash_ring_new(struct bytes arguments)
@@ -37,7 +37,7 @@ struct hash_ring *hash_ring_new(struct bytes arguments)
 static void forget_winners(struct hash_ring *ring)
 {
     free(ring->winners);
-    ring->winners = NULL;
+    ring->winners = nullptr;
 }
 
 void hash_ring_free(struct hash_ring *ring)
@@ -90,7 +90,7 @@ static void *winner(const struct hash_ring *ring, uint32_t bucket)
 {
     uint8_t name[4];
     store_be32(name, bucket);
-    void *best = NULL;
+    void *best = nullptr;
     double best_time = INFINITY;
     ARRAY_FOREACH (c, ring->contenders) {
         /* The first of several exponential waits ends in proportion to its rate. */

@@ -16,5 +16,5 @@ enum status hash_ring_check_binding(struct bytes key, struct amqp_error *err);
 void hash_ring_add(struct hash_ring *ring, const void *handle, struct bytes key, struct bytes name,
                    void *target);
 void hash_ring_remove(struct hash_ring *ring, const void *handle);
-/* NULL if there is no binding. */
+/* nullptr if there is no binding. */
 void *hash_ring_pick(struct hash_ring *ring, struct bytes key, const struct properties *properties);

@@ -18,7 +18,7 @@ static const struct match_mode *find_mode(struct bytes name)
     for (size_t i = 0; i < ARRAY_LEN(modes); i++)
         if (bytes_is(name, modes[i].name))
             return &modes[i];
-    return NULL;
+    return nullptr;
 }
 
 enum status headers_check(struct bytes arguments, struct amqp_error *err)
@@ -41,7 +41,7 @@ enum status headers_check(struct bytes arguments, struct amqp_error *err)
 static const struct match_mode *mode_of(struct bytes arguments)
 {
     struct field match;
-    const struct match_mode *mode = NULL;
+    const struct match_mode *mode = nullptr;
     if (table_find(arguments, "x-match", &match) && match.type == FIELD_STRING)
         mode = find_mode(match.value);
     return mode ? mode : &modes[0];

@@ -8,7 +8,7 @@
 
 static bool matches(const char *mode, struct bytes pairs, struct bytes headers)
 {
-    struct writer arguments = {0};
+    struct writer arguments = {};
     write_bytes(&arguments, pairs);
     if (mode)
         table_write_string(&arguments, "x-match", bytes_of_string(mode));
@@ -16,7 +16,7 @@ static bool matches(const char *mode, struct bytes pairs, struct bytes headers)
     assert_int_equal(headers_check(writer_bytes(&arguments), &err), ST_OK);
 
     struct headers_pattern pattern = headers_pattern_new(writer_bytes(&arguments));
-    struct field *sorted = NULL;
+    struct field *sorted = nullptr;
     table_sort(headers, &sorted);
     bool matched = headers_match(&pattern, sorted);
     arrfree(sorted);
@@ -25,10 +25,9 @@ static bool matches(const char *mode, struct bytes pairs, struct bytes headers)
     return matched;
 }
 
-static void test_bindings_match_as_in_rabbitmq(void **state)
+static void test_bindings_match_as_in_rabbitmq(void **)
 {
-    (void)state;
-    const char *modes[] = {NULL, "all", "any", "all-with-x", "any-with-x"};
+    const char *modes[] = {nullptr, "all", "any", "all-with-x", "any-with-x"};
     const struct {
         const char *name;
         struct bytes pairs, headers;
@@ -37,14 +36,14 @@ static void test_bindings_match_as_in_rabbitmq(void **state)
         {"both", WIRE(A_IS_1 XB_IS_2), WIRE(XB_IS_2 "\1zV" A_IS_1), "YYYYY"},
         {"only a", WIRE(A_IS_1 XB_IS_2), WIRE(A_IS_1), "YYY-Y"},
         {"only x-b", WIRE(A_IS_1 XB_IS_2), WIRE(XB_IS_2), "----Y"},
-        {"no headers", WIRE(A_IS_1 XB_IS_2), {0}, "-----"},
+        {"no headers", WIRE(A_IS_1 XB_IS_2), {}, "-----"},
         {"one of two", WIRE(A_IS_1 "\1bb\1"), WIRE(A_IS_1 "\1bb\2"), "--Y-Y"},
         {"another width", WIRE(A_IS_1), WIRE("\1aI\0\0\0\1"), "YYYYY"},
         {"text is no number", WIRE(A_IS_1), WIRE("\1aS\0\0\0\0011"), "-----"},
         {"text and binary", WIRE("\1aS\0\0\0\1v"), WIRE("\1ax\0\0\0\1v"), "YYYYY"},
         {"other text", WIRE("\1aS\0\0\0\1v"), WIRE("\1aS\0\0\0\1w"), "-----"},
-        {"no pairs", {0}, WIRE(A_IS_1), "YY-Y-"},
-        {"no pairs or headers", {0}, {0}, "YY-Y-"},
+        {"no pairs", {}, WIRE(A_IS_1), "YY-Y-"},
+        {"no pairs or headers", {}, {}, "YY-Y-"},
         {"void, present", WIRE("\1aV"), WIRE(A_IS_1), "YYYYY"},
         {"void, absent", WIRE("\1aV"), WIRE(XB_IS_2), "-----"},
         {"void in the message", WIRE(A_IS_1), WIRE("\1aV"), "-----"},
@@ -55,9 +54,8 @@ static void test_bindings_match_as_in_rabbitmq(void **state)
                 fail_msg("%s: x-match %s", cases[i].name, modes[m] ? modes[m] : "absent");
 }
 
-static void test_a_bad_x_match_is_refused(void **state)
+static void test_a_bad_x_match_is_refused(void **)
 {
-    (void)state;
     const struct {
         struct bytes arguments;
         const char *want;
@@ -69,7 +67,7 @@ static void test_a_bad_x_match_is_refused(void **state)
          "PRECONDITION_FAILED - Invalid x-match field type byte (value 1); expected longstr"},
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        struct amqp_error err = {0};
+        struct amqp_error err = {};
         assert_int_equal(headers_check(cases[i].arguments, &err), ST_REFUSED);
         assert_string_equal(err.text, cases[i].want);
     }
@@ -78,16 +76,15 @@ static void test_a_bad_x_match_is_refused(void **state)
 /* One field for each bit of `set`, in a rotated order. */
 static struct writer table_of_set(unsigned *seed, size_t set)
 {
-    struct writer w = {0};
+    struct writer w = {};
     for (size_t start = pick_below(seed, 8), i = start; i < start + 8; i++)
         if (set >> i % 8 & 1)
             table_write_int64(&w, (char[]){(char)('a' + i % 8), '\0'}, (int64_t)(i % 8));
     return w;
 }
 
-static void test_all_is_inclusion_and_any_is_overlap(void **state)
+static void test_all_is_inclusion_and_any_is_overlap(void **)
 {
-    (void)state;
     unsigned seed = 1;
     for (int round = 0; round < 5000; round++) {
         size_t wanted = pick_below(&seed, 256), given = pick_below(&seed, 256);
@@ -108,5 +105,5 @@ int main(void)
         cmocka_unit_test(test_a_bad_x_match_is_refused),
         cmocka_unit_test(test_all_is_inclusion_and_any_is_overlap),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

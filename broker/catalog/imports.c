@@ -28,7 +28,7 @@ static struct record_key part_key(const struct import *import, uint32_t part)
 
 static void add_part(struct import *import, const Pb__ImportPart *record)
 {
-    struct part part = {bytes_copy(bytes_of_pb(record->definitions)), NULL};
+    struct part part = {bytes_copy(bytes_of_pb(record->definitions)), nullptr};
     for (size_t i = 0; i < record->n_names; i++)
         arrput(part.names, record->names[i]);
     arrput(import->parts, part);
@@ -41,7 +41,7 @@ static void drop_next_part(struct catalog *catalog, struct import *import)
     struct part *part = &import->parts[import->declared++];
     bytes_free(part->definitions);
     arrfree(part->names);
-    *part = (struct part){0};
+    *part = (struct part){};
 }
 
 static void drop(struct catalog *catalog, struct import *import)
@@ -59,7 +59,7 @@ static struct import *find_open(const struct catalog *catalog, uint64_t importer
     ARRAY_FOREACH (import, catalog->imports)
         if (import->importer == importer && !import->committed)
             return import;
-    return NULL;
+    return nullptr;
 }
 
 static struct import *find_committed(const struct catalog *catalog)
@@ -67,12 +67,12 @@ static struct import *find_committed(const struct catalog *catalog)
     ARRAY_FOREACH (import, catalog->imports)
         if (import->committed)
             return import;
-    return NULL;
+    return nullptr;
 }
 
 bool catalog_is_importing(const struct catalog *catalog)
 {
-    return find_committed(catalog) != NULL;
+    return find_committed(catalog) != nullptr;
 }
 
 static bool is_destination(const Pb__Definition *d)
@@ -103,10 +103,10 @@ uint32_t import_name_hash(const Pb__Definition *d)
 static bool is_contradicted(const struct catalog *catalog, Pb__Definition *d,
                             struct amqp_error *err)
 {
-    const struct vhost *vhost = is_destination(d) ? catalog_vhost(catalog, vhost_of(d)) : NULL;
+    const struct vhost *vhost = is_destination(d) ? catalog_vhost(catalog, vhost_of(d)) : nullptr;
     bool exists = vhost && (d->kind_case == PB__DEFINITION__KIND_QUEUE
-                                ? catalog_queue(vhost, name_of(d)) != NULL
-                                : catalog_exchange(vhost, name_of(d)) != NULL);
+                                ? catalog_queue(vhost, name_of(d)) != nullptr
+                                : catalog_exchange(vhost, name_of(d)) != nullptr);
     return exists && catalog_check(catalog, COMMAND(DECLARE, declare, d), err) == ST_REFUSED;
 }
 
@@ -161,7 +161,7 @@ static void declare_item(struct catalog *catalog, struct import *import, Pb__Def
 {
     catalog->is_past_limits = true;
     enum status status =
-        catalog_check(catalog, COMMAND(DECLARE, declare, *item), &(struct amqp_error){0});
+        catalog_check(catalog, COMMAND(DECLARE, declare, *item), &(struct amqp_error){});
     catalog->is_past_limits = false;
     if (status == ST_REFUSED)
         note_if_contradicted(catalog, import, *item);
@@ -174,7 +174,7 @@ static void declare_item(struct catalog *catalog, struct import *import, Pb__Def
 static Pb__Definition *find_in_part(const struct part *part, const Pb__Definition *like)
 {
     Pb__Definitions *all = protobuf_unpack(&pb__definitions__descriptor, part->definitions);
-    Pb__Definition *found = NULL;
+    Pb__Definition *found = nullptr;
     for (Pb__Definition **d = all->items; !found && d < all->items + all->n_items; d++)
         if ((*d)->kind_case == like->kind_case && bytes_equal(name_of(*d), name_of(like)) &&
             bytes_equal(vhost_of(*d), vhost_of(like)))
@@ -183,24 +183,24 @@ static Pb__Definition *find_in_part(const struct part *part, const Pb__Definitio
     return found;
 }
 
-/* A copy of what it has yet to declare under the same name, or NULL. */
+/* A copy of what it has yet to declare under the same name, or nullptr. */
 static Pb__Definition *find_pending(const struct import *import, const Pb__Definition *like)
 {
     if (!is_destination(like))
-        return NULL;
+        return nullptr;
     uint32_t hash = import_name_hash(like);
-    Pb__Definition *found = NULL;
+    Pb__Definition *found = nullptr;
     ARRAY_FOREACH (part, import->parts)
         ARRAY_FOREACH (name, part->names)
             if (*name == hash && (found = find_in_part(part, like)))
                 return found;
-    return NULL;
+    return nullptr;
 }
 
 void imports_go_first(struct catalog *catalog, const Pb__Definition *wanted)
 {
     ARRAY_FOREACH (import, catalog->imports) {
-        Pb__Definition *pending = import->committed ? find_pending(import, wanted) : NULL;
+        Pb__Definition *pending = import->committed ? find_pending(import, wanted) : nullptr;
         if (pending)
             declare_item(catalog, import, &pending);
         protobuf_free(pending);
@@ -210,7 +210,7 @@ void imports_go_first(struct catalog *catalog, const Pb__Definition *wanted)
 void imports_note_declared(struct catalog *catalog, const Pb__Definition *declared)
 {
     ARRAY_FOREACH (import, catalog->imports) {
-        Pb__Definition *pending = import->committed ? NULL : find_pending(import, declared);
+        Pb__Definition *pending = import->committed ? nullptr : find_pending(import, declared);
         if (pending)
             note_if_contradicted(catalog, import, pending);
         protobuf_free(pending);
@@ -252,7 +252,7 @@ void imports_save(struct catalog *catalog, struct checkpoint *cp)
         checkpoint_delete(cp, space, *key);
     arrfree(catalog->stale_parts);
 
-    Pb__Import *records = must_calloc(arrlenu(catalog->imports), sizeof *records), **list = NULL;
+    Pb__Import *records = must_calloc(arrlenu(catalog->imports), sizeof *records), **list = nullptr;
     ARRAY_FOREACH (import, catalog->imports) {
         for (uint32_t i = MAX(import->saved, import->declared); i < arrlenu(import->parts); i++) {
             Pb__ImportPart part = PB__IMPORT_PART__INIT;
@@ -278,9 +278,8 @@ void imports_save(struct catalog *catalog, struct checkpoint *cp)
     free(records);
 }
 
-static void load_imports(void *context, struct record_key key, struct bytes value)
+static void load_imports(void *context, struct record_key, struct bytes value)
 {
-    (void)key;
     struct catalog *catalog = context;
     Pb__Imports *all = protobuf_unpack(&pb__imports__descriptor, value);
     for (size_t i = 0; i < all->n_items; i++) {
@@ -292,7 +291,7 @@ static void load_imports(void *context, struct record_key key, struct bytes valu
                                 .declared = record->declared,
                                 .refusal = bytes_copy(bytes_of_pb(record->refusal))};
         while (arrlenu(import.parts) < import.declared)
-            arrput(import.parts, (struct part){0});
+            arrput(import.parts, (struct part){});
         arrput(catalog->imports, import);
     }
     protobuf_free(all);

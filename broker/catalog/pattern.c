@@ -24,24 +24,24 @@ struct pattern *pattern_new(struct bytes source, struct amqp_error *err)
     if (source.len > MAX_PATTERN_BYTES) {
         amqp_error_set(err, AMQP_PRECONDITION_FAILED,
                        "a regular expression may be at most %d bytes long", MAX_PATTERN_BYTES);
-        return NULL;
+        return nullptr;
     }
     int fault;
     PCRE2_SIZE offset;
-    pcre2_code *code = pcre2_compile(text_of(source), source.len, 0, &fault, &offset, NULL);
+    pcre2_code *code = pcre2_compile(text_of(source), source.len, 0, &fault, &offset, nullptr);
     if (!code) {
         PCRE2_UCHAR reason[128];
         pcre2_get_error_message(fault, reason, sizeof reason);
         amqp_error_set(err, AMQP_PRECONDITION_FAILED,
                        "invalid regular expression: %s at offset %zu of '%.*s'", reason, offset,
                        BYTES_FORMAT(source));
-        return NULL;
+        return nullptr;
     }
     struct pattern *pattern = NEW(struct pattern);
     uint32_t options = 0;
     pcre2_pattern_info(code, PCRE2_INFO_ALLOPTIONS, &options);
-    *pattern = (struct pattern){code, pcre2_match_context_create(NULL),
-                                pcre2_match_data_create(1, NULL), options & PCRE2_ANCHORED};
+    *pattern = (struct pattern){code, pcre2_match_context_create(nullptr),
+                                pcre2_match_data_create(1, nullptr), options & PCRE2_ANCHORED};
     INVARIANT(pattern->limits && pattern->scratch);
     pcre2_set_heap_limit(pattern->limits, MAX_MATCH_KIB);
     return pattern;

@@ -5,9 +5,8 @@
 #define TIMES_10(text) text text text text text text text text text text
 #define MANY(text) TIMES_10(TIMES_10(text))
 
-static void test_matching_is_bounded_but_ordinary_expressions_fit(void **state)
+static void test_matching_is_bounded_but_ordinary_expressions_fit(void **)
 {
-    (void)state;
     const struct {
         const char *source, *subject;
         bool want;
@@ -26,7 +25,7 @@ static void test_matching_is_bounded_but_ordinary_expressions_fit(void **state)
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         struct pattern *pattern =
-            pattern_new(bytes_of_string(cases[i].source), &(struct amqp_error){0});
+            pattern_new(bytes_of_string(cases[i].source), &(struct amqp_error){});
         assert_non_null(pattern);
         if (pattern_matches(pattern, bytes_of_string(cases[i].subject)) != cases[i].want)
             fail_msg("%s against %s", cases[i].source, cases[i].subject);
@@ -36,15 +35,14 @@ static void test_matching_is_bounded_but_ordinary_expressions_fit(void **state)
 
 static bool matches_within(const char *source, const char *subject, uint32_t *steps_left)
 {
-    struct pattern *pattern = pattern_new(bytes_of_string(source), &(struct amqp_error){0});
+    struct pattern *pattern = pattern_new(bytes_of_string(source), &(struct amqp_error){});
     bool matches = pattern_matches_within(pattern, bytes_of_string(subject), steps_left);
     pattern_free(pattern);
     return matches;
 }
 
-static void test_only_backtracking_draws_on_a_shared_bound(void **state)
+static void test_only_backtracking_draws_on_a_shared_bound(void **)
 {
-    (void)state;
     static const char SLOW[] = "^(a+)+$|c", NAME[] = "aaaaaaaaaaac";
     uint32_t steps_left = MAX_MATCH_STEPS;
     size_t matched = 0;
@@ -62,5 +60,5 @@ int main(void)
         cmocka_unit_test(test_matching_is_bounded_but_ordinary_expressions_fit),
         cmocka_unit_test(test_only_backtracking_draws_on_a_shared_bound),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

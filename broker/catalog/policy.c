@@ -69,7 +69,7 @@ static bool is_lower(const struct field *a, const struct field *b)
 
 static struct bytes definition_of(const Pb__PolicyDefinition *policy)
 {
-    return policy ? bytes_of_pb(policy->definition) : (struct bytes){0};
+    return policy ? bytes_of_pb(policy->definition) : (struct bytes){};
 }
 
 void policy_write_effective(struct writer *w, const struct governors *governors)
@@ -104,7 +104,7 @@ static bool policy_wins(const struct policy_key *key, const struct field *field,
 /* What the policies decide comes first, and so hides the argument of the same name. */
 static struct writer merge_arguments(const struct governors *governors, struct bytes arguments)
 {
-    struct writer effective = {0}, merged = {0};
+    struct writer effective = {}, merged = {};
     struct field field;
     policy_write_effective(&effective, governors);
     bool dead_letters = table_find(arguments, "x-dead-letter-exchange", &field) ||
@@ -129,7 +129,7 @@ struct queue_info *queue_follow_policies(struct queue_info *queue)
     struct bytes arguments = bytes_of_pb(definition.arguments);
     d->governors = find_governors(d->vhost, d->name, queue_targets(arguments));
     bytes_free(queue->merged_arguments);
-    queue->merged_arguments = (struct bytes){0};
+    queue->merged_arguments = (struct bytes){};
     if (d->governors.policy || d->governors.operator_policy) {
         struct writer merged = merge_arguments(&d->governors, arguments);
         queue->merged_arguments = bytes_copy(writer_bytes(&merged));
@@ -137,7 +137,7 @@ struct queue_info *queue_follow_policies(struct queue_info *queue)
         writer_free(&merged);
     }
     Pb__QueueSettings before = queue->settings;
-    INVARIANT(queue_arguments_parse(&definition, queue, &(struct amqp_error){0}) == ST_OK);
+    INVARIANT(queue_arguments_parse(&definition, queue, &(struct amqp_error){}) == ST_OK);
     queue->settings.id = before.id;
     queue->settings.vhost = before.vhost;
     return queue;
@@ -165,7 +165,7 @@ void queue_write_typed_arguments(struct writer *w, const struct vhost *vhost,
     struct bytes type = bytes_of_pb(vhost_definition(vhost)->default_queue_type);
     write_bytes(w, arguments);
     if (type.len > 0 && !definition->is_exact_copy &&
-        !table_find(arguments, "x-queue-type", &(struct field){0}))
+        !table_find(arguments, "x-queue-type", &(struct field){}))
         table_write_string(
             w, "x-queue-type",
             definition->durable && !definition->auto_delete ? type : BYTES_LITERAL("classic"));
@@ -178,7 +178,7 @@ enum status queue_wishes_for(const struct vhost *vhost, const Pb__QueueDefinitio
     /* A policy is not to hide a bad argument. */
     if (queue_wishes_parse(owner, bytes_of_pb(definition->arguments), out, err) != ST_OK)
         return ST_REFUSED;
-    struct writer typed = {0};
+    struct writer typed = {};
     queue_write_typed_arguments(&typed, vhost, definition);
     struct governors governors =
         find_governors(vhost, owner.name, queue_targets(writer_bytes(&typed)));

@@ -67,7 +67,7 @@ const struct policy_key *policy_key(struct bytes name)
     for (size_t i = 0; i < ARRAY_LEN(KEYS); i++)
         if (bytes_is(name, KEYS[i].name))
             return &KEYS[i];
-    return find_choice(MIRRORING_NAMES, name) >= 0 ? &MIRRORING : NULL;
+    return find_choice(MIRRORING_NAMES, name) >= 0 ? &MIRRORING : nullptr;
 }
 
 unsigned policy_targets(const Pb__PolicyDefinition *policy)
@@ -97,7 +97,7 @@ static enum status check_value(const struct policy_key *key, const struct field 
     bool is_text = field_string(field, &text) && text.len <= UINT8_MAX;
     if (key->choices && (!is_text || find_choice(key->choices, text) < 0))
         return refuse_value(err, field, "one of %s", key->choices);
-    if (bytes_is(field->name, "max-age") && (!is_text || !age_parse(text, &(uint64_t){0})))
+    if (bytes_is(field->name, "max-age") && (!is_text || !age_parse(text, &(uint64_t){})))
         return refuse_value(err, field, "%s", AGE_FORM);
     if (!is_text && key != &MIRRORING)
         return refuse_value(err, field, "a string of at most %d bytes", UINT8_MAX);

@@ -31,7 +31,7 @@ struct policy_key {
     int64_t min, max;    /* For an integer. */
 };
 
-/* NULL if there is no such key. */
+/* nullptr if there is no such key. */
 const struct policy_key *policy_key(struct bytes name);
 /* What a policy that policy_check has passed applies to, as a set of enum policy_target. */
 unsigned policy_targets(const Pb__PolicyDefinition *policy);

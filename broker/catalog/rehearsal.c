@@ -6,7 +6,7 @@ struct catalog *rehearsal_new(void)
 {
     struct catalog *rehearsal = catalog_new();
     tenant_remove(rehearsal, &rehearsal->vhosts->entity);
-    arrput(rehearsal->roster->placements, (struct placement){0});
+    arrput(rehearsal->roster->placements, (struct placement){});
     return rehearsal;
 }
 
@@ -44,7 +44,7 @@ static const struct destination *find(const struct catalog *catalog, ProtobufCBi
 {
     const struct vhost *vhost = catalog_vhost(catalog, vhost_named(vhost_name));
     /* Each starts with its destination. */
-    return !vhost        ? NULL
+    return !vhost        ? nullptr
            : is_exchange ? (void *)catalog_exchange(vhost, bytes_of_pb(name))
                          : (void *)catalog_queue(vhost, bytes_of_pb(name));
 }

@@ -18,7 +18,7 @@ struct verdicts {
     struct writable {
         uint64_t serial, epoch;
         struct rule *topic;
-    } * writable;
+    } *writable;
     /* Of a topic permission: the last key that might be written. */
     struct writer last_key;
 };
@@ -33,7 +33,7 @@ void rights_forget(struct rule *rule)
     free(v->writable);
     writer_free(&v->last_key);
     free(v);
-    rule->verdicts = NULL;
+    rule->verdicts = nullptr;
 }
 
 /* A name stays text: a user called `.*` gains nothing by it. */
@@ -71,14 +71,14 @@ static struct verdicts *verdicts_of(struct rule *rule)
     for (int right = 0; right < RIGHTS; right++) {
         struct bytes source =
             sources[right].len ? bytes_of_pb(sources[right]) : BYTES_LITERAL("^$");
-        struct writer expanded = {0};
+        struct writer expanded = {};
         if (is_topic) {
             expand_variables(&expanded, source, rule);
             source = writer_bytes(&expanded);
         }
         v->allows_all[right] = bytes_is(source, ".*");
         if (!v->allows_all[right])
-            v->patterns[right] = pattern_new(source, &(struct amqp_error){0});
+            v->patterns[right] = pattern_new(source, &(struct amqp_error){});
         writer_free(&expanded);
     }
     return v;
@@ -135,7 +135,7 @@ enum status rights_exchange(const struct rights *r, enum right right, struct byt
 static struct rule *topic_permission(const struct rights *r, const struct exchange *exchange)
 {
     if (!exchange || exchange->type != EXCHANGE_TOPIC)
-        return NULL;
+        return nullptr;
     return catalog_rule(r->catalog,
                         (struct rule_key){PB__DEFINITION__KIND_TOPIC_PERMISSION, r->user->name,
                                           r->vhost->name, exchange->destination.name});
@@ -166,12 +166,12 @@ static bool find_exchange_argument(ProtobufCBinaryData arguments, const char *na
 static enum status require_declare(const struct rights *r, bool is_exchange, struct bytes name,
                                    ProtobufCBinaryData arguments, struct amqp_error *err)
 {
-    __typeof__(rights_queue) *check = is_exchange ? rights_exchange : rights_queue;
+    typeof(rights_queue) *check = is_exchange ? rights_exchange : rights_queue;
     struct bytes onward;
     if (check(r, RIGHT_CONFIGURE, name, err) != ST_OK)
         return ST_REFUSED;
-    bool exists = is_exchange ? catalog_exchange(r->vhost, name) != NULL
-                              : catalog_queue(r->vhost, name) != NULL;
+    bool exists = is_exchange ? catalog_exchange(r->vhost, name) != nullptr
+                              : catalog_queue(r->vhost, name) != nullptr;
     if (exists ||
         !find_exchange_argument(
             arguments, is_exchange ? "alternate-exchange" : "x-dead-letter-exchange", &onward))
@@ -196,7 +196,7 @@ enum status rights_definition(const struct rights *r, const Pb__Definition *d,
                          bytes_of_pb(d->binding->key), err);
 }
 
-/* Also yields the topic permission that applies, or NULL. */
+/* Also yields the topic permission that applies, or nullptr. */
 static enum status require_writable(const struct rights *r, const struct exchange *exchange,
                                     struct rule **topic, struct amqp_error *err)
 {

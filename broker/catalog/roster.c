@@ -5,7 +5,7 @@ struct roster *roster_copy(const struct roster *roster)
 {
     struct roster *copy = NEW(struct roster);
     *copy = *roster;
-    copy->placements = NULL;
+    copy->placements = nullptr;
     ARRAY_FOREACH (p, roster->placements)
         arrput(copy->placements, *p);
     return copy;
@@ -133,11 +133,11 @@ bool roster_seat_is_held(const struct roster *roster, uint32_t seat)
 struct seat *roster_seat(const struct roster *roster, uint32_t group, uint32_t node)
 {
     if (group >= arrlenu(roster->placements))
-        return NULL;
+        return nullptr;
     SEAT_FOREACH (seat, &roster->placements[group])
         if (seat_node(seat->id) == node && roster_seat_is_held(roster, seat->id))
             return seat;
-    return NULL;
+    return nullptr;
 }
 
 uint32_t roster_resolve(const struct roster *roster, uint32_t shard)

@@ -52,7 +52,7 @@ struct roster {
 };
 
 #define SEAT_FOREACH(seat, placement)                                                              \
-    for (__typeof__(&(placement)->seats[0]) seat = (placement)->seats;                             \
+    for (typeof(&(placement)->seats[0]) seat = (placement)->seats;                                 \
          seat < (placement)->seats + (placement)->seat_count; seat++)
 
 struct roster *roster_copy(const struct roster *roster);
@@ -65,7 +65,7 @@ struct roster *roster_from_record(const Pb__Roster *record);
 uint32_t roster_find(const struct roster *roster, const char *name);
 /* False for a seat of a member that has gone, or has lost its data since. */
 bool roster_seat_is_held(const struct roster *roster, uint32_t seat);
-/* The seat that the present member at `node` holds, or NULL. */
+/* The seat that the present member at `node` holds, or nullptr. */
 struct seat *roster_seat(const struct roster *roster, uint32_t group, uint32_t node);
 /* The shard itself, or the one that has taken over its queues. */
 uint32_t roster_resolve(const struct roster *roster, uint32_t shard);

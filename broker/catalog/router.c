@@ -77,7 +77,7 @@ static void group_free(struct router *router, struct route_group *group)
 
 static struct route_group *find_direct_group(const struct router *router, struct bytes key)
 {
-    const void *text = key.len ? (const void *)key.ptr : ""; /* memcmp takes no NULL. */
+    const void *text = key.len ? (const void *)key.ptr : ""; /* memcmp takes no nullptr. */
     struct route_group *group;
     HASH_PART_FIND(hh, router->by_key, text, key.len, group);
     return group;
@@ -97,7 +97,7 @@ static struct route_group *ensure_topic_group(struct router *router, struct byte
 {
     struct route_group *group = topic_find(router->topics, pattern);
     if (!group) {
-        group = group_new(router, (struct bytes){0});
+        group = group_new(router, (struct bytes){});
         group->node = topic_add(router->topics, pattern, group);
     }
     return group;
@@ -110,7 +110,7 @@ static struct route_group *ensure_group(struct router *router, struct bytes key)
     if (router->type == EXCHANGE_TOPIC)
         return ensure_topic_group(router, key);
     struct route_group *only = LIST_FIRST(&router->groups);
-    return only ? only : group_new(router, (struct bytes){0});
+    return only ? only : group_new(router, (struct bytes){});
 }
 
 struct route *router_add(struct router *router, struct bytes key, struct bytes arguments,

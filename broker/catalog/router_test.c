@@ -11,7 +11,7 @@ static const struct bytes nothing;
 static const char *match(struct router *router, struct bytes key, struct bytes headers)
 {
     static char letters[32];
-    void **targets = NULL;
+    void **targets = nullptr;
     router_match(router, key, headers, &targets);
     char *end = letters;
     for (int letter = 'A'; letter <= 'Z'; letter++)
@@ -29,9 +29,8 @@ static struct route *add(struct router *router, const char *key, const char *arg
     return router_add(router, bytes_of_string(key), bytes_of_string(arguments), (void *)letter);
 }
 
-static void test_each_type_routes_by_its_own_rule(void **state)
+static void test_each_type_routes_by_its_own_rule(void **)
 {
-    (void)state;
     const struct {
         enum exchange_type type;
         struct bytes key, headers;
@@ -63,9 +62,8 @@ static void test_each_type_routes_by_its_own_rule(void **state)
     }
 }
 
-static void test_a_route_outlives_the_key_of_its_twin(void **state)
+static void test_a_route_outlives_the_key_of_its_twin(void **)
 {
-    (void)state;
     for (enum exchange_type type = EXCHANGE_DIRECT; type <= EXCHANGE_HEADERS; type++) {
         struct router *router = router_new(type);
         char key[] = "a.b";
@@ -81,9 +79,8 @@ static void test_a_route_outlives_the_key_of_its_twin(void **state)
     }
 }
 
-static void test_only_a_headers_exchange_checks_x_match(void **state)
+static void test_only_a_headers_exchange_checks_x_match(void **)
 {
-    (void)state;
     for (enum exchange_type type = EXCHANGE_DIRECT; type <= EXCHANGE_HEADERS; type++) {
         struct amqp_error err;
         assert_int_equal(router_check_binding(type, WIRE("\7x-matchV"), &err),
@@ -99,13 +96,12 @@ static clock_t time_matches(struct router *router)
     return clock() - start;
 }
 
-static void test_unrelated_bindings_cost_nothing(void **state)
+static void test_unrelated_bindings_cost_nothing(void **)
 {
-    (void)state;
     const char *prefixes[] = {"", "a.", "a.*.", "#.", "a.#.b."};
     const enum exchange_type types[] = {EXCHANGE_DIRECT, EXCHANGE_TOPIC};
     enum { UNRELATED = 100000 };
-    char(*keys)[24] = must_calloc(UNRELATED, sizeof *keys);
+    char (*keys)[24] = must_calloc(UNRELATED, sizeof *keys);
     for (size_t t = 0; t < ARRAY_LEN(types); t++) {
         struct router *router = router_new(types[t]);
         add(router, "a.b.c", "", "A");
@@ -129,5 +125,5 @@ int main(void)
         cmocka_unit_test(test_only_a_headers_exchange_checks_x_match),
         cmocka_unit_test(test_unrelated_bindings_cost_nothing),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -20,10 +20,10 @@ static void match(struct exchange *exchange, struct bytes key, const struct prop
         return;
     }
     struct queue_info *named =
-        exchange->ring ? NULL : catalog_queue(exchange->destination.vhost, key);
+        exchange->ring ? nullptr : catalog_queue(exchange->destination.vhost, key);
     struct destination *found = exchange->ring ? hash_ring_pick(exchange->ring, key, properties)
                                 : named        ? &named->destination
-                                               : NULL;
+                                               : nullptr;
     if (found)
         arrput(*matches, found);
 }

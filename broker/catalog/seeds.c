@@ -9,13 +9,13 @@ static Pb__Seed **find_seed(const struct catalog *catalog, uint64_t node, struct
     ARRAY_FOREACH (seed, catalog->seeds)
         if ((*seed)->node == node && bytes_equal(bytes_of_pb((*seed)->user), user))
             return seed;
-    return NULL;
+    return nullptr;
 }
 
 const Pb__Seed *catalog_seed(const struct catalog *catalog, uint64_t node, struct bytes user)
 {
     Pb__Seed **seed = find_seed(catalog, node, user);
-    return seed ? *seed : NULL;
+    return seed ? *seed : nullptr;
 }
 
 bool seeds_have_name(const struct catalog *catalog, struct bytes user)
@@ -29,7 +29,7 @@ bool seeds_have_name(const struct catalog *catalog, struct bytes user)
 /* A node that joins later, or whose settings are taken away, must not bring guest with it. */
 static bool may_offer_guest(const struct catalog *catalog, uint64_t node)
 {
-    return catalog->seeds ? find_seed(catalog, node, (struct bytes){0}) != NULL : !catalog->users;
+    return catalog->seeds ? find_seed(catalog, node, (struct bytes){}) != nullptr : !catalog->users;
 }
 
 bool catalog_would_make_user(const struct catalog *catalog, uint64_t node, struct bytes user)
@@ -55,9 +55,9 @@ static void remember(struct catalog *catalog, const Pb__Seed *seed)
     if (!catalog->seeds)
         await_founders(catalog);
     Pb__Seed **place = find_seed(catalog, seed->node, bytes_of_pb(seed->user));
-    place = place ? place : find_seed(catalog, seed->node, (struct bytes){0});
+    place = place ? place : find_seed(catalog, seed->node, (struct bytes){});
     if (!place) {
-        arrput(catalog->seeds, NULL);
+        arrput(catalog->seeds, nullptr);
         place = &arrlast(catalog->seeds);
     }
     protobuf_free(*place);

@@ -16,7 +16,7 @@ bool age_parse(struct bytes text, uint64_t *out_ms)
     enum { DAY = 24 * 60 * 60 };
     static const char UNITS[] = {'s', 'm', 'h', 'D', 'M', 'Y'};
     static const int SECONDS[] = {1, 60, 60 * 60, DAY, 30 * DAY, 365 * DAY};
-    const char *unit = text.len > 1 ? memchr(UNITS, text.ptr[text.len - 1], sizeof UNITS) : NULL;
+    const char *unit = text.len > 1 ? memchr(UNITS, text.ptr[text.len - 1], sizeof UNITS) : nullptr;
     if (!unit)
         return false;
     uint64_t unit_ms = UINT64_C(1000) * SECONDS[unit - UNITS], count = 0;
@@ -49,7 +49,7 @@ enum status stream_check(struct argument_owner owner, const Pb__QueueDefinition 
     const char *flag = definition->auto_delete        ? "auto-delete"
                        : definition->owner_connection ? "exclusive-owner"
                        : !definition->durable         ? "non-durable"
-                                                      : NULL;
+                                                      : nullptr;
     if (flag)
         return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
                            "invalid property '%s' for " OWNER_FORMAT
@@ -57,7 +57,7 @@ enum status stream_check(struct argument_owner owner, const Pb__QueueDefinition 
                            flag, OWNER(owner));
     struct bytes arguments = bytes_of_pb(definition->arguments);
     for (size_t i = 0; i < ARRAY_LEN(NOT_FOR_STREAMS); i++)
-        if (table_find(arguments, NOT_FOR_STREAMS[i], &(struct field){0}))
+        if (table_find(arguments, NOT_FOR_STREAMS[i], &(struct field){}))
             return amqp_refuse(err, AMQP_PRECONDITION_FAILED,
                                "invalid arg '%s' for " OWNER_FORMAT
                                " of queue type stream; a stream keeps its messages in order, until "
@@ -122,7 +122,7 @@ enum status stream_request_parse(struct argument_owner owner, struct bytes argum
     pb__stream_request__init(request);
     request->filters = out->filters;
     struct field field;
-    struct bytes name = {0};
+    struct bytes name = {};
     bool has_name;
     if (table_find(arguments, "x-stream-offset", &field) && !parse_start(&field, request))
         return refuse_argument(err, owner, "x-stream-offset",

@@ -94,7 +94,7 @@ struct rule_key rule_key_of(const Pb__Definition *d)
 
 static struct writer rule_identity(struct rule_key key)
 {
-    struct writer identity = {0};
+    struct writer identity = {};
     write_u8(&identity, (uint8_t)key.kind);
     write_long_string(&identity, key.user);
     write_long_string(&identity, key.vhost);
@@ -122,12 +122,12 @@ static uint64_t limit_of(const struct catalog *catalog, struct bytes user, struc
 
 uint64_t vhost_limit(const struct catalog *catalog, const struct vhost *vhost, const char *name)
 {
-    return limit_of(catalog, (struct bytes){0}, vhost->name, name);
+    return limit_of(catalog, (struct bytes){}, vhost->name, name);
 }
 
 uint64_t user_limit(const struct catalog *catalog, const struct user *user, const char *name)
 {
-    return limit_of(catalog, user->name, (struct bytes){0}, name);
+    return limit_of(catalog, user->name, (struct bytes){}, name);
 }
 
 Pb__PermissionDefinition permission_for_all(struct bytes user, struct bytes vhost)

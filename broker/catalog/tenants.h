@@ -48,7 +48,7 @@ struct user {
  * vhost. */
 struct rule {
     struct entity entity;
-    struct user *user; /* Either may be NULL. */
+    struct user *user; /* Either may be nullptr. */
     struct vhost *vhost;
     struct verdicts *verdicts; /* See rights.c. */
     uint64_t edition;          /* The access epoch in which it last changed. */
@@ -75,7 +75,7 @@ struct vhost *catalog_vhost(const struct catalog *catalog, struct bytes name);
 struct vhost *catalog_vhost_by_id(const struct catalog *catalog, uint64_t id);
 struct user *catalog_user(const struct catalog *catalog, struct bytes name);
 struct rule *catalog_rule(const struct catalog *catalog, struct rule_key key);
-/* What declaring this would replace, or NULL. */
+/* What declaring this would replace, or nullptr. */
 struct entity *tenant_find(const struct catalog *catalog, const Pb__Definition *definition);
 /* The first of each. Walk on by hh.next. */
 struct vhost *catalog_vhosts(const struct catalog *catalog);
@@ -86,7 +86,7 @@ struct rule *catalog_rules(const struct catalog *catalog);
 uint64_t vhost_limit(const struct catalog *catalog, const struct vhost *vhost, const char *name);
 uint64_t user_limit(const struct catalog *catalog, const struct user *user, const char *name);
 
-/* The last offer of this name by the settings of the node with this uid, or NULL. */
+/* The last offer of this name by the settings of the node with this uid, or nullptr. */
 const Pb__Seed *catalog_seed(const struct catalog *catalog, uint64_t node, struct bytes user);
 /* Whether such an offer would make an administrator. */
 bool catalog_would_make_user(const struct catalog *catalog, uint64_t node, struct bytes user);

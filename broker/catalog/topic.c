@@ -19,7 +19,7 @@ struct topic_node {
     size_t literal_count;                    /* The other children. */
     bool repeats;                            /* This is a `#`. */
     uint64_t reached_at_step;
-    void *value; /* NULL unless a pattern ends here. */
+    void *value; /* nullptr unless a pattern ends here. */
     uint8_t word[];
 };
 
@@ -46,7 +46,7 @@ static bool next_word(struct words *words, struct bytes *out)
         return false;
     const uint8_t *dot = memchr(words->rest.ptr, '.', words->rest.len);
     *out = bytes_slice(words->rest, 0, dot ? (size_t)(dot - words->rest.ptr) : words->rest.len);
-    words->more = dot != NULL;
+    words->more = dot != nullptr;
     if (dot)
         words->rest = bytes_from(words->rest, out->len + 1);
     return true;
@@ -89,7 +89,7 @@ static struct topic_node *find_literal(const struct topic_tree *tree, struct top
                                        struct bytes word)
 {
     if (parent->literal_count == 0)
-        return NULL;
+        return nullptr;
     struct edge edge = {parent, word};
     unsigned hash = edge_hash(&edge);
     struct topic_node *child;
@@ -131,9 +131,9 @@ static void remove_child(struct topic_tree *tree, struct topic_node *parent,
                          struct topic_node *child)
 {
     if (child == parent->one_word) {
-        parent->one_word = NULL;
+        parent->one_word = nullptr;
     } else if (child == parent->any_words) {
-        parent->any_words = NULL;
+        parent->any_words = nullptr;
     } else {
         HASH_PART_DELETE(hh, tree->literals, child);
         parent->literal_count--;
@@ -147,7 +147,7 @@ void *topic_find(struct topic_tree *tree, struct bytes pattern)
     struct words words = words_of(pattern);
     for (struct bytes word; node && next_word(&words, &word);)
         node = find_child(tree, node, word);
-    return node ? node->value : NULL;
+    return node ? node->value : nullptr;
 }
 
 struct topic_node *topic_add(struct topic_tree *tree, struct bytes pattern, void *value)
@@ -165,7 +165,7 @@ struct topic_node *topic_add(struct topic_tree *tree, struct bytes pattern, void
 
 void topic_remove(struct topic_tree *tree, struct topic_node *node)
 {
-    node->value = NULL;
+    node->value = nullptr;
     while (node != tree->root && is_unused(node)) {
         struct topic_node *parent = node->edge.parent;
         remove_child(tree, parent, node);

@@ -12,10 +12,10 @@ struct topic_tree *topic_tree_new(void);
 /* The tree must be empty. */
 void topic_tree_free(struct topic_tree *tree);
 
-/* The value of this very pattern, or NULL. */
+/* The value of this very pattern, or nullptr. */
 void *topic_find(struct topic_tree *tree, struct bytes pattern);
 
-/* The pattern must be new and the value not NULL. Returns the handle for topic_remove. */
+/* The pattern must be new and the value not nullptr. Returns the handle for topic_remove. */
 struct topic_node *topic_add(struct topic_tree *tree, struct bytes pattern, void *value);
 void topic_remove(struct topic_tree *tree, struct topic_node *node);
 

@@ -5,7 +5,7 @@
 
 static size_t count_matches(struct topic_tree *tree, const char *key)
 {
-    void **values = NULL;
+    void **values = nullptr;
     topic_match(tree, bytes_of_string(key), &values);
     size_t count = arrlenu(values);
     arrfree(values);
@@ -23,9 +23,8 @@ static bool matches(const char *pattern, const char *key)
     return count == 1;
 }
 
-static void test_patterns_match_as_in_rabbitmq(void **state)
+static void test_patterns_match_as_in_rabbitmq(void **)
 {
-    (void)state;
     const char *keys[] = {"", "a", "a.", ".", "a.b", "a..b", "a.x.y.b", "ab", "a*"};
     const struct {
         const char *pattern, *want; /* One mark for each key. */
@@ -41,9 +40,8 @@ static void test_patterns_match_as_in_rabbitmq(void **state)
 }
 
 /* Backtracking would never finish these. */
-static void test_many_wildcards_meet_a_long_key(void **state)
+static void test_many_wildcards_meet_a_long_key(void **)
 {
-    (void)state;
     char key[256] = "", hashes[256] = "", mixed[256] = "";
     for (size_t i = 0; i < 253; i++) {
         key[i] = "a."[i % 2];
@@ -57,14 +55,14 @@ static void test_many_wildcards_meet_a_long_key(void **state)
 
 enum { TEXT_SIZE = 16 };
 
-/* The definition of a match. NULL stands for no words. */
+/* The definition of a match. nullptr stands for no words. */
 static bool model_matches(const char *pattern, const char *key)
 {
     if (!pattern)
         return !key;
     size_t pattern_len = strcspn(pattern, "."), key_len = key ? strcspn(key, ".") : 0;
-    const char *pattern_rest = pattern[pattern_len] ? pattern + pattern_len + 1 : NULL;
-    const char *key_rest = key && key[key_len] ? key + key_len + 1 : NULL;
+    const char *pattern_rest = pattern[pattern_len] ? pattern + pattern_len + 1 : nullptr;
+    const char *key_rest = key && key[key_len] ? key + key_len + 1 : nullptr;
     if (*pattern == '#')
         return model_matches(pattern_rest, key) || (key && model_matches(pattern, key_rest));
     if (!key)
@@ -93,7 +91,7 @@ static void toggle(struct topic_tree *tree, struct slot *slot, unsigned *seed)
     if (slot->node) {
         assert_ptr_equal(topic_find(tree, bytes_of_string(slot->pattern)), slot);
         topic_remove(tree, slot->node);
-        slot->node = NULL;
+        slot->node = nullptr;
         return;
     }
     pick_text(seed, slot->pattern);
@@ -101,17 +99,16 @@ static void toggle(struct topic_tree *tree, struct slot *slot, unsigned *seed)
         slot->node = topic_add(tree, bytes_of_string(slot->pattern), slot);
 }
 
-static void test_a_changing_tree_agrees_with_the_definition(void **state)
+static void test_a_changing_tree_agrees_with_the_definition(void **)
 {
-    (void)state;
     unsigned seed = 1;
     struct topic_tree *tree = topic_tree_new();
-    struct slot slots[64] = {0}, *end = slots + ARRAY_LEN(slots);
+    struct slot slots[64] = {}, *end = slots + ARRAY_LEN(slots);
     for (int round = 0; round < 10000; round++) {
         toggle(tree, &slots[pick_below(&seed, ARRAY_LEN(slots))], &seed);
 
         char key[TEXT_SIZE];
-        void **values = NULL;
+        void **values = nullptr;
         pick_text(&seed, key);
         topic_match(tree, bytes_of_string(key), &values);
         ARRAY_FOREACH (value, values)
@@ -119,8 +116,8 @@ static void test_a_changing_tree_agrees_with_the_definition(void **state)
         arrfree(values);
 
         for (struct slot *slot = slots; slot < end; slot++) {
-            const char *pattern = *slot->pattern ? slot->pattern : NULL;
-            if (slot->hits != (slot->node && model_matches(pattern, *key ? key : NULL)))
+            const char *pattern = *slot->pattern ? slot->pattern : nullptr;
+            if (slot->hits != (slot->node && model_matches(pattern, *key ? key : nullptr)))
                 fail_msg("round %d: pattern '%s', key '%s'", round, slot->pattern, key);
             slot->hits = 0;
         }
@@ -138,5 +135,5 @@ int main(void)
         cmocka_unit_test(test_many_wildcards_meet_a_long_key),
         cmocka_unit_test(test_a_changing_tree_agrees_with_the_definition),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -17,7 +17,7 @@ const struct entity *walk_next(struct walk *walk)
 {
     const struct entity *entity = walk->next;
     if (!entity || entity->id > walk->version)
-        return NULL;
+        return nullptr;
     walk->next = TAILQ_NEXT(entity, entry);
     return entity;
 }

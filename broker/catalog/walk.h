@@ -12,6 +12,6 @@ struct walk {
 
 void walk_begin(struct walk *walk, struct catalog *catalog);
 void walk_rewind(struct walk *walk);
-/* NULL at the end. What is built in comes too. */
+/* nullptr at the end. What is built in comes too. */
 const struct entity *walk_next(struct walk *walk);
 void walk_end(struct walk *walk);

@@ -52,9 +52,8 @@ static bool can_answer(const struct group *g, uint64_t min_index)
     return g->shard && min_index && replica_applied(g->replica) >= min_index;
 }
 
-static void on_pages(void *context, uint64_t lane, uint64_t offset, struct buffer **pages)
+static void on_pages(void *context, uint64_t, uint64_t, struct buffer **pages)
 {
-    (void)lane, (void)offset;
     struct inquiry *inquiry = context;
     const struct group *g = inquiry->cluster->groups[inquiry->shard];
     /* A page can be missing because the store is ahead: the message's end is yet to be applied. */
@@ -83,7 +82,7 @@ static void inquire(struct cluster *c, uint32_t from, const struct group *g,
     }
     struct scan *scan = &inquiry->scan;
     bool is_early = !can_answer(g, inquiry->question.min_index);
-    if (is_early || shard_scan(g->shard, scan, NULL) || scan->output.len > 0)
+    if (is_early || shard_scan(g->shard, scan, nullptr) || scan->output.len > 0)
         answer(inquiry, is_early);
     else
         store_read_pages(scan->space, scan->lane, scan->at.offset,
@@ -144,8 +143,8 @@ static void ask(struct browser *b, const struct group *g, const struct browsing 
     if (is_local || group_is_ours(c, g))
         inquire(c, c->ctx->node, g, &question);
     else
-        context_send(c->ctx, g->leader, PEER_BULK, ENVELOPE(g->id, BROWSE, browse, &question), NULL,
-                     0);
+        context_send(c->ctx, g->leader, PEER_BULK, ENVELOPE(g->id, BROWSE, browse, &question),
+                     nullptr, 0);
 }
 
 bool browser_read(struct browser *b, const struct browsing *what, struct browsed *out)

@@ -281,7 +281,7 @@ struct catalog *cluster_catalog(const struct cluster *c)
 
 struct link *cluster_link(const struct cluster *c, uint32_t group)
 {
-    return group < arrlenu(c->groups) ? c->groups[group]->link : NULL;
+    return group < arrlenu(c->groups) ? c->groups[group]->link : nullptr;
 }
 
 bool cluster_has_alarm(const struct cluster *c)

@@ -55,7 +55,7 @@ struct catalog *cluster_catalog(const struct cluster *c);
 uint64_t cluster_visible_version(const struct cluster *c);
 /* Every queue follows the policies of this catalog_policy_version, or later ones. */
 bool cluster_policies_are_in_force(const struct cluster *c, uint64_t version);
-/* NULL past the last group. */
+/* nullptr past the last group. */
 struct link *cluster_link(const struct cluster *c, uint32_t group);
 /* Where a connection's new queues go. Those of one connection share a shard, so that a message
  * for several of them is logged once. Returns 0 while a shard is being made for it: ask again. */

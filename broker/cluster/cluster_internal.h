@@ -9,7 +9,7 @@
 /* What we know of a member. Times are on our clock, but for `sent_ms`. */
 struct member {
     uint32_t id;    /* 0 where there is none. */
-    Pb__Card *card; /* NULL until gossip brings one. */
+    Pb__Card *card; /* nullptr until gossip brings one. */
     bool owed_status;
     uint64_t known_since_ms, heard_ms;
     uint64_t sent_ms; /* Of its last status, to echo. */
@@ -27,7 +27,7 @@ struct member {
 /* A connected peer that is no member; or any, while this node is none. */
 struct stranger {
     Pb__Card *card;
-    Pb__Gossip *gossip;    /* Its last, or NULL. */
+    Pb__Gossip *gossip;    /* Its last, or nullptr. */
     bool knows_our_name;   /* Its cluster has a member that is called as we are. */
     uint32_t cluster_size; /* As far as its gossip shows. */
     char *refusal;         /* Why it declined our invitation. */
@@ -44,7 +44,7 @@ struct group {
     struct link *link;
     bool retired; /* It has a successor. Its link stays, as others may still point to it. */
 
-    /* NULL where this node has no replica; the last two also in the catalog's group. */
+    /* nullptr where this node has no replica; the last two also in the catalog's group. */
     struct replica *replica;
     struct shard *shard;
     struct steward *steward;
@@ -124,9 +124,10 @@ struct cluster {
     struct member members[MAX_NODES + 1]; /* By node, ourselves too. */
     uint64_t present;                     /* A bit for each of them. */
     struct stranger *strangers;
-    Pb__Card *card;         /* Our own. */
-    Pb__Gossip *remembered; /* The members as of our last run, or the first that we met; or NULL. */
-    bool members_changed;   /* Since they were last saved. */
+    Pb__Card *card; /* Our own. */
+    Pb__Gossip
+        *remembered; /* The members as of our last run, or the first that we met; or nullptr. */
+    bool members_changed; /* Since they were last saved. */
     uint64_t gossiped_ms, gossip_rounds;
     uint64_t wanted_cluster, proposal; /* While this node is empty. */
 
@@ -175,7 +176,7 @@ static inline struct group *group_from(const struct cluster *c, uint32_t id)
 {
     while (id < arrlenu(c->groups) && c->groups[id]->retired)
         id++;
-    return id < arrlenu(c->groups) ? c->groups[id] : NULL;
+    return id < arrlenu(c->groups) ? c->groups[id] : nullptr;
 }
 
 #define GROUP_FOREACH(g, c)                                                                        \
@@ -210,7 +211,7 @@ uint64_t member_silence_ms(const struct cluster *c, uint32_t node);
 /* It has been drained, or is being removed. */
 bool member_is_draining(const struct cluster *c, uint32_t node);
 const char *member_name(const struct cluster *c, uint32_t node);
-/* NULL until gossip brings one. */
+/* nullptr until gossip brings one. */
 const Pb__Card *member_card(const struct cluster *c, uint32_t node);
 
 /* quota.c */
@@ -251,7 +252,7 @@ void founding_advance(struct cluster *c);
 void joining_tick(struct cluster *c);
 void joining_invite(struct cluster *c, uint64_t uid);
 void joining_receive(struct cluster *c, uint64_t uid, const Pb__Verdict *verdict);
-/* NULL, or why the node with this card cannot be a member now. */
+/* nullptr, or why the node with this card cannot be a member now. */
 const char *joining_obstacle(const struct cluster *c, const Pb__Card *card);
 void joining_note_removal(struct cluster *c);
 

@@ -27,9 +27,8 @@ static void on_applied(struct endpoint *e, uint64_t first_tag, uint64_t count)
     context_stay_awake(courier->cluster->ctx);
 }
 
-static void on_link_lost(struct endpoint *e, struct link *link)
+static void on_link_lost(struct endpoint *e, struct link *)
 {
-    (void)link;
     courier_restart(CONTAINER_OF(e, struct courier, endpoint));
 }
 
@@ -70,7 +69,7 @@ static enum status open_letter(struct courier *courier, const struct letter *let
     const struct catalog *catalog = courier->cluster->catalog;
     const Pb__QueueSettings *source = shard_letter_source(courier->group->shard, letter);
     bool delayed = source->delays;
-    const struct queue_info *holder = delayed ? catalog_queue_by_id(catalog, source->id) : NULL;
+    const struct queue_info *holder = delayed ? catalog_queue_by_id(catalog, source->id) : nullptr;
     if (delayed && !holder)
         return ST_REFUSED;
     if (!shard_letter_message(courier->group->shard, letter, &stored))
@@ -78,7 +77,7 @@ static enum status open_letter(struct courier *courier, const struct letter *let
     const struct vhost *vhost = catalog_vhost_by_id(catalog, source->vhost);
     *exchange = delayed ? holder->delays_for
                 : vhost ? catalog_exchange(vhost, bytes_of_pb(source->dead_letter_exchange))
-                        : NULL;
+                        : nullptr;
 
     struct message original = d->message = message_load(stored);
     if (delayed) {
@@ -146,7 +145,7 @@ static bool send_letter(struct courier *courier, const struct letter *letter, ui
     d->traits.letter_shard = courier->group->id;
     d->traits.letter_number = number;
     courier->unconfirmed[number % MAX_LETTERS] = (uint8_t)dispatch_send(
-        d, courier->cluster, (struct receipt){courier->endpoint.id, number}, NULL, NULL);
+        d, courier->cluster, (struct receipt){courier->endpoint.id, number}, nullptr, nullptr);
     courier->full = d->full;
     return true;
 }

@@ -14,7 +14,7 @@ static struct bytes history_of(struct bytes headers)
 {
     struct field field;
     bool found = table_find(headers, "x-death", &field) && field.type == FIELD_ARRAY;
-    return found ? field.value : (struct bytes){0};
+    return found ? field.value : (struct bytes){};
 }
 
 static bool entry_has(const struct field *entry, const char *name, struct bytes value)
@@ -29,12 +29,12 @@ static void write_routing_keys(struct writer *w, const struct message *message,
                                struct bytes headers)
 {
     size_t start = table_begin_array(w, "routing-keys");
-    table_write_string(w, NULL, message->routing_key);
+    table_write_string(w, nullptr, message->routing_key);
     struct field copies, key;
     if (message->has_copies && table_find(headers, "CC", &copies))
         for (struct bytes rest = copies.value; table_array_next(&rest, &key);)
             if (key.type == FIELD_STRING)
-                table_write_string(w, NULL, key.value);
+                table_write_string(w, nullptr, key.value);
     table_end(w, start);
 }
 
@@ -57,7 +57,7 @@ static uint8_t write_history(struct writer *w, const struct message *message,
             field_integer(&count, &earlier);
     }
 
-    size_t array = table_begin_array(w, "x-death"), table = table_begin_table(w, NULL);
+    size_t array = table_begin_array(w, "x-death"), table = table_begin_table(w, nullptr);
     table_write_int64(w, "count", MIN(earlier, INT64_MAX - 1) + 1);
     table_write_string(w, "reason", reason);
     table_write_string(w, "queue", queue);
@@ -70,7 +70,7 @@ static uint8_t write_history(struct writer *w, const struct message *message,
     position = 0;
     for (struct bytes rest = history; table_array_next(&rest, &entry); position++)
         if (position != repeated)
-            table_write_value(w, NULL, entry.type, entry.value);
+            table_write_value(w, nullptr, entry.type, entry.value);
     table_end(w, array);
     return repeated < message->deaths ? message->deaths : MIN(message->deaths + 1, UINT8_MAX);
 }
@@ -143,7 +143,7 @@ static void take_name(const struct field *field, struct bytes *name)
 
 struct bytes death_undo(struct message *message)
 {
-    struct bytes history = history_of(properties_load(message->properties).headers), queue = {0};
+    struct bytes history = history_of(properties_load(message->properties).headers), queue = {};
     struct field latest, field, key;
     message->deaths = 0;
     if (!table_array_next(&history, &latest) || latest.type != FIELD_TABLE)

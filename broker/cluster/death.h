@@ -15,7 +15,7 @@ struct message death_rewrite(const struct message *message, const Pb__QueueSetti
 struct message death_end_delay(const struct message *message, uint64_t delay_ms,
                                struct death_buffers *buffers);
 /* Readdresses a dead letter as it was before its latest death, and returns the queue in which that
- * was; or a NULL pointer. The history stays in its headers. */
+ * was; or a nullptr pointer. The history stays in its headers. */
 struct bytes death_undo(struct message *message);
 /* Whether a rewritten message has been in the queue before, with no rejection since. Nothing but
  * dropping it would end such a loop. */

@@ -124,7 +124,7 @@ uint32_t dispatch_send(struct dispatch *d, const struct cluster *c, struct recei
                        link_used_fn *used, void *context)
 {
     struct queue_info **queues = d->routing.queues;
-    d->full = NULL;
+    d->full = nullptr;
     uint32_t sent = 0;
     for (size_t count = arrlenu(queues); count > 0; sent++) {
         uint32_t shard = queues[0]->shard;

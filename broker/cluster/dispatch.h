@@ -12,7 +12,7 @@ struct dispatch {
     struct routing routing;
 
     uint64_t *ids;
-    struct link *full; /* A link that the last dispatch_send left without room, or NULL. */
+    struct link *full; /* A link that the last dispatch_send left without room, or nullptr. */
 };
 
 void dispatch_free(struct dispatch *d);
@@ -25,6 +25,6 @@ void dispatch_route(struct dispatch *d, struct catalog *catalog, struct exchange
 
 typedef void link_used_fn(void *context, struct link *link);
 /* Publishes to d->routing's queues, which it uses up, once per shard. Returns how many times the
- * receipt will come back. `used` may be NULL. */
+ * receipt will come back. `used` may be nullptr. */
 uint32_t dispatch_send(struct dispatch *d, const struct cluster *c, struct receipt receipt,
                        link_used_fn *used, void *context);

@@ -67,7 +67,7 @@ void founding_load(struct cluster *c)
     ctx->boot = ++c->state->boot;
 
     Pb__Founding *format_1 = c->state->founding;
-    c->state->founding = NULL;
+    c->state->founding = nullptr;
     if (format_1)
         store_founding(c, format_1);
     else
@@ -84,7 +84,7 @@ static const Pb__Card *card_at(struct cluster *c, const struct address *seed)
 {
     uint64_t uid = peers_seek(c->ctx->peers, seed).uid;
     const struct stranger *s = stranger_find(c, uid);
-    return uid == c->state->uid ? c->card : s ? s->card : NULL;
+    return uid == c->state->uid ? c->card : s ? s->card : nullptr;
 }
 
 /* The one that we were part of or invited to, that of a seed, or one that misses us. */

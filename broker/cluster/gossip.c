@@ -13,7 +13,7 @@ struct stranger *stranger_find(const struct cluster *c, uint64_t uid)
     ARRAY_FOREACH (s, c->strangers)
         if (s->card->uid == uid)
             return s;
-    return NULL;
+    return nullptr;
 }
 
 void stranger_forget(struct cluster *c, uint64_t uid)
@@ -31,7 +31,7 @@ struct stranger *stranger_add(struct cluster *c, Pb__Card *card)
 {
     struct stranger *s = stranger_find(c, card->uid);
     if (!s) {
-        arrput(c->strangers, (struct stranger){0});
+        arrput(c->strangers, (struct stranger){});
         s = &arrlast(c->strangers);
     }
     protobuf_free(s->card);
@@ -41,7 +41,7 @@ struct stranger *stranger_add(struct cluster *c, Pb__Card *card)
 
 void gossip_load(struct cluster *c)
 {
-    struct writer file = {0};
+    struct writer file = {};
     data_dir_read_members(c->ctx->settings->data_dir, &file);
     if (file.len > 0)
         c->remembered = protobuf_unpack(&pb__gossip__descriptor, writer_bytes(&file));
@@ -61,7 +61,7 @@ void gossip_free(struct cluster *c)
 
 static Pb__Card **other_cards(const struct cluster *c)
 {
-    Pb__Card **cards = NULL;
+    Pb__Card **cards = nullptr;
     MEMBER_FOREACH (node, c)
         if (c->members[node].card)
             arrput(cards, c->members[node].card);
@@ -71,7 +71,7 @@ static Pb__Card **other_cards(const struct cluster *c)
 /* A node can lose its data between its admission and showing its card, and is then still missed. */
 static char **cardless_names(const struct cluster *c)
 {
-    char **names = NULL;
+    char **names = nullptr;
     MEMBER_FOREACH (node, c)
         if (!member_card(c, node))
             arrput(names, (char *)member_name(c, node));
@@ -87,14 +87,14 @@ static void send_cards(struct cluster *c, uint64_t uid, enum peer_lane lane, Pb_
     char **cardless = cardless_names(c);
     PB_SET_ARRAY(gossip, cardless, cardless);
     gossip.wants_reply = wants_reply;
-    peers_send(c->ctx->peers, uid, lane, ENVELOPE(0, GOSSIP, gossip, &gossip), NULL, 0);
+    peers_send(c->ctx->peers, uid, lane, ENVELOPE(0, GOSSIP, gossip, &gossip), nullptr, 0);
     arrfree(cards);
     arrfree(cardless);
 }
 
 void gossip_send_card(struct cluster *c, uint64_t uid, enum peer_lane lane)
 {
-    send_cards(c, uid, lane, NULL, false);
+    send_cards(c, uid, lane, nullptr, false);
 }
 
 void gossip_send_members(struct cluster *c, uint64_t uid, enum peer_lane lane, bool wants_reply)
@@ -218,7 +218,7 @@ void gossip_receive(struct cluster *c, uint64_t uid, enum peer_lane lane, const 
 void gossip_seek(struct cluster *c, const char *address)
 {
     struct address parsed;
-    if (settings_parse_address(address, &parsed) == NULL)
+    if (settings_parse_address(address, &parsed) == nullptr)
         peers_seek(c->ctx->peers, &parsed);
 }
 
@@ -258,7 +258,7 @@ static void save_members(struct cluster *c)
 void gossip_remember_now(struct cluster *c, Pb__Card **members, size_t count)
 {
     Pb__Gossip gossip = members_record(c, members, count);
-    struct writer packed = {0};
+    struct writer packed = {};
     write_protobuf(&packed, &gossip.base);
     data_dir_write_members(c->ctx->settings->data_dir, writer_bytes(&packed));
     protobuf_free(c->remembered);

@@ -24,10 +24,10 @@ static void add_groups(struct cluster *c, size_t count)
 
 static void open_replica(struct cluster *c, struct group *g)
 {
-    g->shard = g->id == CATALOG_GROUP ? NULL : shard_new(&c->ctx->resident_bytes);
+    g->shard = g->id == CATALOG_GROUP ? nullptr : shard_new(&c->ctx->resident_bytes);
     g->replica = replica_new(c->ctx, g->id,
                              g->shard ? shard_machine(g->shard) : catalog_machine(c->catalog));
-    g->steward = g->shard ? steward_new(c, g) : NULL;
+    g->steward = g->shard ? steward_new(c, g) : nullptr;
     g->leader_commit = UINT64_MAX;
     link_set_local(g->link, g->replica);
     /* Answers about the catalog are of no use before our own copy has the change. */
@@ -48,23 +48,23 @@ static void close_replica(struct cluster *c, struct group *g)
      * terms would be ignored. */
     if (group_is_ours(c, g) || g->leader == RAFT_NOBODY)
         group_set_leader(c, g, RAFT_NOBODY, 0);
-    link_set_local(g->link, NULL);
+    link_set_local(g->link, nullptr);
     steward_free(g->steward);
     replica_stop(g->replica);
     for (size_t i = arrlenu(c->checkpointer.replicas); i-- > 0;)
         if (c->checkpointer.replicas[i] == g->replica)
             arrdel(c->checkpointer.replicas, i);
     arrput(c->departures, ((struct departure){g->replica, g->shard}));
-    g->replica = NULL;
-    g->shard = NULL;
-    g->steward = NULL;
+    g->replica = nullptr;
+    g->shard = nullptr;
+    g->steward = nullptr;
 }
 
 void groups_create_replica(struct checkpoint *cp, const struct placement *p, uint32_t group,
                            const struct seat *seat, uint64_t log_frame)
 {
     struct raft_config founders = mover_founders(p, group);
-    replica_create(cp, group, seat->id, seat->founder ? &founders : NULL, log_frame);
+    replica_create(cp, group, seat->id, seat->founder ? &founders : nullptr, log_frame);
 }
 
 static const struct seat *our_seat(const struct cluster *c, const struct group *g)
@@ -158,7 +158,7 @@ static void end_checkpoint(struct checkpointer *checkpointer)
     vouching_end_checkpoint(c);
     if (c->departures)
         store_after_reads(c->ctx->store, on_reads_ended, c->departures);
-    c->departures = NULL;
+    c->departures = nullptr;
     ARRAY_FOREACH (g, c->groups) {
         if ((*g)->arriving)
             open_replica(c, *g);

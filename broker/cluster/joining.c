@@ -12,7 +12,8 @@ static void send_verdict(struct cluster *c, uint64_t uid, Pb__Verdict__Kind kind
     verdict.cluster_id = c->state->cluster_id;
     verdict.member_id = member_id;
     verdict.reason = (char *)reason;
-    peers_send(c->ctx->peers, uid, PEER_CONTROL, ENVELOPE(0, VERDICT, verdict, &verdict), NULL, 0);
+    peers_send(c->ctx->peers, uid, PEER_CONTROL, ENVELOPE(0, VERDICT, verdict, &verdict), nullptr,
+               0);
 }
 
 void joining_invite(struct cluster *c, uint64_t uid)
@@ -37,7 +38,7 @@ const char *joining_obstacle(const struct cluster *c, const Pb__Card *card)
         return "a running member has the same name; give each node a name of its own";
     if (!namesake && __builtin_popcountll(c->present) == MAX_NODES)
         return "the cluster has 64 members, which is the most";
-    return NULL;
+    return nullptr;
 }
 
 /* An application can still be on its way when its sender has been admitted and removed again. It
@@ -69,16 +70,16 @@ static void answer_applicant(struct cluster *c, const Pb__Card *card)
     planner_propose(c, &plan);
 }
 
-/* NULL if this node could start afresh and lose nothing by it. */
+/* nullptr if this node could start afresh and lose nothing by it. */
 static const char *reason_to_stay(const struct cluster *c)
 {
     if (!c->groups)
-        return NULL;
+        return nullptr;
     if (c->present != node_bit(c->ctx->node))
         return "it is a member of another cluster; remove it from that one first";
     if (!cluster_can_route(c))
         return "it is still starting; try again";
-    return catalog_is_empty(c->catalog) ? NULL
+    return catalog_is_empty(c->catalog) ? nullptr
                                         : "it has queues or exchanges of its own, which would be "
                                           "lost; delete them, or its data directory";
 }
@@ -149,7 +150,7 @@ static void become_member(struct cluster *c, const Pb__Gossip *members, const Pb
     c->state->cluster_id = verdict->cluster_id;
     c->state->member_id = verdict->member_id;
     struct checkpoint *cp = checkpoint_new(c->ctx->store);
-    replica_create(cp, CATALOG_GROUP, verdict->member_id, NULL, 1);
+    replica_create(cp, CATALOG_GROUP, verdict->member_id, nullptr, 1);
     checkpoint_put_node(cp, c->state);
     checkpoint_write_now(cp);
     log_info("joined cluster %016" PRIx64, verdict->cluster_id);

@@ -107,7 +107,7 @@ const char *member_name(const struct cluster *c, uint32_t node)
 
 const char **cluster_addresses(const struct cluster *c)
 {
-    const char **addresses = NULL;
+    const char **addresses = nullptr;
     MEMBER_FOREACH (node, c) {
         const Pb__Card *card = member_card(c, node);
         if (card)

@@ -51,7 +51,7 @@ static void ask_for_page(struct cluster *c, const struct damaged_page *page)
     question.first = page->first;
     question.last = page->last;
     question.size = page->size;
-    context_send(c->ctx, source, PEER_BULK, ENVELOPE(g->id, MEND, mend, &question), NULL, 0);
+    context_send(c->ctx, source, PEER_BULK, ENVELOPE(g->id, MEND, mend, &question), nullptr, 0);
 }
 
 struct page_order {
@@ -61,11 +61,10 @@ struct page_order {
 };
 
 /* Our pages begin and end elsewhere than the asker's. */
-static void send_page(void *context, uint64_t lane, uint64_t offset, struct buffer **pages)
+static void send_page(void *context, uint64_t, uint64_t offset, struct buffer **pages)
 {
-    (void)lane;
     struct page_order *order = context;
-    struct writer page = {0};
+    struct writer page = {};
     ARRAY_FOREACH (stored, pages) {
         struct page_item item;
         for (struct reader r = {.rest = span_of_buffer(*stored).bytes}; page_next(&r, &item);) {
@@ -103,9 +102,8 @@ void mending_receive(struct cluster *c, uint32_t from, const struct group *g, co
     }
 }
 
-static void ignore_pages(void *context, uint64_t lane, uint64_t offset, struct buffer **pages)
+static void ignore_pages(void *, uint64_t, uint64_t, struct buffer **)
 {
-    (void)context, (void)lane, (void)offset, (void)pages;
 }
 
 static void note_finding(struct cluster *c, const struct damaged_page *page)
@@ -134,7 +132,7 @@ static void watch_page(struct cluster *c)
         return;
     m->checked_ms = now_ms;
     store_read_pages(replica_machine(g->replica)->space, m->watched.lane, m->watched.last, 0,
-                     ignore_pages, NULL);
+                     ignore_pages, nullptr);
 }
 
 void mending_tick(struct cluster *c)

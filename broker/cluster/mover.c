@@ -25,7 +25,7 @@ static struct raft_config in_order(const struct placement *p, uint32_t group,
 
 struct raft_config mover_founders(const struct placement *p, uint32_t group)
 {
-    struct raft_config config = {0};
+    struct raft_config config = {};
     SEAT_FOREACH (seat, p)
         if (seat->founder)
             config.members[config.count++] =
@@ -66,13 +66,14 @@ static bool keeps_majority_without(const struct group *g, const struct raft_conf
     return 2 * active > raft_config_voters(config) - 1;
 }
 
-/* The member whose vote should come or go next, or NULL. Sets `done` if there is none to wait for.
+/* The member whose vote should come or go next, or nullptr. Sets `done` if there is none to wait
+ * for.
  */
 static struct raft_member *next_change(const struct cluster *c, const struct group *g,
                                        struct raft_config *config, bool *done)
 {
     const struct placement *p = group_placement(c, g);
-    struct raft_member *to_promote = NULL, *to_demote = NULL;
+    struct raft_member *to_promote = nullptr, *to_demote = nullptr;
     bool all_promoted = true;
     *done = true;
     for (struct raft_member *m = config->members; m < config->members + config->count; m++) {

@@ -9,7 +9,7 @@ static bool takes_queues(const struct cluster *c, uint32_t node)
 
 static uint32_t least_loaded(const struct cluster *c)
 {
-    uint64_t queues[MAX_NODES + 1] = {0};
+    uint64_t queues[MAX_NODES + 1] = {};
     GROUP_FOREACH (g, c)
         queues[group_placement(c, g)->home] += catalog_queues_in(c->catalog, g->id);
     uint32_t least = c->ctx->node;
@@ -76,5 +76,5 @@ const char *cluster_redirection(const struct cluster *c, uint32_t shard)
     const Pb__Card *card = c->members[g->leader].card;
     /* A broken connection is the first sign of a death. */
     bool reachable = card && context_backlog(c->ctx, g->leader) != SIZE_MAX;
-    return reachable && group_is_led(c, g) && takes_queues(c, g->leader) ? card->amqp : NULL;
+    return reachable && group_is_led(c, g) && takes_queues(c, g->leader) ? card->amqp : nullptr;
 }

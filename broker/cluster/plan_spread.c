@@ -63,7 +63,7 @@ static bool has_data(const struct plan *plan, uint32_t group, uint32_t node)
 
 static struct shares count_shares(const struct plan *plan)
 {
-    struct shares s = {0};
+    struct shares s = {};
     for (uint32_t group = 0; group < plan_groups(plan); group++) {
         const struct placement *p = plan_placement(plan, group);
         if (!is_usual(plan, group))

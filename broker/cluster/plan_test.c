@@ -51,11 +51,11 @@ static uint32_t any_active(struct world *w)
 static const struct seat *seat_with_id(const struct roster *roster, uint32_t group, uint32_t id)
 {
     if (group >= arrlenu(roster->placements))
-        return NULL;
+        return nullptr;
     SEAT_FOREACH (seat, &roster->placements[group])
         if (seat->id == id)
             return seat;
-    return NULL;
+    return nullptr;
 }
 
 static struct plan draft(struct world *w)
@@ -93,7 +93,7 @@ static void check_group(const struct world *w, const struct roster *next, uint32
         gone += is_active(next, node) && w->presence[node] == PRESENCE_GONE;
     REQUIRE(w, voters <= MIN(p->size, count_active(next)));
     REQUIRE(w, voters >= MIN(p->size, count_active(next) - gone));
-    const struct seat *at_home = p->home ? roster_seat(next, group, p->home) : NULL;
+    const struct seat *at_home = p->home ? roster_seat(next, group, p->home) : nullptr;
     REQUIRE(w, group == CATALOG_GROUP || (at_home && at_home->wants == ROLE_VOTER));
 }
 
@@ -185,7 +185,7 @@ static void add_shard(struct world *w)
 
 static int64_t unevenness(const struct world *w)
 {
-    int64_t led[MAX_NODES + 1] = {0}, sum = 0;
+    int64_t led[MAX_NODES + 1] = {}, sum = 0;
     for (uint32_t group = CATALOG_GROUP + 1; group < arrlenu(w->queues); group++)
         if (w->roster->placements[group].size == SHARD_REPLICAS)
             led[w->roster->placements[group].home] += w->queues[group];
@@ -247,7 +247,7 @@ static uint32_t zone_bit(const struct roster *roster, uint32_t node)
 static void check_spread(const struct world *w)
 {
     const struct roster *roster = w->roster;
-    uint32_t homes[MAX_NODES + 1] = {0}, replicas[MAX_NODES + 1] = {0}, all_zones = 0;
+    uint32_t homes[MAX_NODES + 1] = {}, replicas[MAX_NODES + 1] = {}, all_zones = 0;
     NODE_FOREACH (node)
         all_zones |= is_active(roster, node) ? zone_bit(roster, node) : 0;
     ARRAY_FOREACH (p, roster->placements) {
@@ -304,9 +304,8 @@ static void come_to_rest(struct world *w)
     arrfree(w->queues);
 }
 
-static void test_any_history_keeps_the_rules(void **state)
+static void test_any_history_keeps_the_rules(void **)
 {
-    (void)state;
     void (*const events[])(struct world *) = {join,      return_wiped,    begin_removal,
                                               add_shard, change_presence, end_some_moves,
                                               rebalance, lose_majority,   end_some_moves};
@@ -320,9 +319,8 @@ static void test_any_history_keeps_the_rules(void **state)
     }
 }
 
-static void test_a_full_cluster_admits_only_its_own(void **state)
+static void test_a_full_cluster_admits_only_its_own(void **)
 {
-    (void)state;
     struct world w = found(1);
     while (count_active(w.roster) < MAX_NODES) {
         assert_int_not_equal(admit_newcomer(&w), 0);
@@ -343,9 +341,8 @@ static uint32_t groups_wanting(const struct world *w, uint32_t node)
     return count;
 }
 
-static void test_only_a_handover_waits_for_a_newcomer_that_has_gone(void **state)
+static void test_only_a_handover_waits_for_a_newcomer_that_has_gone(void **)
 {
-    (void)state;
     unsigned seed = 1;
     struct world w = found(seed);
     for (; w.names != SHARD_REPLICAS; w = found(++seed))
@@ -374,5 +371,5 @@ int main(void)
         cmocka_unit_test(test_a_full_cluster_admits_only_its_own),
         cmocka_unit_test(test_only_a_handover_waits_for_a_newcomer_that_has_gone),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

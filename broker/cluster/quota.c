@@ -41,7 +41,7 @@ static uint64_t count_before(const struct quota *quota, uint64_t ticket)
 
 static void send_census(struct cluster *c, uint32_t node, Pb__Census *census)
 {
-    context_send(c->ctx, node, PEER_CONTROL, ENVELOPE(0, CENSUS, census, census), NULL, 0);
+    context_send(c->ctx, node, PEER_CONTROL, ENVELOPE(0, CENSUS, census, census), nullptr, 0);
 }
 
 static struct bid *bid_new(struct cluster *c, struct quota *quota)
@@ -74,7 +74,7 @@ void quota_receive(struct cluster *c, uint32_t from, const Pb__Census *census)
         send_census(c, from, &answer);
         return;
     }
-    struct bid *bid = quota ? TAILQ_FIRST(&quota->bids) : NULL;
+    struct bid *bid = quota ? TAILQ_FIRST(&quota->bids) : nullptr;
     while (bid && bid->ticket != census->ticket)
         bid = TAILQ_NEXT(bid, entry);
     if (bid && (bid->awaited & node_bit(from))) {
@@ -87,7 +87,7 @@ static void end_bid(struct claim *claim)
 {
     TAILQ_REMOVE(&claim->quota->bids, claim->bid, entry);
     free(claim->bid);
-    claim->bid = NULL;
+    claim->bid = nullptr;
 }
 
 static struct quota *quota_for(struct cluster *c, uint64_t key)
@@ -135,7 +135,7 @@ void quota_release(struct cluster *c, struct claim *claim)
         end_bid(claim);
     else
         quota->held--;
-    claim->quota = NULL;
+    claim->quota = nullptr;
     if (quota->held == 0 && TAILQ_EMPTY(&quota->bids)) {
         HASH_DEL(c->quotas, quota);
         free(quota);

@@ -10,7 +10,7 @@
 enum { LOST_MS = 3000, SKIPPED_SERIALS = 4096 };
 
 /* More than the lost majority can have used without the survivor. */
-#define SKIPPED_VERSIONS (UINT64_C(1) << 32)
+static constexpr uint64_t SKIPPED_VERSIONS = UINT64_C(1) << 32;
 
 static bool lacks_a_member(const struct cluster *c, const struct group *g)
 {
@@ -40,7 +40,7 @@ bool recovery_is_clear(const struct cluster *c)
 /* By Raft's rule for votes, so it has all that any of the others knows to be committed. */
 uint32_t recovery_survivor(const struct cluster *c, const struct group *g)
 {
-    struct log_tip best = {0};
+    struct log_tip best = {};
     MEMBER_FOREACH (node, c) {
         struct log_tip tip = g->tips[node];
         const struct seat *seat = roster_seat(cluster_roster(c), g->id, node);

@@ -50,9 +50,9 @@ void cluster_send_reply(struct cluster *c, struct reply_address address, struct 
 
 void cluster_ask_reply_consumer(struct cluster *c, struct reply_address address, uint64_t asker)
 {
-    if (forward(c, address, asker, (struct bytes){0}))
+    if (forward(c, address, asker, (struct bytes){}))
         return;
-    Pb__Event answer = answer_for(asker, offer(c, address, NULL));
+    Pb__Event answer = answer_for(asker, offer(c, address, nullptr));
     take_answer(c, &answer);
 }
 
@@ -65,8 +65,8 @@ void replies_receive(struct cluster *c, uint32_t from, const Pb__Envelope *envel
     }
     const Pb__DirectReply *reply = envelope->direct_reply;
     bool exists = offer(c, (struct reply_address){reply->endpoint, reply->token, reply->vhost},
-                        reply->asker ? NULL : &payload);
+                        reply->asker ? nullptr : &payload);
     Pb__Event answer = answer_for(reply->asker, exists);
     if (reply->asker)
-        context_send(c->ctx, from, PEER_BULK, ENVELOPE(0, ANSWER, answer, &answer), NULL, 0);
+        context_send(c->ctx, from, PEER_BULK, ENVELOPE(0, ANSWER, answer, &answer), nullptr, 0);
 }

@@ -57,7 +57,7 @@ static struct member_report report_member(const struct cluster *c, uint32_t node
         bool leads = g->leader == node && group_is_led(c, g);
         if (g->id == CATALOG_GROUP)
             continue;
-        report.replicas += roster_seat(cluster_roster(c), g->id, node) != NULL;
+        report.replicas += roster_seat(cluster_roster(c), g->id, node) != nullptr;
         report.leaders += leads;
         report.queues += leads ? catalog_queues_in(c->catalog, g->id) : 0;
     }
@@ -82,7 +82,7 @@ static int compare_names(const void *a, const void *b)
 
 struct member_report *report_members(const struct cluster *c)
 {
-    struct member_report *members = NULL;
+    struct member_report *members = nullptr;
     MEMBER_FOREACH (node, c)
         if (cluster_roster(c)->members[node].standing != STANDING_VACANT)
             arrput(members, report_member(c, node));
@@ -115,13 +115,13 @@ static void report_seats(const struct cluster *c, const struct placement *p,
 
 struct group_report *report_groups(const struct cluster *c)
 {
-    struct group_report *groups = NULL;
+    struct group_report *groups = nullptr;
     GROUP_FOREACH (g, c) {
         const struct placement *p = group_placement(c, g);
         struct group_report report = {
             .id = g->id, .size = p->size, .queues = catalog_queues_in(c->catalog, g->id)};
-        report.home = p->home ? member_name(c, p->home) : NULL;
-        report.leader = group_is_led(c, g) ? member_name(c, g->leader) : NULL;
+        report.home = p->home ? member_name(c, p->home) : nullptr;
+        report.leader = group_is_led(c, g) ? member_name(c, g->leader) : nullptr;
         report.matters = g->id == CATALOG_GROUP || p->size == SHARD_REPLICAS || report.queues > 0;
         report.moving = !p->settled;
         report.misled = p->home && g->leader != p->home && status_of(c, p->home) == STATUS_ALIVE;

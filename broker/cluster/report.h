@@ -15,13 +15,13 @@ struct member_report {
     enum member_status status;
     uint32_t connections, replicas, leaders, queues, behind;
     uint64_t write_rate, copied_bytes;
-    const struct queue_info *damaged_queue; /* It has a page that cannot be mended; or NULL. */
+    const struct queue_info *damaged_queue; /* It has a page that cannot be mended; or nullptr. */
     bool removing, safe_to_stop, disk_alarm;
 };
 
 struct group_report {
     uint32_t id, size, queues;
-    const char *home, *leader; /* Or NULL. */
+    const char *home, *leader; /* Or nullptr. */
     /* Arrays of names. `online` has those of the others that hold a copy and are alive. */
     const char **staying, **joining, **leaving, **online;
     int spare;    /* How many more of its voters it can lose; negative without a majority. */

@@ -211,7 +211,7 @@ void status_update(struct cluster *c)
 static void send_status(struct cluster *c, uint32_t node, Pb__Leadership *described)
 {
     /* A follower's view matters only to its leader. */
-    Pb__Leadership **groups = NULL;
+    Pb__Leadership **groups = nullptr;
     ARRAY_FOREACH (news, described)
         if (news->leader == node || news->leader == c->ctx->node || news->leader == RAFT_NOBODY)
             arrput(groups, news);
@@ -238,13 +238,13 @@ static void send_status(struct cluster *c, uint32_t node, Pb__Leadership *descri
     status.copied_bytes = self->copied_bytes;
     status.damaged_queue = self->damaged_queue;
     PB_SET_ARRAY(status, groups, groups);
-    context_send(c->ctx, node, PEER_CONTROL, ENVELOPE(0, STATUS, status, &status), NULL, 0);
+    context_send(c->ctx, node, PEER_CONTROL, ENVELOPE(0, STATUS, status, &status), nullptr, 0);
     arrfree(groups);
 }
 
 static Pb__Leadership *describe_groups(const struct cluster *c)
 {
-    Pb__Leadership *described = NULL;
+    Pb__Leadership *described = nullptr;
     GROUP_FOREACH (g, c) {
         if (!g->replica)
             continue;
@@ -270,7 +270,7 @@ static Pb__Leadership *describe_groups(const struct cluster *c)
 
 void status_send_owed(struct cluster *c)
 {
-    Pb__Leadership *described = NULL;
+    Pb__Leadership *described = nullptr;
     MEMBER_FOREACH (node, c) {
         struct member *m = &c->members[node];
         if (!m->owed_status || node == c->ctx->node)

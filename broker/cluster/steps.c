@@ -39,7 +39,7 @@ static enum step_result add(struct cluster *c, struct step *step)
     bool has_applied = s->card->cluster_id == c->state->cluster_id && !s->card->member_id;
     if (!has_applied && (!step->acted_ms || now_ms > step->acted_ms + INVITE_PERIOD_MS)) {
         free(s->refusal);
-        s->refusal = NULL;
+        s->refusal = nullptr;
         joining_invite(c, sighting.uid);
         step->acted_ms = now_ms;
     }
@@ -112,7 +112,7 @@ static enum step_result check_drain(const struct cluster *c, struct step *step, 
 
 bool steps_can_spare(const struct cluster *c, uint32_t node)
 {
-    return check_drain(c, &(struct step){0}, node) == STEP_RECORDED;
+    return check_drain(c, &(struct step){}, node) == STEP_RECORDED;
 }
 
 static enum step_result drain(struct cluster *c, struct step *step, uint32_t node)

@@ -54,8 +54,8 @@ static bool must_skip_letters(const struct steward *s)
 static void reconcile(struct steward *s, uint64_t *drop)
 {
     const struct catalog *catalog = s->cluster->catalog;
-    struct queue_info **created = NULL;
-    Pb__QueueSettings **settings = NULL;
+    struct queue_info **created = nullptr;
+    Pb__QueueSettings **settings = nullptr;
     catalog_queues_since(catalog, s->group->id, s->proposed, &created);
     uint64_t until_us = monotonic_us() + STEP_US;
     ARRAY_FOREACH (queue, created) {
@@ -86,7 +86,7 @@ static bool admit(struct gate *gate, uint64_t newest_queue)
     struct steward *s = CONTAINER_OF(gate, struct steward, gate);
     take_office(s);
     if (newest_queue > s->proposed && newest_queue <= catalog_version(s->cluster->catalog))
-        reconcile(s, NULL);
+        reconcile(s, nullptr);
     return newest_queue <= s->proposed;
 }
 
@@ -118,7 +118,7 @@ void steward_review_all(struct steward *s)
 static void doubt_everything(struct steward *s)
 {
     const struct catalog *catalog = s->cluster->catalog;
-    for (const struct queue_info *q = NULL; (q = catalog_next_queue(catalog, q));)
+    for (const struct queue_info *q = nullptr; (q = catalog_next_queue(catalog, q));)
         if (q->shard == s->group->id)
             arrput(s->doubts, q->settings.id);
     shard_list_queues(s->group->shard, &s->doubts);
@@ -140,7 +140,7 @@ static void review_doubts(struct steward *s)
     const struct shard *shard = s->group->shard;
     const struct link *to_catalog = s->cluster->groups[CATALOG_GROUP]->link;
     bool catalog_answers = link_has_applied(to_catalog, s->forget_mark);
-    uint64_t *drop = NULL, *staying = NULL;
+    uint64_t *drop = nullptr, *staying = nullptr;
     for (size_t i = 0;
          i < DOUBTS_PER_REVIEW && arrlenu(s->doubts) > 0 && arrlenu(drop) < STEP_QUEUES; i++) {
         uint64_t id = arrpop(s->doubts);
@@ -198,7 +198,7 @@ uint64_t steward_deadline_ms(const struct steward *s)
 
 static void sweep_step(struct steward *s)
 {
-    Pb__QueueSettings **amended = NULL;
+    Pb__QueueSettings **amended = nullptr;
     uint64_t until_us = monotonic_us() + STEP_US;
     const struct catalog *catalog = s->cluster->catalog;
     struct queue_info *queue = catalog_queue_from(catalog, s->unswept);
@@ -240,7 +240,7 @@ static void follow_policies(struct steward *s)
         catalog_version(catalog) < shard_newest_queue(g->shard))
         return;
     if (s->proposed < version) {
-        reconcile(s, NULL);
+        reconcile(s, nullptr);
         context_stay_awake(s->cluster->ctx);
     }
     if (s->proposed < version || replica_applied(g->replica) < s->reconcile_index ||
@@ -258,12 +258,12 @@ void steward_poll(struct steward *s)
     if (!take_office(s))
         return;
     if (s->proposed + STEP_QUEUES <= catalog_version(s->cluster->catalog))
-        reconcile(s, NULL);
+        reconcile(s, nullptr);
     if (s->is_dropping && replica_applied(s->group->replica) >= s->reconcile_index)
         review_doubts(s);
     follow_policies(s);
     if (steward_deadline_ms(s) == 0)
-        s->tick_index = replica_propose_command(s->group->replica, NULL);
+        s->tick_index = replica_propose_command(s->group->replica, nullptr);
     if (!must_skip_letters(s))
         courier_poll(s->courier);
 }

@@ -17,7 +17,7 @@ void tally_receive(struct cluster *c, uint32_t from, const struct group *g, cons
     }
     if (!g->shard)
         return;
-    uint64_t *counts = NULL;
+    uint64_t *counts = nullptr;
     for (size_t i = 0; i < tally->n_queues; i++) {
         struct queue_counts queue = shard_count(g->shard, tally->queues[i]);
         uint64_t *to = arraddnptr(counts, TALLY_COUNTS);
@@ -33,7 +33,7 @@ void tally_receive(struct cluster *c, uint32_t from, const struct group *g, cons
     if (from == c->ctx->node)
         take_answer(c, &answer);
     else if (counts)
-        context_send(c->ctx, from, PEER_BULK, ENVELOPE(g->id, TALLY, tally, &answer), NULL, 0);
+        context_send(c->ctx, from, PEER_BULK, ENVELOPE(g->id, TALLY, tally, &answer), nullptr, 0);
     arrfree(counts);
 }
 
@@ -46,6 +46,6 @@ bool cluster_ask_tally(struct cluster *c, uint32_t shard, const Pb__Tally *quest
         tally_receive(c, c->ctx->node, g, question);
     else
         context_send(c->ctx, g->leader, PEER_BULK,
-                     ENVELOPE(shard, TALLY, tally, (Pb__Tally *)question), NULL, 0);
+                     ENVELOPE(shard, TALLY, tally, (Pb__Tally *)question), nullptr, 0);
     return true;
 }

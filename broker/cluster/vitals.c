@@ -4,7 +4,7 @@
 
 struct replica_lag *vitals_lags(const struct cluster *c)
 {
-    struct replica_lag *lags = NULL;
+    struct replica_lag *lags = nullptr;
     GROUP_FOREACH (g, c) {
         if (!group_is_confirmed(c, g))
             continue;

@@ -19,13 +19,13 @@ static enum outcome put_with_new_password(struct ctl *ctl, json_t *user)
         return outcome;
     }
     json_object_set_new(body, "password", password);
-    return ctl_send(ctl, EVHTTP_REQ_PUT, USER, ctl->operands, body, NULL);
+    return ctl_send(ctl, EVHTTP_REQ_PUT, USER, ctl->operands, body, nullptr);
 }
 
 static enum outcome add_user(struct ctl *ctl)
 {
     json_t *user;
-    enum outcome outcome = ctl_get(ctl, USER, ctl->operands, NULL);
+    enum outcome outcome = ctl_get(ctl, USER, ctl->operands, nullptr);
     if (outcome == CTL_OK)
         return ctl_fail(&ctl->failure, CTL_REFUSED,
                         "there is a user '%s' already; see 'user password' and 'user tags'",
@@ -45,20 +45,20 @@ static enum outcome change_password(struct ctl *ctl)
 /* A PUT replaces the whole of it, so what is not to change has to be sent back. */
 static enum outcome amend(struct ctl *ctl)
 {
-    json_t *changes = NULL, *whole = NULL;
+    json_t *changes = nullptr, *whole = nullptr;
     enum outcome outcome = form_fill(ctl, &changes);
     if (outcome == CTL_OK)
         outcome = ctl_get(ctl, ctl->command->path, ctl->operands, &whole);
     json_object_update(whole, changes);
     json_decref(changes);
-    return whole ? ctl_send(ctl, EVHTTP_REQ_PUT, ctl->command->path, ctl->operands, whole, NULL)
+    return whole ? ctl_send(ctl, EVHTTP_REQ_PUT, ctl->command->path, ctl->operands, whole, nullptr)
                  : outcome;
 }
 
 /* Run again, it leaves alone what it is not told. */
 static enum outcome add_vhost(struct ctl *ctl)
 {
-    json_t *body = NULL, *old = NULL, *value;
+    json_t *body = nullptr, *old = nullptr, *value;
     const char *key;
     enum outcome outcome = form_fill(ctl, &body);
     if (outcome == CTL_OK)
@@ -69,7 +69,7 @@ static enum outcome add_vhost(struct ctl *ctl)
         json_object_set(body, key, value);
     json_decref(old);
     if (outcome == CTL_OK || outcome == CTL_NOT_FOUND)
-        return ctl_send(ctl, EVHTTP_REQ_PUT, ctl->command->path, ctl->operands, body, NULL);
+        return ctl_send(ctl, EVHTTP_REQ_PUT, ctl->command->path, ctl->operands, body, nullptr);
     json_decref(body);
     return outcome;
 }
@@ -80,7 +80,7 @@ static enum outcome clear_topic_permissions(struct ctl *ctl)
                                         : "/api/topic-permissions/{vhost}/{}";
     if (ctl->operands[1] && !*ctl->operands[1])
         return ctl_fail(&ctl->failure, CTL_USAGE, "the name of the exchange is empty");
-    return ctl_send(ctl, EVHTTP_REQ_DELETE, path, ctl->operands, NULL, NULL);
+    return ctl_send(ctl, EVHTTP_REQ_DELETE, path, ctl->operands, nullptr, nullptr);
 }
 
 const struct command ACCESS_COMMANDS[] = {
@@ -137,5 +137,5 @@ const struct command ACCESS_COMMANDS[] = {
     {"topic-permission clear", "USER [EXCHANGE]", "lift those limits, on one exchange or on all",
      .example = "topic-permission clear ann amq.topic", .run = clear_topic_permissions,
      .choices = USERS},
-    {0},
+    {},
 };

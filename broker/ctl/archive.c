@@ -42,7 +42,7 @@ enum outcome archive_read(struct archive *a, enum frame_kind *kind, struct write
                           struct failure *failure)
 {
     uint64_t start = a->size;
-    uint8_t head[HEAD_BYTES] = {0}, checksum[CHECKSUM_BYTES];
+    uint8_t head[HEAD_BYTES] = {}, checksum[CHECKSUM_BYTES];
     bool is_ours = start > 0 || (read_exactly(a, strlen(FIRST_LINE), contents) &&
                                  bytes_is(writer_bytes(contents), FIRST_LINE));
     bool is_whole = is_ours && fread(head, sizeof head, 1, a->stream) == 1 &&

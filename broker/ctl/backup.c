@@ -13,12 +13,12 @@
 enum outcome definitions_export(struct ctl *ctl)
 {
     struct new_file file;
-    json_t *definitions = NULL;
+    json_t *definitions = nullptr;
     enum outcome outcome =
         new_file_open(ctl->operands[0] ? ctl->operands[0] : "-", &file, &ctl->failure);
     if (outcome != CTL_OK)
         return outcome;
-    outcome = ctl_get(ctl, "/api/definitions{/}", NULL, &definitions);
+    outcome = ctl_get(ctl, "/api/definitions{/}", nullptr, &definitions);
     if (outcome == CTL_OK) {
         json_dumpf(definitions, file.stream, JSON_INDENT(2) | JSON_ENSURE_ASCII);
         fputc('\n', file.stream);
@@ -29,12 +29,12 @@ enum outcome definitions_export(struct ctl *ctl)
 
 enum outcome definitions_import(struct ctl *ctl)
 {
-    struct writer file = {0};
+    struct writer file = {};
     enum outcome outcome = input_read(ctl->operands[0], &file, &ctl->failure);
     struct request request = {EVHTTP_REQ_POST, "/api/definitions{/}",
                               .raw_body = writer_bytes(&file), .is_slow = true};
     if (outcome == CTL_OK)
-        outcome = file.len ? ctl_request(ctl, request, NULL, NULL)
+        outcome = file.len ? ctl_request(ctl, request, nullptr, nullptr)
                            : ctl_fail(&ctl->failure, CTL_USAGE, "%s is empty", ctl->operands[0]);
     writer_free(&file);
     return outcome;
@@ -46,7 +46,7 @@ enum outcome backup_fetch(struct ctl *ctl, bool heads_only,
     char from[UINT8_MAX + 1] = "";
     enum outcome outcome;
     do {
-        json_t *answer = NULL;
+        json_t *answer = nullptr;
         outcome = ctl_get(ctl, "/api/backup?heads={}&from={}",
                           (const char *[]){heads_only ? "true" : "false", from}, &answer);
         struct reader r = {.rest = bytes_of_json(answer)};
@@ -108,11 +108,11 @@ enum outcome backup_save(struct ctl *ctl)
                         "a backup is not text; send it to a file or a pipe");
 
     struct saving s = {ctl, .archive = {file.stream, .path = file.path}};
-    json_t *definitions = NULL;
+    json_t *definitions = nullptr;
     outcome = backup_fetch(ctl, false, save_parcels, &s);
     /* Last, so that they have every queue that was read and is still there. */
     if (outcome == CTL_OK)
-        outcome = ctl_get(ctl, "/api/definitions", NULL, &definitions);
+        outcome = ctl_get(ctl, "/api/definitions", nullptr, &definitions);
     if (outcome == CTL_OK) {
         char *text = json_dumps(definitions, JSON_COMPACT | JSON_ENCODE_ANY);
         archive_write(&s.archive, FRAME_DEFINITIONS, bytes_of_string(text));

@@ -23,7 +23,7 @@ static json_t *read_answer(struct evhttp_request *response)
         return json_null();
     if (type && strcmp(type, BINARY_TYPE) == 0)
         return json_stringn_nocheck(text, len);
-    return json_loadb(text, len, JSON_ALLOW_NUL, NULL);
+    return json_loadb(text, len, JSON_ALLOW_NUL, nullptr);
 }
 
 static void on_answer(struct evhttp_request *response, void *arg)
@@ -33,7 +33,7 @@ static void on_answer(struct evhttp_request *response, void *arg)
     const char *tls_problem =
         !call->status && call->url->is_tls
             ? trust_problem(evhttp_connection_get_bufferevent(call->connection))
-            : NULL;
+            : nullptr;
     if (call->status) {
         call->answer = read_answer(response);
     } else if (tls_problem) {
@@ -62,8 +62,8 @@ static struct evhttp_request *compose(struct call *call)
     if (raw.len) {
         evhttp_add_header(headers, "Content-Type",
                           call->request->is_binary ? BINARY_TYPE : "application/json");
-        evbuffer_add_reference(evhttp_request_get_output_buffer(message), raw.ptr, raw.len, NULL,
-                               NULL);
+        evbuffer_add_reference(evhttp_request_get_output_buffer(message), raw.ptr, raw.len, nullptr,
+                               nullptr);
     } else if (call->request->body) {
         char *body = json_dumps(call->request->body, JSON_COMPACT);
         evhttp_add_header(headers, "Content-Type", "application/json");
@@ -79,21 +79,20 @@ static void hang_up(struct call *call)
         evhttp_connection_free(call->connection);
 }
 
-static void dial_next_address(evutil_socket_t fd, short events, void *arg)
+static void dial_next_address(evutil_socket_t, short, void *arg)
 {
-    (void)fd, (void)events;
     struct call *call = arg;
     const struct addrinfo *address = call->next_address;
     call->next_address = address->ai_next;
     char host[NI_MAXHOST];
-    INVARIANT(getnameinfo(address->ai_addr, address->ai_addrlen, host, sizeof host, NULL, 0,
+    INVARIANT(getnameinfo(address->ai_addr, address->ai_addrlen, host, sizeof host, nullptr, 0,
                           NI_NUMERICHOST) == 0);
 
     hang_up(call);
-    struct bufferevent *tls = call->url->is_tls ? trust_new_stream(call->base, call->url) : NULL;
+    struct bufferevent *tls = call->url->is_tls ? trust_new_stream(call->base, call->url) : nullptr;
     call->connection =
-        evhttp_connection_base_bufferevent_new(call->base, NULL, tls, host, call->url->port);
-    INVARIANT(call->connection != NULL);
+        evhttp_connection_base_bufferevent_new(call->base, nullptr, tls, host, call->url->port);
+    INVARIANT(call->connection != nullptr);
     evhttp_connection_set_timeout(call->connection, LONGEST_SILENCE_S);
     evhttp_connection_set_max_headers_size(call->connection, MAX_HEADERS_BYTES);
     char *target = text_format("%s%s", call->url->prefix, call->request->path);
@@ -109,7 +108,7 @@ struct call *call_new(struct event_base *base, const struct url *url, const stru
     struct call *call = NEW(struct call);
     *call = (struct call){.url = url, .problem = "no answer", .base = base, .request = request};
     call->dial = event_new(base, -1, 0, dial_next_address, call);
-    int error = getaddrinfo(url->host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM},
+    int error = getaddrinfo(url->host, nullptr, &(struct addrinfo){.ai_socktype = SOCK_STREAM},
                             &call->addresses);
     if (error) {
         call->problem = gai_strerror(error);

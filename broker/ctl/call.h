@@ -21,9 +21,9 @@ struct request {
 struct call {
     const struct url *url;
     bool is_over;
-    int status; /* 0 if there was no answer in HTTP. */
-    json_t
-        *answer; /* JSON's null if empty; a string of the bytes if binary; else NULL if not JSON. */
+    int status;     /* 0 if there was no answer in HTTP. */
+    json_t *answer; /* JSON's null if empty; a string of the bytes if binary; else nullptr if not
+                       JSON. */
     const char *problem; /* Why there is no status. */
 
     struct event_base *base;

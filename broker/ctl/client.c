@@ -29,7 +29,7 @@ struct client {
     struct event *alarm;
     uint64_t started_ms, timeout_ms, fresh_until_ms;
     size_t current;      /* The URL that is tried first. */
-    struct call **calls; /* The latest to each URL, or NULL. */
+    struct call **calls; /* The latest to each URL, or nullptr. */
     char *cluster_name;  /* Once known, so that a stray node in the list cannot take its place. */
 };
 
@@ -38,9 +38,8 @@ uint64_t client_elapsed_ms(const struct client *c)
     return monotonic_us() / 1000 - c->started_ms;
 }
 
-static void only_wake(evutil_socket_t fd, short events, void *arg)
+static void only_wake(evutil_socket_t, short, void *)
 {
-    (void)fd, (void)events, (void)arg;
 }
 
 struct client *client_new(const struct url_list *urls, uint64_t timeout_ms, struct failure *failure)
@@ -52,8 +51,8 @@ struct client *client_new(const struct url_list *urls, uint64_t timeout_ms, stru
                          .started_ms = monotonic_us() / 1000,
                          .timeout_ms = timeout_ms ? timeout_ms : UINT64_MAX,
                          .calls = must_calloc(urls->count, sizeof(struct call *))};
-    INVARIANT(c->base != NULL);
-    c->alarm = evtimer_new(c->base, only_wake, NULL);
+    INVARIANT(c->base != nullptr);
+    c->alarm = evtimer_new(c->base, only_wake, nullptr);
     return c;
 }
 
@@ -61,7 +60,7 @@ static void drop_calls(struct client *c)
 {
     for (size_t i = 0; i < c->urls->count; i++) {
         call_free(c->calls[i]);
-        c->calls[i] = NULL;
+        c->calls[i] = nullptr;
     }
 }
 
@@ -249,7 +248,7 @@ static enum outcome request_once(struct client *c, const struct request *request
 {
     if (request->method == SURVEY.method && strcmp(request->path, SURVEY.path) == 0)
         return client_survey(c, answer);
-    json_t *cluster = NULL;
+    json_t *cluster = nullptr;
     enum outcome outcome =
         client_elapsed_ms(c) < c->fresh_until_ms ? CTL_OK : client_survey(c, &cluster);
     json_decref(cluster);

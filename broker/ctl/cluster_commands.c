@@ -105,5 +105,5 @@ const struct command CLUSTER_COMMANDS[] = {
     {"api", "METHOD PATH [FILE]", "send any request to the HTTP API",
      "FILE holds the JSON body; - is the standard input. Names in PATH are percent-encoded.",
      "api GET /api/global-parameters", .run = resource_call},
-    {0},
+    {},
 };

@@ -13,7 +13,7 @@ const struct section SECTIONS[] = {
     {"Clients", CLIENT_COMMANDS},
     {"Vhosts and users", ACCESS_COMMANDS},
     {"Speed", PERF_COMMANDS},
-    {0},
+    {},
 };
 
 static size_t count_words(const char *text)
@@ -61,7 +61,7 @@ const struct command *command_find(const char *const *words, size_t count)
             (length == 1 || command_is_in_group(command, words[0])))
             return command;
     }
-    return NULL;
+    return nullptr;
 }
 
 /* A word that is only the start of the right one counts as one slip. */
@@ -120,7 +120,7 @@ static enum outcome check_arguments(struct ctl *ctl, const struct command *comma
 {
     size_t given = ctl->line.word_count - command_name_words(command);
     const char *operands = command->operands ? command->operands : "";
-    size_t most = count_words(command->operands), least = most - (strchr(operands, '[') != NULL);
+    size_t most = count_words(command->operands), least = most - (strchr(operands, '[') != nullptr);
     if (given > most && !strstr(operands, "..."))
         return ctl_fail(&ctl->failure, CTL_USAGE, "'%s' takes %s%s, so '%s' is too much",
                         command->name, most ? "only " : "no arguments", operands,

@@ -4,8 +4,8 @@
 #include "broker/ctl/ctl.h"
 
 struct command {
-    const char *name; /* One word, or a group and a word. NULL ends a section. */
-    /* One word for each, or NULL. One in brackets may be left out, and one with dots repeated. */
+    const char *name; /* One word, or a group and a word. nullptr ends a section. */
+    /* One word for each, or null. One in brackets may be left out, and one with dots repeated. */
     const char *operands;
     const char *summary, *details, *example;
     uint64_t options; /* OPTION_BITs, besides the general options. */
@@ -19,7 +19,7 @@ struct command {
 };
 
 struct section {
-    const char *title; /* NULL ends the table. */
+    const char *title; /* nullptr ends the table. */
     const struct command *commands;
 };
 
@@ -31,7 +31,7 @@ extern const struct command CLUSTER_COMMANDS[], TOPOLOGY_COMMANDS[], MESSAGE_COM
     for (const struct section *section = SECTIONS; section->title; section++)                      \
         for (const struct command *command = section->commands; command->name; command++)
 
-/* The command that `words` start with, or NULL. */
+/* The command that `words` start with, or nullptr. */
 const struct command *command_find(const char *const *words, size_t count);
 
 /* How many of the words on the line are its name. */

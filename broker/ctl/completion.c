@@ -12,7 +12,7 @@
 struct shell_line {
     char *text; /* Holds the words. */
     char **words;
-    int count;        /* Of the finished words, which a NULL follows. */
+    int count;        /* Of the finished words, which a nullptr follows. */
     const char *last; /* The word that is being typed. */
     char open_quote;
     struct bytes kept; /* What each offer starts with, as it was typed. */
@@ -89,7 +89,7 @@ static void offer_operands(const struct shell_line *line, struct ctl *ctl,
 {
     json_t *choices;
     ctl->line.options[OPTION_TIMEOUT] = PATIENCE;
-    if (ctl_open(ctl) != CTL_OK || ctl_get(ctl, command->choices, NULL, &choices) != CTL_OK)
+    if (ctl_open(ctl) != CTL_OK || ctl_get(ctl, command->choices, nullptr, &choices) != CTL_OK)
         return;
     JSON_FOREACH (choice, choices)
         offer(line, bytes_of_json(json_object_get(choice, "name")));
@@ -119,7 +119,7 @@ static void offer_next_word(const struct shell_line *line, struct ctl *ctl)
 void completion_print(const char *typed, const char *replaced)
 {
     struct shell_line line = split(typed, replaced);
-    struct ctl ctl = {0};
+    struct ctl ctl = {};
     /* This fails, as it should, where the value of an option is being typed. */
     if (line.count > 0 && options_parse(line.count, line.words, &ctl.line, &ctl.failure) == CTL_OK)
         offer_next_word(&line, &ctl);

@@ -42,7 +42,7 @@ enum outcome ctl_count(struct ctl *ctl, uint64_t fallback, uint64_t *count)
 
 static char *fill_in(const struct ctl *ctl, const char *path, const char *const *names)
 {
-    struct writer filled = {0};
+    struct writer filled = {};
     for (const char *gap; (gap = strchr(path, '{')); path = strchr(gap, '}') + 1) {
         write_bytes(&filled, (struct bytes){(const uint8_t *)path, (size_t)(gap - path)});
         if (gap[1] == '/' && !ctl_has(ctl, OPTION_VHOST))
@@ -62,7 +62,8 @@ static char *fill_in(const struct ctl *ctl, const char *path, const char *const 
 static enum outcome name_the_missing(struct ctl *ctl, const char *path, const char *const *names)
 {
     const char *first = strstr(path, "{}");
-    bool has_second = first && strstr(first + 1, "{}"), has_vhost = strstr(path, "{vhost}") != NULL;
+    bool has_second = first && strstr(first + 1, "{}"),
+         has_vhost = strstr(path, "{vhost}") != nullptr;
     if (!first)
         return CTL_NOT_FOUND;
     return ctl_fail(&ctl->failure, CTL_NOT_FOUND, "cannot find '%s%s%s'%s%s%s", names[0],
@@ -76,7 +77,7 @@ enum outcome ctl_request(struct ctl *ctl, struct request request, const char *co
 {
     const char *pattern = request.path;
     char *filled = fill_in(ctl, pattern, names);
-    json_t *unwanted = NULL;
+    json_t *unwanted = nullptr;
     request.path = filled;
     enum outcome outcome = client_request(ctl->client, request, answer ? answer : &unwanted);
     if (outcome == CTL_NOT_FOUND && strcmp(ctl->failure.text, "Not Found") == 0)

@@ -37,11 +37,11 @@ static inline bool field_flag(const json_t *object, const char *key)
     return json_is_true(json_object_get(object, key));
 }
 
-/* The member called `name` in the answer to GET /api/cluster, or NULL. */
+/* The member called `name` in the answer to GET /api/cluster, or nullptr. */
 static inline json_t *member_named(const json_t *cluster, const char *name)
 {
     JSON_FOREACH (member, json_object_get(cluster, "members"))
         if (field_is(member, "name", name))
             return member;
-    return NULL;
+    return nullptr;
 }

@@ -9,8 +9,8 @@ static json_t *defaults_of(const struct command *command)
     char *text = text_format("%s", command->form);
     for (char *quote = text; (quote = strchr(quote, '\''));)
         *quote = '"';
-    json_t *form = json_loads(text, 0, NULL);
-    INVARIANT(form != NULL);
+    json_t *form = json_loads(text, 0, nullptr);
+    INVARIANT(form != nullptr);
     free(text);
     return form;
 }
@@ -19,7 +19,8 @@ static json_t *defaults_of(const struct command *command)
 static size_t positional_count(const struct command *command)
 {
     size_t count = 0;
-    for (const char *c = command->operands; c && *c != '['; c = (c = strchr(c, ' ')) ? c + 1 : NULL)
+    for (const char *c = command->operands; c && *c != '[';
+         c = (c = strchr(c, ' ')) ? c + 1 : nullptr)
         count++;
     return count - command_path_operands(command);
 }
@@ -27,7 +28,7 @@ static size_t positional_count(const struct command *command)
 /* JSON if it reads as that, and otherwise a string. */
 static json_t *guess_value(const char *text)
 {
-    json_t *value = json_loads(text, JSON_DECODE_ANY, NULL);
+    json_t *value = json_loads(text, JSON_DECODE_ANY, nullptr);
     return value ? value : json_string(text);
 }
 
@@ -53,7 +54,7 @@ static enum outcome set_key(struct ctl *ctl, json_t *form, const char *key, cons
     if (json_object_get(form, key))
         return set_field(ctl, form, key, text);
     const char *known;
-    json_t *field, *last = NULL;
+    json_t *field, *last = nullptr;
     json_object_foreach(form, known, field)
     {
         /* A misspelt field would pass unnoticed as an argument that nothing reads. */
@@ -102,7 +103,7 @@ bool form_is_given(const struct ctl *ctl, const char *key)
         ctl->operands + command_path_operands(command) + positional_count(command);
     while (*word && !(strcspn(*word, "=") == strlen(key) && strncmp(*word, key, strlen(key)) == 0))
         word++;
-    return *word != NULL;
+    return *word != nullptr;
 }
 
 void form_explain(const struct command *command)
@@ -121,7 +122,7 @@ void form_explain(const struct command *command)
         } else if (skipped++ >= positional_count(command)) {
             if (shown++ == 0)
                 puts("KEYs, and their defaults:");
-            char *dumped = json_is_null(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY);
+            char *dumped = json_is_null(value) ? nullptr : json_dumps(value, JSON_ENCODE_ANY);
             printf("  %s=%s\n", key,
                    json_is_string(value) ? json_string_value(value)
                    : dumped              ? dumped

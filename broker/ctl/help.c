@@ -32,7 +32,7 @@ static size_t print_group(const char *group)
     size_t count = 0;
     COMMAND_FOREACH (command)
         if (command_is_in_group(command, group)) {
-            print_entry(stdout, command->name, NULL, command->summary);
+            print_entry(stdout, command->name, nullptr, command->summary);
             count++;
         }
     return count;
@@ -55,9 +55,9 @@ void help_overview(FILE *out)
     for (const struct section *section = SECTIONS; section->title; section++) {
         fprintf(out, "\n%s:\n", section->title);
         for (const struct command *command = section->commands; command->name; command++)
-            print_entry(out, command->name, NULL, command->summary);
+            print_entry(out, command->name, nullptr, command->summary);
     }
-    print_options(out, NULL);
+    print_options(out, nullptr);
     fputs(CLOSING_WORDS, out);
 }
 

@@ -23,14 +23,14 @@ enum outcome input_read(const char *path, struct writer *out, struct failure *fa
     return outcome;
 }
 
-/* Returns NULL, or what is wrong. */
+/* Returns nullptr, or what is wrong. */
 static const char *ask_twice(char *text, size_t size)
 {
     const char *typed = getpass("Password: ");
     if (!typed || !*typed || snprintf(text, size, "%s", typed) >= (int)size)
         return "it is empty, or too long";
     typed = getpass("Again: ");
-    return typed && strcmp(text, typed) == 0 ? NULL : "the two differ";
+    return typed && strcmp(text, typed) == 0 ? nullptr : "the two differ";
 }
 
 enum outcome input_password(json_t **password, struct failure *failure)

@@ -48,9 +48,8 @@ static void report(const struct ctl *ctl, enum outcome outcome)
 }
 
 /* A socket that fails is reported with its URL instead. */
-static void ignore_libevent_log(int severity, const char *message)
+static void ignore_libevent_log(int, const char *)
 {
-    (void)severity, (void)message;
 }
 
 int main(int argc, char *argv[])
@@ -63,7 +62,7 @@ int main(int argc, char *argv[])
     signal(SIGPIPE, SIG_IGN);
     event_set_log_callback(ignore_libevent_log);
 
-    struct ctl ctl = {0};
+    struct ctl ctl = {};
     enum outcome outcome = options_parse(argc, argv, &ctl.line, &ctl.failure);
     if (outcome == CTL_OK)
         outcome = run(&ctl);

@@ -38,5 +38,5 @@ const struct command MESSAGE_COMMANDS[] = {
      "Nothing changes unless the whole file is sound, and the queues that it fills are empty.",
      "restore monday.tercet", OPTION_BIT(OPTION_APPEND) | OPTION_BIT(OPTION_DRY_RUN),
      .run = backup_restore},
-    {0},
+    {},
 };

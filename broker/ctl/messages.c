@@ -36,8 +36,8 @@ enum outcome messages_publish(struct ctl *ctl)
 {
     const char *exchange =
         ctl_has(ctl, OPTION_EXCHANGE) ? ctl->line.options[OPTION_EXCHANGE] : "amq.default";
-    json_t *form = NULL, *message = NULL, *answer = NULL;
-    struct writer body = {0};
+    json_t *form = nullptr, *message = nullptr, *answer = nullptr;
+    struct writer body = {};
     enum outcome outcome = form_fill(ctl, &form);
     if (outcome == CTL_OK)
         outcome = read_body(ctl, form, &body);
@@ -63,7 +63,7 @@ enum outcome messages_publish(struct ctl *ctl)
 static void print_body(const json_t *message, bool is_raw)
 {
     struct bytes body = bytes_of_json(json_object_get(message, "payload"));
-    struct writer decoded = {0};
+    struct writer decoded = {};
     if (field_is(message, "payload_encoding", "base64") && base64_decode(body, &decoded))
         body = writer_bytes(&decoded);
     if (is_raw)
@@ -74,7 +74,7 @@ static void print_body(const json_t *message, bool is_raw)
         fputs("| ", stdout);
         text_write(stdout, bytes_slice(body, 0, len), SIZE_MAX);
         putchar('\n');
-        body = bytes_from(body, len + (end != NULL));
+        body = bytes_from(body, len + (end != nullptr));
     }
     writer_free(&decoded);
 }
@@ -102,9 +102,9 @@ static void print_message(const struct ctl *ctl, json_t *message, bool is_first)
  * may follow as "next". */
 static enum outcome fetch_page(struct ctl *ctl, uint64_t count, json_t **page)
 {
-    json_t *last = *page, *taken = NULL;
+    json_t *last = *page, *taken = nullptr;
     enum outcome outcome;
-    *page = NULL;
+    *page = nullptr;
     if (ctl_has(ctl, OPTION_ACK)) {
         json_t *body = json_pack("{sI ss ss}", "count", (json_int_t)count, "ackmode",
                                  "ack_requeue_false", "encoding", "auto");
@@ -112,7 +112,7 @@ static enum outcome fetch_page(struct ctl *ctl, uint64_t count, json_t **page)
                                   .is_once = true, .is_slow = true};
         outcome = ctl_request(ctl, request, ctl->operands, &taken);
         *page = json_pack("{so ss?}", "messages", taken, "next",
-                          json_array_size(taken) ? "more" : NULL);
+                          json_array_size(taken) ? "more" : nullptr);
         json_decref(body);
     } else {
         char *path =
@@ -128,7 +128,7 @@ static enum outcome fetch_page(struct ctl *ctl, uint64_t count, json_t **page)
 enum outcome messages_get(struct ctl *ctl)
 {
     uint64_t wanted, shown = 0;
-    json_t *page = NULL;
+    json_t *page = nullptr;
     enum outcome outcome = ctl_count(ctl, 1, &wanted);
     /* Once nobody reads, no more may be taken. */
     while (outcome == CTL_OK && shown < wanted && (!page || *field_text(page, "next")) &&
@@ -154,7 +154,7 @@ static enum outcome requeue_batch(struct ctl *ctl, uint64_t count, json_t **answ
     struct request request = {EVHTTP_REQ_POST, "/api/queues/{vhost}/{}/requeue", body,
                               .is_once = true, .is_slow = true};
     json_decref(*answer);
-    *answer = NULL;
+    *answer = nullptr;
     enum outcome outcome = ctl_request(ctl, request, ctl->operands, answer);
     json_decref(body);
     return outcome;
@@ -163,8 +163,8 @@ static enum outcome requeue_batch(struct ctl *ctl, uint64_t count, json_t **answ
 enum outcome messages_requeue(struct ctl *ctl)
 {
     uint64_t wanted, moved = 0, kept = 0;
-    json_t *queue = NULL, *answer = NULL;
-    struct progress progress = {0};
+    json_t *queue = nullptr, *answer = nullptr;
+    struct progress progress = {};
     enum outcome outcome = ctl_count(ctl, UINT64_MAX, &wanted);
     if (outcome == CTL_OK)
         outcome = ctl_get(ctl, "/api/queues/{vhost}/{}", ctl->operands, &queue);

@@ -22,10 +22,10 @@ static void drop_draft_and_die(int number)
 enum outcome new_file_open(const char *path, struct new_file *out, struct failure *failure)
 {
     static const int ENDINGS[] = {SIGHUP, SIGINT, SIGTERM};
-    *out = (struct new_file){stdout, path, NULL};
+    *out = (struct new_file){stdout, path, nullptr};
     if (strcmp(path, "-") == 0)
         return CTL_OK;
-    if (lstat(path, &(struct stat){0}) == 0)
+    if (lstat(path, &(struct stat){}) == 0)
         return ctl_fail(failure, CTL_REFUSED, "%s exists already; name a new file", path);
     char *draft_path = text_format("%s.partial-XXXXXX", path);
     int fd = mkstemp(draft_path);
@@ -39,7 +39,7 @@ enum outcome new_file_open(const char *path, struct new_file *out, struct failur
         if (signal(ENDINGS[i], drop_draft_and_die) == SIG_IGN)
             signal(ENDINGS[i], SIG_IGN);
     out->stream = fdopen(fd, "w");
-    INVARIANT(out->stream != NULL);
+    INVARIANT(out->stream != nullptr);
     return CTL_OK;
 }
 
@@ -47,7 +47,7 @@ static bool put_in_place(struct new_file *file)
 {
     if (fsync(fileno(file->stream)) != 0 || rename(file->draft_path, file->path) != 0)
         return false;
-    open_draft = NULL;
+    open_draft = nullptr;
     int folder = open(dirname(file->draft_path), O_RDONLY);
     bool is_synced = folder < 0 || fsync(folder) == 0; /* One may write to it, but not list it. */
     if (folder >= 0)
@@ -62,7 +62,7 @@ enum outcome new_file_close(struct new_file *file, enum outcome outcome, struct 
         outcome = ctl_fail(failure, CTL_FAILED, "cannot write %s: %m", file->path);
     if (open_draft)
         unlink(open_draft);
-    open_draft = NULL;
+    open_draft = nullptr;
     if (file->draft_path)
         fclose(file->stream);
     free(file->draft_path);

@@ -63,7 +63,7 @@ enum { MAX_WORDS = 64 };
 
 struct option_info {
     const char *name;  /* With its dashes. */
-    const char *value; /* What the help calls it, or NULL if it takes none. */
+    const char *value; /* What the help calls it, or nullptr if it takes none. */
     const char *help;
     bool is_general; /* Otherwise only the commands that list it take it. */
 };
@@ -71,8 +71,8 @@ struct option_info {
 extern const struct option_info OPTIONS[OPTION_COUNT];
 
 struct command_line {
-    const char *options[OPTION_COUNT]; /* The last value given; "" if it takes none; or NULL. */
-    const char *words[MAX_WORDS + 1];  /* NULL follows the last. */
+    const char *options[OPTION_COUNT]; /* The last value given; "" if it takes none; or nullptr. */
+    const char *words[MAX_WORDS + 1];  /* nullptr follows the last. */
     size_t word_count;
 };
 
@@ -85,5 +85,5 @@ enum outcome options_duration(const struct command_line *line, enum option_id op
 
 /* --url, else TERCET_URL, else the default. */
 const char *options_urls(const struct command_line *line);
-/* --ca-file, else TERCET_CA_FILE, else NULL. */
+/* --ca-file, else TERCET_CA_FILE, else nullptr. */
 const char *options_ca_file(const struct command_line *line);

@@ -9,7 +9,7 @@ enum { COLUMN_GAP = 2 };
 
 json_t *output_joined(const json_t *strings, const char *separator)
 {
-    struct writer joined = {0};
+    struct writer joined = {};
     writer_reserve(&joined, 0);
     JSON_FOREACH (string, strings) {
         if (joined.len)
@@ -28,15 +28,15 @@ static json_t *value_at(const json_t *row, const char *key)
     return json_object_get(row, key);
 }
 
-/* Returns a string, or NULL if there is nothing to show. */
+/* Returns a string, or nullptr if there is nothing to show. */
 static json_t *text_of(json_t *value)
 {
     bool is_container = json_is_array(value) || json_is_object(value);
     if (json_is_string(value))
-        return json_string_length(value) ? json_incref(value) : NULL;
+        return json_string_length(value) ? json_incref(value) : nullptr;
     if (!value || json_is_null(value) ||
         (is_container && json_array_size(value) + json_object_size(value) == 0))
-        return NULL;
+        return nullptr;
     if (json_is_integer(value))
         return json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(value));
     if (json_is_string(json_array_get(value, 0)))
@@ -62,7 +62,7 @@ static size_t width_of(const struct column *column, const json_t *rows)
     bool is_needed = !column->is_optional;
     JSON_FOREACH (row, rows) {
         json_t *cell = cell_of(column, row);
-        size_t columns = text_write(NULL, bytes_of_json(cell), SIZE_MAX);
+        size_t columns = text_write(nullptr, bytes_of_json(cell), SIZE_MAX);
         width = MAX(width, columns);
         is_needed |= columns && !(column->usual && bytes_is(bytes_of_json(cell), column->usual));
         json_decref(cell);
@@ -79,7 +79,7 @@ static void print_row(const struct column *columns, const size_t *widths, const 
             continue;
         json_t *cell = row ? cell_of(&columns[i], row) : json_string(columns[i].heading);
         struct bytes text = cell ? bytes_of_json(cell) : BYTES_LITERAL("-");
-        size_t padding = widths[i] - text_write(NULL, text, SIZE_MAX);
+        size_t padding = widths[i] - text_write(nullptr, text, SIZE_MAX);
         size_t before = columns[i].is_amount ? padding : 0;
         printf("%*s", (int)(spaces_owed + before), "");
         text_write(stdout, text, SIZE_MAX);
@@ -97,7 +97,7 @@ void output_table(const struct column *columns, const json_t *rows)
     size_t *widths = must_calloc(count, sizeof *widths);
     for (size_t i = 0; i < count; i++)
         widths[i] = width_of(&columns[i], rows);
-    print_row(columns, widths, NULL);
+    print_row(columns, widths, nullptr);
     JSON_FOREACH (row, rows)
         print_row(columns, widths, row);
     free(widths);
@@ -110,7 +110,7 @@ static struct column next_column(char **words)
     char *mark = strchr(key ? key : heading, '?');
     if (mark)
         *mark = '\0';
-    return (struct column){heading, key ? key : heading, .is_optional = mark != NULL};
+    return (struct column){heading, key ? key : heading, .is_optional = mark != nullptr};
 }
 
 void output_columns(const char *words, const json_t *rows)
@@ -146,7 +146,7 @@ static void print_fields(const char *prefix, json_t *object)
     json_object_foreach(object, key, value)
     {
         char *name = text_format("%s%s%s", prefix, *prefix ? "." : "", key);
-        json_t *text = json_is_object(value) ? NULL : text_of(value);
+        json_t *text = json_is_object(value) ? nullptr : text_of(value);
         if (text) {
             text_write(stdout, bytes_of_string(name), SIZE_MAX);
             fputs(": ", stdout);

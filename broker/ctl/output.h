@@ -3,7 +3,7 @@
 #include "broker/ctl/fields.h"
 
 struct column {
-    const char *heading; /* NULL ends a list of columns. */
+    const char *heading; /* nullptr ends a list of columns. */
     const char *key;
     /* Makes the cell, if it is not just the row's value at `key`. */
     json_t *(*cell)(const json_t *row);

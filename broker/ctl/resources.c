@@ -12,7 +12,7 @@ enum outcome resource_list(struct ctl *ctl)
     char *keys = output_column_keys(command->columns);
     char *path =
         text_format("%s%s%s", command->path, is_table ? "?columns=" : "", is_table ? keys : "");
-    json_t *rows = NULL;
+    json_t *rows = nullptr;
     enum outcome outcome = ctl_get(ctl, path, ctl->operands, &rows);
     if (rows && is_table)
         output_columns(command->columns, rows);
@@ -26,7 +26,7 @@ enum outcome resource_list(struct ctl *ctl)
 
 enum outcome resource_show(struct ctl *ctl)
 {
-    json_t *object = NULL;
+    json_t *object = nullptr;
     enum outcome outcome = ctl_get(ctl, ctl->command->path, ctl->operands, &object);
     if (object && ctl_has(ctl, OPTION_JSON))
         output_json(object);
@@ -39,7 +39,7 @@ enum outcome resource_show(struct ctl *ctl)
 enum outcome resource_change(struct ctl *ctl)
 {
     const struct command *command = ctl->command;
-    json_t *body = NULL;
+    json_t *body = nullptr;
     enum outcome outcome = command->form ? form_fill(ctl, &body) : CTL_OK;
     if (outcome != CTL_OK)
         return outcome;
@@ -48,24 +48,24 @@ enum outcome resource_change(struct ctl *ctl)
                                    ctl_has(ctl, OPTION_IF_EMPTY) ? "true" : "false",
                                    ctl_has(ctl, OPTION_IF_UNUSED) ? "true" : "false")
                      : text_format("%s", command->path);
-    outcome = ctl_send(ctl, command->method, path, ctl->operands, body, NULL);
+    outcome = ctl_send(ctl, command->method, path, ctl->operands, body, nullptr);
     free(path);
     return outcome;
 }
 
-/* The API's name for the binding in the list that has these fields, or NULL. */
+/* The API's name for the binding in the list that has these fields, or nullptr. */
 static const char *key_of_binding(const json_t *bindings, const json_t *wanted)
 {
     JSON_FOREACH (binding, bindings)
         if (field_is(binding, "routing_key", field_text(wanted, "routing_key")) &&
             json_equal(json_object_get(binding, "arguments"), json_object_get(wanted, "arguments")))
             return field_text(binding, "properties_key");
-    return NULL;
+    return nullptr;
 }
 
 enum outcome resource_unbind(struct ctl *ctl)
 {
-    json_t *wanted = NULL, *bindings = NULL;
+    json_t *wanted = nullptr, *bindings = nullptr;
     enum outcome outcome = form_fill(ctl, &wanted);
     if (outcome == CTL_OK)
         outcome = ctl_get(ctl, ctl->command->path, ctl->operands, &bindings);
@@ -74,7 +74,7 @@ enum outcome resource_unbind(struct ctl *ctl)
     if (outcome == CTL_OK)
         outcome =
             names[2]
-                ? ctl_send(ctl, EVHTTP_REQ_DELETE, path, names, NULL, NULL)
+                ? ctl_send(ctl, EVHTTP_REQ_DELETE, path, names, nullptr, nullptr)
                 : ctl_fail(&ctl->failure, CTL_NOT_FOUND,
                            "'%s' has no binding to '%s' with that routing key and those arguments",
                            names[0], names[1]);
@@ -106,8 +106,8 @@ enum outcome resource_call(struct ctl *ctl)
                         "expected GET, PUT, POST or DELETE, and a percent-encoded path such as "
                         "/api/queues/%%2F");
 
-    struct writer body = {0};
-    json_t *answer = NULL;
+    struct writer body = {};
+    json_t *answer = nullptr;
     enum outcome outcome =
         ctl->operands[2] ? input_read(ctl->operands[2], &body, &ctl->failure) : CTL_OK;
     request.raw_body = writer_bytes(&body);

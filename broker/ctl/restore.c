@@ -80,7 +80,7 @@ static enum outcome check_file(struct restore *s)
     if (outcome != CTL_OK)
         return outcome;
     s->size = s->archive.size;
-    s->definitions = json_loadb((const char *)s->frame.data, s->frame.len, JSON_ALLOW_NUL, NULL);
+    s->definitions = json_loadb((const char *)s->frame.data, s->frame.len, JSON_ALLOW_NUL, nullptr);
     if (!json_is_object(s->definitions))
         return ctl_fail(&s->ctl->failure, CTL_REFUSED, "%s holds no definitions", s->archive.path);
     match_definitions(s, "queues", false);
@@ -114,7 +114,7 @@ static enum outcome load_frame(struct restore *s, struct writer *body)
     }
     struct request request = {EVHTTP_REQ_POST,   "/api/restore",  .raw_body = writer_bytes(body),
                               .is_binary = true, .is_once = true, .is_slow = true};
-    enum outcome outcome = body->len ? ctl_request(s->ctl, request, NULL, NULL) : CTL_OK;
+    enum outcome outcome = body->len ? ctl_request(s->ctl, request, nullptr, nullptr) : CTL_OK;
     s->loaded += outcome == CTL_OK ? count : 0;
     show(s, "restored");
     return outcome;
@@ -122,7 +122,7 @@ static enum outcome load_frame(struct restore *s, struct writer *body)
 
 static enum outcome load_messages(struct restore *s)
 {
-    struct writer body = {0};
+    struct writer body = {};
     enum frame_kind kind;
     enum outcome outcome;
     rewind(s->archive.stream);
@@ -157,7 +157,7 @@ static json_t *take_own_users(struct restore *s)
 static enum outcome import(struct ctl *ctl, const json_t *definitions)
 {
     struct request request = {EVHTTP_REQ_POST, "/api/definitions", definitions, .is_slow = true};
-    return ctl_request(ctl, request, NULL, NULL);
+    return ctl_request(ctl, request, nullptr, nullptr);
 }
 
 static enum outcome load(struct restore *s)

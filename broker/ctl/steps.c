@@ -20,7 +20,7 @@ static enum outcome follow(struct ctl *ctl, const struct step *step, json_t *rec
         text_line(stderr, "tercetctl: warning: %s", field_text(receipt, "warning"));
 
     bool waits = !ctl_has(ctl, OPTION_NO_WAIT);
-    json_t *cluster = NULL;
+    json_t *cluster = nullptr;
     enum outcome outcome = waits ? wait_for(ctl, goal, &cluster) : CTL_OK;
     if (outcome == CTL_TIMED_OUT || outcome == CTL_UNREACHABLE) {
         struct failure cause = ctl->failure;
@@ -42,7 +42,7 @@ static enum outcome follow(struct ctl *ctl, const struct step *step, json_t *rec
 /* Takes over `body`. */
 static enum outcome take(struct ctl *ctl, const struct step *step, json_t *body)
 {
-    json_t *receipt = NULL;
+    json_t *receipt = nullptr;
     enum outcome outcome = ctl_send(ctl, step->method, step->path, ctl->operands, body, &receipt);
     if (outcome == CTL_UNREACHABLE && step->goal.is_removal &&
         client_heard_removal(ctl->client, ctl->operands[0]))
@@ -50,9 +50,8 @@ static enum outcome take(struct ctl *ctl, const struct step *step, json_t *body)
     return receipt ? follow(ctl, step, receipt) : outcome;
 }
 
-static bool is_settled(const json_t *cluster, const char *name)
+static bool is_settled(const json_t *cluster, const char *)
 {
-    (void)name;
     return field_flag(cluster, "settled") && !field_is(cluster, "health", "unavailable");
 }
 
@@ -63,7 +62,7 @@ static bool has_joined(const json_t *cluster, const char *name)
 
 static const char *why_not_a_member(const json_t *member)
 {
-    return member ? NULL : "is not a member any more";
+    return member ? nullptr : "is not a member any more";
 }
 
 enum outcome step_add(struct ctl *ctl)
@@ -82,12 +81,12 @@ enum outcome step_add(struct ctl *ctl)
 
 static bool is_gone(const json_t *cluster, const char *name)
 {
-    return member_named(cluster, name) == NULL;
+    return member_named(cluster, name) == nullptr;
 }
 
 static const char *why_not_leaving(const json_t *member)
 {
-    return field_flag(member, "removing") ? NULL : "stays: its removal was called off";
+    return field_flag(member, "removing") ? nullptr : "stays: its removal was called off";
 }
 
 enum outcome step_remove(struct ctl *ctl)
@@ -99,7 +98,7 @@ enum outcome step_remove(struct ctl *ctl)
         .begun = "is being removed",
         .done = "has been removed. Stop it if it still runs, and delete its data",
     };
-    return take(ctl, &REMOVE, NULL);
+    return take(ctl, &REMOVE, nullptr);
 }
 
 static bool is_safe_to_stop(const json_t *cluster, const char *name)
@@ -122,7 +121,7 @@ enum outcome step_drain(struct ctl *ctl)
         .begun = "is draining",
         .done = "is drained, and safe to stop",
     };
-    return take(ctl, &DRAIN, NULL);
+    return take(ctl, &DRAIN, nullptr);
 }
 
 /* While another member is away the cluster may not settle, and this step cannot help that. */
@@ -144,7 +143,7 @@ enum outcome step_resume(struct ctl *ctl)
         .begun = "is resuming",
         .done = "serves clients again",
     };
-    return take(ctl, &RESUME, NULL);
+    return take(ctl, &RESUME, nullptr);
 }
 
 enum outcome step_rebalance(struct ctl *ctl)
@@ -181,7 +180,7 @@ static void print_losses(const json_t *plan)
 static enum outcome preview_recovery(struct ctl *ctl)
 {
     json_t *plan;
-    enum outcome outcome = ctl_get(ctl, "/api/recovery", NULL, &plan);
+    enum outcome outcome = ctl_get(ctl, "/api/recovery", nullptr, &plan);
     if (outcome != CTL_OK)
         return outcome;
     bool is_needed = field_flag(plan, "needed");
@@ -215,7 +214,7 @@ enum outcome step_recover(struct ctl *ctl)
     enum outcome outcome;
     size_t tries = 0;
     do {
-        outcome = ctl_send(ctl, RECOVER.method, RECOVER.path, NULL,
+        outcome = ctl_send(ctl, RECOVER.method, RECOVER.path, nullptr,
                            json_pack("{sb}", "accept_data_loss", true), &plan);
     } while (outcome == CTL_REFUSED && ++tries < client_move_on(ctl->client));
     if (outcome != CTL_OK)

@@ -19,7 +19,7 @@ static bool reorders_line(wchar_t c)
 static struct glyph first_glyph(struct bytes text)
 {
     wchar_t c = 0;
-    size_t len = mbrtowc(&c, (const char *)text.ptr, text.len, &(mbstate_t){0});
+    size_t len = mbrtowc(&c, (const char *)text.ptr, text.len, &(mbstate_t){});
     if (len == 0 || len > text.len || wcwidth(c) < 0 || reorders_line(c))
         return (struct glyph){.len = 1, .columns = ESCAPE_COLUMNS, .is_escaped = true};
     return (struct glyph){.len = len, .columns = (size_t)wcwidth(c)};

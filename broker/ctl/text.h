@@ -13,10 +13,12 @@ size_t text_write(FILE *out, struct bytes text, size_t max_columns);
 bool text_is_plain(struct bytes text);
 
 /* One line, with its end. */
-__attribute__((format(printf, 2, 3))) void text_line(FILE *out, const char *format, ...);
+[[gnu::format(printf, 2, 3)]]
+void text_line(FILE *out, const char *format, ...);
 
 /* The caller frees the result. */
-__attribute__((format(printf, 1, 2))) char *text_format(const char *format, ...);
+[[gnu::format(printf, 1, 2)]]
+char *text_format(const char *format, ...);
 
 /* Hides whatever looks like the password in user:password@host. The caller frees the result. */
 char *text_without_password(const char *text);

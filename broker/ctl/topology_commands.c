@@ -73,7 +73,7 @@ const struct command TOPOLOGY_COMMANDS[] = {
     {"operator-policy clear", "NAME", "delete an operator policy",
      .example = "operator-policy clear cap", .choices = "/api/operator-policies/{vhost}",
      DELETE("/api/operator-policies/{vhost}/{}")},
-    {0},
+    {},
 };
 
 const struct command CLIENT_COMMANDS[] = {
@@ -94,5 +94,5 @@ const struct command CLIENT_COMMANDS[] = {
      LIST("/api/consumers{/}",
           "QUEUE=queue.name VHOST=queue.vhost TAG=consumer_tag PREFETCH=prefetch_count "
           "ACKS=ack_required active CHANNEL=channel_details.name")},
-    {0},
+    {},
 };

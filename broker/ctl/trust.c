@@ -8,12 +8,12 @@ static SSL_CTX *context_new(const char *ca_file)
 {
     SSL_CTX *context = SSL_CTX_new(TLS_client_method());
     INVARIANT(context && SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION));
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
     if (ca_file ? SSL_CTX_load_verify_file(context, ca_file)
                 : SSL_CTX_set_default_verify_paths(context))
         return context;
     SSL_CTX_free(context);
-    return NULL;
+    return nullptr;
 }
 
 enum outcome trust_load(struct url_list *urls, const char *ca_file, struct failure *failure)
@@ -35,7 +35,7 @@ enum outcome trust_load(struct url_list *urls, const char *ca_file, struct failu
 SSL *trust_new_session(const struct url *url)
 {
     SSL *ssl = SSL_new(url->trust);
-    INVARIANT(ssl != NULL);
+    INVARIANT(ssl != nullptr);
     if (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), url->host)) {
         INVARIANT(SSL_set1_host(ssl, url->host));
         SSL_set_tlsext_host_name(ssl, url->host);
@@ -49,7 +49,7 @@ struct bufferevent *trust_new_stream(struct event_base *base, const struct url *
     struct bufferevent *stream =
         bufferevent_openssl_socket_new(base, -1, trust_new_session(url), BUFFEREVENT_SSL_CONNECTING,
                                        BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS);
-    INVARIANT(stream != NULL);
+    INVARIANT(stream != nullptr);
     return stream;
 }
 
@@ -62,7 +62,7 @@ const char *trust_verdict(const SSL *ssl)
         return "its certificate is from an unknown authority; name that with --ca-file";
     if (verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH)
         return "its certificate is for another host";
-    return verdict == X509_V_OK ? NULL : X509_verify_cert_error_string(verdict);
+    return verdict == X509_V_OK ? nullptr : X509_verify_cert_error_string(verdict);
 }
 
 const char *trust_problem(struct bufferevent *stream)
@@ -76,5 +76,5 @@ const char *trust_problem(struct bufferevent *stream)
                        ? "it does not speak TLS; is it the https-listen address?"
                        : ERR_reason_error_string(error);
     }
-    return NULL;
+    return nullptr;
 }

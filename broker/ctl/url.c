@@ -25,13 +25,13 @@ static char *login_part(const char *in_url, const char *variable, const char *fa
 {
     const char *in_environment = getenv(variable);
     if (in_url)
-        return evhttp_uridecode(in_url, false, NULL);
+        return evhttp_uridecode(in_url, false, nullptr);
     return text_format("%s", in_environment && *in_environment ? in_environment : fallback);
 }
 
 static void set_login(struct url *url, const char *userinfo, const char *default_password)
 {
-    char *copy = userinfo ? text_format("%s", userinfo) : NULL, *rest = copy;
+    char *copy = userinfo ? text_format("%s", userinfo) : nullptr, *rest = copy;
     url->user = login_part(strsep(&rest, ":"), "TERCET_USER", "guest");
     url->password = login_part(rest, "TERCET_PASSWORD", default_password);
     char *login = text_format("%s:%s", url->user, url->password);
@@ -47,7 +47,7 @@ static const struct scheme *scheme_of(const struct evhttp_uri *uri)
     for (const struct scheme *scheme = SCHEMES; scheme < SCHEMES + ARRAY_LEN(SCHEMES); scheme++)
         if (strcasecmp(evhttp_uri_get_scheme(uri), scheme->name) == 0)
             return scheme;
-    return NULL;
+    return nullptr;
 }
 
 static const char *check(const struct evhttp_uri *uri, bool allows_amqp)
@@ -64,7 +64,7 @@ static const char *check(const struct evhttp_uri *uri, bool allows_amqp)
     if (!host || !*host || evhttp_uri_get_port(uri) == 0 || evhttp_uri_get_query(uri) ||
         evhttp_uri_get_fragment(uri) || strchr(evhttp_uri_get_path(uri), '@'))
         return MALFORMED;
-    return NULL;
+    return nullptr;
 }
 
 static void fill(struct url *url, const struct evhttp_uri *uri, const char *default_password)
@@ -83,7 +83,7 @@ static void fill(struct url *url, const struct evhttp_uri *uri, const char *defa
     set_login(url, evhttp_uri_get_userinfo(uri), default_password);
 }
 
-/* Returns NULL, or what is wrong. */
+/* Returns nullptr, or what is wrong. */
 static const char *append(struct url_list *list, const char *text, bool allows_amqp,
                           const char *default_password)
 {
@@ -106,11 +106,11 @@ static const char *append(struct url_list *list, const char *text, bool allows_a
 enum outcome url_list_parse(const char *text, bool allows_amqp, struct url_list *out,
                             struct failure *failure)
 {
-    *out = (struct url_list){0};
+    *out = (struct url_list){};
     char password[KIB] = "guest";
     const char *path = getenv("TERCET_PASSWORD_FILE");
     const char *problem =
-        path && *path ? settings_read_secret(path, password, sizeof password) : NULL;
+        path && *path ? settings_read_secret(path, password, sizeof password) : nullptr;
     if (problem)
         return ctl_fail(failure, CTL_USAGE, "bad TERCET_PASSWORD_FILE: %s", problem);
     char *copy = text_format("%s", text), *rest = copy;
@@ -139,5 +139,5 @@ void url_list_free(struct url_list *list)
     }
     free(list->items);
     SSL_CTX_free(list->trust);
-    *list = (struct url_list){0};
+    *list = (struct url_list){};
 }

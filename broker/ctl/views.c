@@ -11,7 +11,7 @@ static json_t *note_on_member(const json_t *member)
         return json_string("being removed");
     if (field_flag(member, "safe_to_stop"))
         return json_string("safe to stop");
-    return behind ? json_sprintf("%s behind", text_count(behind, "replica").text) : NULL;
+    return behind ? json_sprintf("%s behind", text_count(behind, "replica").text) : nullptr;
 }
 
 static json_t *write_rate(const json_t *member)
@@ -28,7 +28,7 @@ static const struct column STATUS_COLUMNS[] = {
     {"CLIENTS", .key = "connections", .is_amount = true},
     {"WRITES", .cell = write_rate, .is_amount = true},
     {"NOTE", .cell = note_on_member, .is_optional = true},
-    {0},
+    {},
 };
 
 static const struct column MEMBER_COLUMNS[] = {
@@ -41,7 +41,7 @@ static const struct column MEMBER_COLUMNS[] = {
     {"REPLICAS", .key = "replicas", .is_amount = true},
     {"LEADERS", .key = "leaders", .is_amount = true},
     {"NOTE", .cell = note_on_member, .is_optional = true},
-    {0},
+    {},
 };
 
 static const struct column SHARD_COLUMNS[] = {
@@ -53,7 +53,7 @@ static const struct column SHARD_COLUMNS[] = {
     {"REPLICAS", .key = "replicas"},
     {"JOINING", .key = "joining", .is_optional = true},
     {"LEAVING", .key = "leaving", .is_optional = true},
-    {0},
+    {},
 };
 
 static const struct column QUEUE_COLUMNS[] = {
@@ -66,7 +66,7 @@ static const struct column QUEUE_COLUMNS[] = {
     {"SHARD", .key = "shard", .is_amount = true},
     {"LEADER", .key = "node"},
     {"REPLICAS", .key = "members"},
-    {0},
+    {},
 };
 
 static void print_headline(const json_t *cluster)
@@ -106,9 +106,8 @@ static void print_status(const json_t *cluster)
     }
 }
 
-static bool is_healthy_and_settled(const json_t *cluster, const char *name)
+static bool is_healthy_and_settled(const json_t *cluster, const char *)
 {
-    (void)name;
     return field_is(cluster, "health", "healthy") && field_flag(cluster, "settled");
 }
 
@@ -118,7 +117,7 @@ enum outcome view_status(struct ctl *ctl)
     enum outcome outcome =
         ctl_has(ctl, OPTION_WAIT)
             ? wait_for(ctl, (struct goal){.is_reached = is_healthy_and_settled}, &cluster)
-            : ctl_get(ctl, "/api/cluster", NULL, &cluster);
+            : ctl_get(ctl, "/api/cluster", nullptr, &cluster);
     if (outcome != CTL_OK)
         return outcome;
     if (ctl_has(ctl, OPTION_JSON))
@@ -134,7 +133,7 @@ enum outcome view_status(struct ctl *ctl)
 static enum outcome view_list(struct ctl *ctl, const char *path, const struct column *columns)
 {
     json_t *rows;
-    enum outcome outcome = ctl_get(ctl, path, NULL, &rows);
+    enum outcome outcome = ctl_get(ctl, path, nullptr, &rows);
     if (outcome != CTL_OK)
         return outcome;
     if (ctl_has(ctl, OPTION_JSON))
@@ -169,7 +168,7 @@ enum outcome view_queues(struct ctl *ctl)
 static enum outcome print_leader_as_json(struct ctl *ctl, const json_t *queue)
 {
     json_t *cluster;
-    enum outcome outcome = ctl_get(ctl, "/api/cluster", NULL, &cluster);
+    enum outcome outcome = ctl_get(ctl, "/api/cluster", nullptr, &cluster);
     if (outcome != CTL_OK)
         return outcome;
     const char *node = field_text(queue, "node");

@@ -17,7 +17,7 @@ static void describe_member(const json_t *member, json_t *parts)
 {
     const char *name = field_text(member, "name");
     int64_t behind = field_number(member, "behind"), leaders = field_number(member, "leaders");
-    json_t *part = NULL;
+    json_t *part = nullptr;
     if (field_flag(member, "removing"))
         part = json_sprintf("%s still holds %s", name,
                             text_count(field_number(member, "replicas"), "replica").text);
@@ -61,7 +61,7 @@ static json_t *describe(const json_t *cluster)
 struct watch {
     struct ctl *ctl;
     struct goal goal;
-    json_t *cluster; /* NULL while no node answers. */
+    json_t *cluster; /* nullptr while no node answers. */
     uint64_t answered_ms, hopeful_ms;
 };
 
@@ -69,7 +69,7 @@ struct watch {
 static bool look(struct watch *w, enum outcome *outcome)
 {
     struct client *client = w->ctl->client;
-    json_t *cluster = NULL;
+    json_t *cluster = nullptr;
     *outcome = client_survey(client, &cluster);
     if (*outcome == CTL_TIMED_OUT)
         return true;
@@ -87,7 +87,7 @@ static bool look(struct watch *w, enum outcome *outcome)
 
     w->answered_ms = now_ms;
     const char *why =
-        w->goal.why_hopeless ? w->goal.why_hopeless(member_named(cluster, w->goal.name)) : NULL;
+        w->goal.why_hopeless ? w->goal.why_hopeless(member_named(cluster, w->goal.name)) : nullptr;
     if (!why)
         w->hopeful_ms = now_ms;
     else if (now_ms > w->hopeful_ms + UNDONE_PATIENCE_MS)
@@ -100,7 +100,7 @@ enum outcome wait_for(struct ctl *ctl, struct goal goal, json_t **cluster)
     uint64_t started_ms = client_elapsed_ms(ctl->client);
     struct watch w = {
         .ctl = ctl, .goal = goal, .answered_ms = started_ms, .hopeful_ms = started_ms};
-    struct progress progress = {0};
+    struct progress progress = {};
     enum outcome outcome;
     while (!look(&w, &outcome)) {
         uint64_t elapsed_ms = client_elapsed_ms(ctl->client);

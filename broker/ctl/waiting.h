@@ -11,5 +11,5 @@ struct goal {
     bool is_removal; /* So it is also reached when that member says that it is out. */
 };
 
-/* On CTL_OK the caller releases `cluster`, which is NULL if only a removed member answered. */
+/* On CTL_OK the caller releases `cluster`, which is nullptr if only a removed member answered. */
 enum outcome wait_for(struct ctl *ctl, struct goal goal, json_t **cluster);

@@ -31,9 +31,8 @@ static bool refuse(const struct loading *l, const char *key, const char *path, c
 }
 
 /* Without this, OpenSSL would ask on the terminal. */
-static int give_password(char *to, int size, int is_writing, void *loading)
+static int give_password(char *to, int size, int, void *loading)
 {
-    (void)is_writing;
     struct loading *l = loading;
     l->key_is_encrypted = true;
     return MIN(snprintf(to, (size_t)size, "%s", l->settings->tls_key_password), size - 1);
@@ -57,9 +56,9 @@ static bool use_chain(const struct loading *l, SSL_CTX *context)
 
 static bool use_key(struct loading *l, SSL_CTX *context)
 {
-    const char *path = l->settings->tls_key, *problem = NULL;
+    const char *path = l->settings->tls_key, *problem = nullptr;
     BIO *file = BIO_new_file(path, "re");
-    EVP_PKEY *key = file ? PEM_read_bio_PrivateKey(file, NULL, give_password, l) : NULL;
+    EVP_PKEY *key = file ? PEM_read_bio_PrivateKey(file, nullptr, give_password, l) : nullptr;
     if (!key && l->key_is_encrypted)
         problem = l->settings->tls_key_password[0] ? "tls-key-password does not decrypt it"
                                                    : "it is encrypted; set tls-key-password";
@@ -80,7 +79,7 @@ static bool use_authorities(const struct loading *l, SSL_CTX *context)
     if (!path[0])
         return true;
     STACK_OF(X509_NAME) *names =
-        SSL_CTX_load_verify_file(context, path) ? SSL_load_client_CA_file(path) : NULL;
+        SSL_CTX_load_verify_file(context, path) ? SSL_load_client_CA_file(path) : nullptr;
     if (!names)
         return refuse(l, "tls-client-ca", path,
                       explain_file_error("expected whole certificates in PEM format"));
@@ -99,7 +98,7 @@ static void describe(struct certificate *c)
     const ASN1_TIME *start = X509_get0_notBefore(leaf), *end = X509_get0_notAfter(leaf);
     c->is_current = X509_cmp_current_time(start) < 0 && X509_cmp_current_time(end) > 0;
     BIO *text = BIO_new(BIO_s_mem());
-    INVARIANT(text != NULL);
+    INVARIANT(text != nullptr);
     X509_NAME_print_ex(text, X509_get_subject_name(leaf), 0, NAME_STYLE);
     BIO_puts(text, ", valid from ");
     ASN1_TIME_print_ex(text, start, ASN1_DTFLGS_ISO8601);
@@ -125,7 +124,7 @@ struct certificate certificate_load(const struct settings *settings)
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
 
-    struct certificate result = {0};
+    struct certificate result = {};
     struct loading l = {settings, &result, false};
     if (use_chain(&l, context) && use_key(&l, context) && use_authorities(&l, context)) {
         result.context = context;
@@ -142,7 +141,7 @@ uint64_t certificate_stamp(const struct settings *settings)
     const char *paths[] = {settings->tls_cert, settings->tls_key, settings->tls_client_ca};
     uint64_t stamp = 0;
     for (size_t i = 0; i < ARRAY_LEN(paths); i++) {
-        struct stat file = {0};
+        struct stat file = {};
         stat(paths[i], &file);
         const int64_t facts[] = {(int64_t)file.st_ino, file.st_size, file.st_ctim.tv_sec,
                                  file.st_ctim.tv_nsec};
@@ -160,7 +159,7 @@ static void take_name(char user[CERTIFICATE_USER_SIZE], const void *name, long l
 
 static void take_string(char user[CERTIFICATE_USER_SIZE], const ASN1_STRING *string)
 {
-    unsigned char *utf8 = NULL;
+    unsigned char *utf8 = nullptr;
     int len = ASN1_STRING_to_UTF8(&utf8, string);
     take_name(user, utf8, len);
     OPENSSL_free(utf8);
@@ -169,7 +168,7 @@ static void take_string(char user[CERTIFICATE_USER_SIZE], const ASN1_STRING *str
 static void take_distinguished_name(char user[CERTIFICATE_USER_SIZE], const X509_NAME *subject)
 {
     BIO *text = BIO_new(BIO_s_mem());
-    INVARIANT(text != NULL);
+    INVARIANT(text != nullptr);
     if (X509_NAME_print_ex(text, subject, 0, NAME_STYLE) > 0) {
         char *name;
         long len = BIO_get_mem_data(text, &name);
@@ -187,7 +186,7 @@ static void take_only_common_name(char user[CERTIFICATE_USER_SIZE], const X509_N
 
 static void take_alternative_name(char user[CERTIFICATE_USER_SIZE], const X509 *leaf, int wanted)
 {
-    GENERAL_NAMES *names = X509_get_ext_d2i(leaf, NID_subject_alt_name, NULL, NULL);
+    GENERAL_NAMES *names = X509_get_ext_d2i(leaf, NID_subject_alt_name, nullptr, nullptr);
     for (int i = 0, type; i < sk_GENERAL_NAME_num(names); i++) {
         const void *value = GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(names, i), &type);
         if (type == wanted) {

@@ -7,7 +7,7 @@
 enum { CERTIFICATE_TEXT_SIZE = 1024, CERTIFICATE_USER_SIZE = 256 };
 
 struct certificate {
-    SSL_CTX *context;                 /* NULL if the files are no good. */
+    SSL_CTX *context;                 /* nullptr if the files are no good. */
     bool is_current;                  /* Neither expired nor for the future. */
     char text[CERTIFICATE_TEXT_SIZE]; /* Its subject and dates; or which file is wrong, and how. */
 };

@@ -22,7 +22,7 @@ struct client {
     struct clients *all;
     struct connection *connection;
     int fd;
-    struct tls *tls; /* Or NULL. */
+    struct tls *tls; /* Or nullptr. */
     struct event *readable, *writable;
     bool cannot_write; /* What it sent before it went may still be in the socket. */
     LIST_ENTRY(client) entry;
@@ -55,11 +55,10 @@ static void hang_up(struct client *client)
     free(client);
 }
 
-_Static_assert(TLS_BATCH_BYTES + TLS_RECORD_BYTES < LOOP_SCRATCH_BYTES, "one read takes it all");
+static_assert(TLS_BATCH_BYTES + TLS_RECORD_BYTES < LOOP_SCRATCH_BYTES, "one read takes it all");
 
-static void on_readable(evutil_socket_t fd, short events, void *context)
+static void on_readable(evutil_socket_t fd, short, void *context)
 {
-    (void)events;
     struct client *client = context;
     struct loop *loop = client->all->loop;
     struct tls *tls = client->tls;
@@ -76,10 +75,8 @@ static void on_readable(evutil_socket_t fd, short events, void *context)
 }
 
 /* The writing itself waits for the end of the turn, after leases have been checked. */
-static void on_writable(evutil_socket_t fd, short events, void *context)
+static void on_writable(evutil_socket_t, short, void *context)
 {
-    (void)fd;
-    (void)events;
     connection_mark_writable(((struct client *)context)->connection);
 }
 

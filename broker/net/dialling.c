@@ -14,8 +14,8 @@ void target_report(struct peer_connection *c, uint64_t uid, const char *problem)
     struct target *t = c->target;
     if (!t)
         return;
-    c->target = NULL;
-    t->dialled[c->lane] = NULL;
+    c->target = nullptr;
+    t->dialled[c->lane] = nullptr;
     t->sighting.uid = uid;
     t->sighting.problem = problem;
     if (c->lane == PEER_CONTROL)
@@ -58,7 +58,7 @@ static void try_again(struct target *t, uint64_t now_ms)
     t->lookup = (struct job){.run = run_lookup, .done = end_lookup};
     /* A name server that is slow must not hold up addresses that need none. */
     t->lookup_problem = address_resolve(&t->address, true, 0, &t->looked_up, &t->choices);
-    t->resolving = t->lookup_problem != NULL;
+    t->resolving = t->lookup_problem != nullptr;
     if (t->resolving)
         worker_submit(t->peers->resolver, &t->lookup);
     else

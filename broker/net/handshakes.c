@@ -107,7 +107,7 @@ static void start(struct handshake *h)
     }
     int required = all->settings->tls_require_client_cert ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0;
     if (request->asks_for_certificate && all->settings->tls_client_ca[0])
-        SSL_set_verify(request->ssl, SSL_VERIFY_PEER | required, NULL);
+        SSL_set_verify(request->ssl, SSL_VERIFY_PEER | required, nullptr);
     submit(h);
 }
 
@@ -136,10 +136,8 @@ static void take_first_byte(struct handshake *h)
     }
 }
 
-static void on_ready(evutil_socket_t fd, short events, void *context)
+static void on_ready(evutil_socket_t, short, void *context)
 {
-    (void)fd;
-    (void)events;
     struct handshake *h = context;
     loop_read_clocks(h->all->loop);
     if (h->stage == SILENT) {

@@ -8,10 +8,10 @@ struct handshakes;
 
 struct handshake_request {
     struct accepted socket;
-    SSL *ssl; /* NULL has one made, but only once the client has spoken. */
+    SSL *ssl; /* nullptr has one made, but only once the client has spoken. */
     bool asks_for_certificate;
     struct bytes plain_reply; /* For a client that does not speak TLS. It must stay valid. */
-    /* Called once, from the loop. The socket and `ssl`, which may be NULL, are the caller's. */
+    /* Called once, from the loop. The socket and `ssl`, which may be nullptr, are the caller's. */
     void (*done)(const struct handshake_request *request, bool succeeded);
     void *context;
 };

@@ -15,7 +15,7 @@ struct bufferevent *https_stream_new(struct loop *loop)
     struct bufferevent *stream = bufferevent_openssl_socket_new(
         loop->base, -1, renewal_new_session(handshakes_renewal(loop->handshakes)),
         BUFFEREVENT_SSL_ACCEPTING, BEV_OPT_CLOSE_ON_FREE);
-    INVARIANT(stream != NULL);
+    INVARIANT(stream != nullptr);
     bufferevent_openssl_set_allow_dirty_shutdown(stream, true);
     return stream;
 }
@@ -24,7 +24,7 @@ static void on_handshake(const struct handshake_request *request, bool succeeded
 {
     struct bufferevent *stream = request->context;
     bufferevent_event_cb owner;
-    bufferevent_getcb(stream, NULL, NULL, &owner, NULL);
+    bufferevent_getcb(stream, nullptr, nullptr, &owner, nullptr);
     if (owner && succeeded)
         bufferevent_enable(stream, EV_READ);
     else if (owner)

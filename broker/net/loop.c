@@ -4,10 +4,8 @@
 
 #include <time.h>
 
-static void on_timer(evutil_socket_t fd, short events, void *context)
+static void on_timer(evutil_socket_t, short, void *context)
 {
-    (void)fd;
-    (void)events;
     ((struct loop *)context)->timer_ms = UINT64_MAX;
 }
 
@@ -15,10 +13,10 @@ struct loop *loop_new(uint64_t *now_ms, uint64_t *wall_ms)
 {
     struct loop *loop = NEW(struct loop);
     loop->base = event_base_new();
-    INVARIANT(loop->base != NULL);
+    INVARIANT(loop->base != nullptr);
     loop->now_ms = now_ms;
     loop->wall_ms = wall_ms;
-    loop->scratch = must_realloc(NULL, LOOP_SCRATCH_BYTES);
+    loop->scratch = must_realloc(nullptr, LOOP_SCRATCH_BYTES);
     loop->tls_buffers = tls_buffers_new();
     loop->timer = evtimer_new(loop->base, on_timer, loop);
     loop->timer_ms = UINT64_MAX;
@@ -65,6 +63,6 @@ void loop_wait(struct loop *loop, uint64_t deadline_ms)
 
 void loop_watch(struct event *event, bool wanted)
 {
-    if (wanted != (event_pending(event, EV_READ | EV_WRITE, NULL) != 0))
-        INVARIANT((wanted ? event_add(event, NULL) : event_del(event)) == 0);
+    if (wanted != (event_pending(event, EV_READ | EV_WRITE, nullptr) != 0))
+        INVARIANT((wanted ? event_add(event, nullptr) : event_del(event)) == 0);
 }

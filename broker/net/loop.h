@@ -14,7 +14,7 @@ struct loop {
     uint8_t *scratch;           /* For one read at a time. */
     struct spares spares;
     struct tls_buffers *tls_buffers;
-    struct handshakes *handshakes; /* The node's. NULL unless it has a certificate. */
+    struct handshakes *handshakes; /* The node's. nullptr unless it has a certificate. */
     struct event *timer;
     uint64_t timer_ms; /* When it fires; UINT64_MAX if it is not set. */
 };
@@ -40,7 +40,7 @@ static inline bool socket_address_equal(const struct socket_address *a,
 }
 
 /* Picks address number `choice`, counting round, of the `count` that a name has. May block unless
- * it is `numeric_only`. Returns NULL, or why it failed. */
+ * it is `numeric_only`. Returns nullptr, or why it failed. */
 const char *address_resolve(const struct address *address, bool numeric_only, uint32_t choice,
                             struct socket_address *out, uint32_t *count);
 bool address_is_loopback(const struct sockaddr *address);

@@ -22,7 +22,7 @@ struct receiver {
 
 static void check_deliveries(struct bytes deliveries)
 {
-    struct writer copy = {0};
+    struct writer copy = {};
     for (struct reader r = {.rest = deliveries}; r.rest.len > 0;) {
         struct delivery delivery = delivery_read(&r);
         properties_load(message_load(delivery.message).properties);
@@ -33,7 +33,7 @@ static void check_deliveries(struct bytes deliveries)
 
 static void check_chunk(struct bytes chunk)
 {
-    struct writer copy = {0};
+    struct writer copy = {};
     for (struct reader r = {.rest = chunk}; r.rest.len > 0;) {
         struct chunk_item item = chunk_read(&r);
         INVARIANT(item.key.len >= LANE_KEY_SIZE && item.key.len <= RECORD_KEY_SIZE);
@@ -106,7 +106,7 @@ static void fuzz(struct bytes input)
 static void seed_frame(struct seeds *seeds, const Pb__Envelope *envelope, struct writer *payload)
 {
     INVARIANT(vet_envelope(envelope, writer_bytes(payload), SENDER));
-    struct wire wire = {0};
+    struct wire wire = {};
     write_u8(&wire.tail, 0);
     wire_send(&wire, envelope, &(struct span){.bytes = writer_bytes(payload)}, 1);
     seeds_add(seeds, &wire.tail);
@@ -115,7 +115,7 @@ static void seed_frame(struct seeds *seeds, const Pb__Envelope *envelope, struct
 
 static void seed_raft(struct seeds *seeds, Pb__RaftConfig *config)
 {
-    struct writer payload = {0};
+    struct writer payload = {};
     Pb__RaftEntry command = PB__RAFT_ENTRY__INIT, change = PB__RAFT_ENTRY__INIT;
     command_header_store(writer_extend(&payload, COMMAND_HEADER_SIZE),
                          &(struct command_header){.kind = COMMAND_MACHINE});
@@ -133,9 +133,9 @@ static void seed_raft(struct seeds *seeds, Pb__RaftConfig *config)
 static void seed_chunk(struct seeds *seeds, Pb__RaftConfig *config, struct bytes message)
 {
     static const uint8_t zeros[RECORD_KEY_SIZE];
-    struct writer payload = {0}, page = {0};
+    struct writer payload = {}, page = {};
     page_write(&page, (struct page_item){0, message});
-    chunk_write(&payload, (struct chunk_item){CHUNK_RECORD, {zeros, RECORD_KEY_SIZE}, {0}});
+    chunk_write(&payload, (struct chunk_item){CHUNK_RECORD, {zeros, RECORD_KEY_SIZE}, {}});
     chunk_write(&payload,
                 (struct chunk_item){CHUNK_PAGE, {zeros, LANE_KEY_SIZE}, writer_bytes(&page)});
     Pb__Applied applied = PB__APPLIED__INIT;
@@ -148,7 +148,7 @@ static void seed_chunk(struct seeds *seeds, Pb__RaftConfig *config, struct bytes
 
 static void make_seeds(struct seeds *seeds)
 {
-    struct writer payload = {0}, message = {0};
+    struct writer payload = {}, message = {};
     write_sample_message(&message);
     Pb__RaftConfig config = PB__RAFT_CONFIG__INIT;
     config.voters = (uint32_t[]){1, 2, 3};

@@ -12,7 +12,7 @@ static const uint8_t CIPHER_ID[] = {0x13, 0x01};
 static void derive(const EVP_MD *digest, struct bytes key, const char *purpose, uint8_t *out)
 {
     INVARIANT(HMAC(digest, key.ptr, (int)key.len, (const uint8_t *)purpose, strlen(purpose), out,
-                   NULL) != NULL);
+                   nullptr) != nullptr);
 }
 
 struct bytes peer_keys_begin(struct peer_keys *keys, const char *secret, bool we_dialled)
@@ -40,9 +40,8 @@ void peer_keys_make_proof(const struct peer_keys *keys, bool of_dialer,
            of_dialer ? "dialer" : "acceptor", proof);
 }
 
-static int find_session(SSL *ssl, const uint8_t *identity, size_t len, SSL_SESSION **session)
+static int find_session(SSL *ssl, const uint8_t *, size_t, SSL_SESSION **session)
 {
-    (void)identity, (void)len;
     const struct peer_keys *keys = SSL_get_app_data(ssl);
     uint8_t key[SPAKE2_KEY_BYTES];
     derive(EVP_sha256(), (struct bytes){keys->key, sizeof keys->key}, "pre-shared key", key);
@@ -54,10 +53,9 @@ static int find_session(SSL *ssl, const uint8_t *identity, size_t len, SSL_SESSI
     return 1;
 }
 
-static int offer_session(SSL *ssl, const EVP_MD *digest, const uint8_t **identity, size_t *len,
+static int offer_session(SSL *ssl, const EVP_MD *, const uint8_t **identity, size_t *len,
                          SSL_SESSION **session)
 {
-    (void)digest;
     *identity = (const uint8_t *)IDENTITY;
     *len = strlen(IDENTITY);
     return find_session(ssl, *identity, *len, session);
@@ -82,7 +80,7 @@ SSL *peer_keys_new_session(struct peer_keys *keys, SSL_CTX *context)
     INVARIANT(ssl && SSL_set_app_data(ssl, keys));
     if (keys->exchange.is_first) {
         /* No authority is trusted, so an acceptor cannot show a certificate in place of the key. */
-        SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
+        SSL_set_verify(ssl, SSL_VERIFY_PEER, nullptr);
         SSL_set_connect_state(ssl);
     } else {
         SSL_set_accept_state(ssl);

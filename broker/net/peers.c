@@ -27,7 +27,7 @@ struct peer_connection *peers_find(const struct peers *peers, uint64_t uid, enum
     LIST_FOREACH (c, &peers->connections, entry)
         if (c->stage == ESTABLISHED && c->lane == lane && c->hello->member->uid == uid)
             return c;
-    return NULL;
+    return nullptr;
 }
 
 void peers_complain(struct peers *peers, const char *address, const char *problem)
@@ -58,7 +58,7 @@ static void send_hello(struct peer_connection *c)
     hello.path = pb_of_bytes(writer_bytes(&c->path));
     hello.bulk = c->lane == PEER_BULK;
     write_protobuf(&c->own_hello, &hello.base);
-    wire_send(&c->wire, ENVELOPE(0, HELLO, hello, &hello), NULL, 0);
+    wire_send(&c->wire, ENVELOPE(0, HELLO, hello, &hello), nullptr, 0);
 }
 
 static void send_proof(struct peer_connection *c)
@@ -66,12 +66,12 @@ static void send_proof(struct peer_connection *c)
     uint8_t proof[PEER_PROOF_BYTES];
     peer_keys_make_proof(&c->keys, c->we_dialled, proof);
     wire_send(&c->wire, ENVELOPE(0, PROOF, proof, pb_of_bytes((struct bytes){proof, sizeof proof})),
-              NULL, 0);
+              nullptr, 0);
 }
 
 static bool agree_on_key(struct peer_connection *c)
 {
-    struct writer theirs = {0};
+    struct writer theirs = {};
     write_protobuf(&theirs, &c->hello->base);
     struct bytes hellos[2];
     hellos[!c->we_dialled] = writer_bytes(&c->own_hello);
@@ -104,7 +104,7 @@ static void take_hello(struct peer_connection *c, const Pb__Hello *hello)
     /* We only wanted to know who is there. */
     if (c->we_dialled &&
         (uid == c->peers->uid || (earlier && earlier->hello->boot == hello->boot))) {
-        target_report(c, uid, NULL);
+        target_report(c, uid, nullptr);
         c->stage = FINISHED;
         c->wire.broken = true;
         return;
@@ -155,7 +155,7 @@ static void take_proof(struct peer_connection *c, struct bytes proof)
         return;
     }
     uint64_t uid = c->hello->member->uid;
-    target_report(c, uid, NULL);
+    target_report(c, uid, nullptr);
     if (!c->we_dialled)
         send_proof(c);
     struct peer_connection *earlier = peers_find(peers, uid, c->lane);
@@ -293,7 +293,7 @@ void peers_tick(struct peers *peers, uint64_t now_ms)
         if (now_ms < c->heard_ms + SILENCE_MS || (c->stage == ESTABLISHED && c->lane == PEER_BULK))
             continue;
         struct peer_connection *twin =
-            c->stage == ESTABLISHED ? peers_find(peers, c->hello->member->uid, PEER_BULK) : NULL;
+            c->stage == ESTABLISHED ? peers_find(peers, c->hello->member->uid, PEER_BULK) : nullptr;
         if (twin)
             end(twin);
         end(c);

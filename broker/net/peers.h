@@ -48,7 +48,7 @@ const char *peers_local_host(const struct peers *peers);
 struct peer_sighting {
     uint64_t uid;        /* Who answers there, which may be ourselves; or 0. */
     bool ambiguous;      /* It is a name with several addresses, which are tried in turn. */
-    const char *problem; /* Why the last try failed, or NULL. */
+    const char *problem; /* Why the last try failed, or nullptr. */
 };
 
 /* Dials the address if need be. Call it each tick for as long as that is wanted. */

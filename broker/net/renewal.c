@@ -91,7 +91,7 @@ static void remind(const struct renewal *r)
 {
     const X509 *leaf = SSL_CTX_get0_certificate(r->in_service.context);
     int days = 0;
-    ASN1_TIME_diff(&days, &(int){0}, NULL, X509_get0_notAfter(leaf));
+    ASN1_TIME_diff(&days, &(int){}, nullptr, X509_get0_notAfter(leaf));
     if (days < WARNING_DAYS || X509_cmp_current_time(X509_get0_notBefore(leaf)) > 0)
         log_warn("the certificate is not valid now, or ends within %d days: %s", WARNING_DAYS,
                  r->in_service.text);
@@ -126,6 +126,6 @@ void renewal_request(struct renewal *r)
 SSL *renewal_new_session(const struct renewal *r)
 {
     SSL *ssl = SSL_new(r->in_service.context);
-    INVARIANT(ssl != NULL);
+    INVARIANT(ssl != nullptr);
     return ssl;
 }

@@ -47,7 +47,7 @@ static uint64_t read_limit(const char *mount, const char *group, const char *nam
     FILE *file = fopen(path, "re");
     if (!file)
         return UINT64_MAX;
-    bool read = fgets(text, sizeof text, file) != NULL;
+    bool read = fgets(text, sizeof text, file) != nullptr;
     fclose(file);
     uint64_t limit = strtoull(text, &end, 10);
     return read && end != text ? limit : UINT64_MAX;
@@ -123,8 +123,8 @@ static uint64_t resident_bytes(const struct memory_gauge *gauge)
 {
     char text[128] = "";
     const char *second =
-        pread(gauge->statm_fd, text, sizeof text - 1, 0) > 0 ? strchr(text, ' ') : NULL;
-    return second ? strtoull(second, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
+        pread(gauge->statm_fd, text, sizeof text - 1, 0) > 0 ? strchr(text, ' ') : nullptr;
+    return second ? strtoull(second, nullptr, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
 }
 
 uint64_t memory_gauge_read(struct memory_gauge *gauge, uint64_t now_ms)

@@ -37,7 +37,7 @@ const char *address_resolve(const struct address *address, bool numeric_only, ui
     int family = found->ai_family;
     for (const struct addrinfo *each = found; each; each = each->ai_next)
         family = each->ai_family == AF_INET ? AF_INET : family;
-    struct socket_address *choices = NULL;
+    struct socket_address *choices = nullptr;
     for (const struct addrinfo *each = found; each; each = each->ai_next) {
         struct socket_address next = {.len = each->ai_addrlen};
         memcpy(&next.storage, each->ai_addr, each->ai_addrlen);
@@ -45,12 +45,12 @@ const char *address_resolve(const struct address *address, bool numeric_only, ui
             (!choices || !socket_address_equal(&next, &arrlast(choices))))
             arrput(choices, next);
     }
-    INVARIANT(choices != NULL);
+    INVARIANT(choices != nullptr);
     *count = (uint32_t)arrlenu(choices);
     *out = choices[choice % *count];
     arrfree(choices);
     freeaddrinfo(found);
-    return NULL;
+    return nullptr;
 }
 
 static void disable_nagle(int fd)
@@ -94,10 +94,9 @@ struct accepted socket_describe(int fd)
     return describe(fd, (struct sockaddr *)&peer.storage, peer.len);
 }
 
-static void on_connection(struct evconnlistener *socket, evutil_socket_t fd,
-                          struct sockaddr *address, int len, void *context)
+static void on_connection(struct evconnlistener *, evutil_socket_t fd, struct sockaddr *address,
+                          int len, void *context)
 {
-    (void)socket;
     struct listener *listener = context;
     struct accepted accepted = describe(fd, address, (socklen_t)len);
     disable_nagle(fd);
@@ -114,22 +113,20 @@ static void on_accept_error(struct evconnlistener *socket, void *context)
     evtimer_add(listener->pause, &(struct timeval){.tv_sec = ACCEPT_PAUSE_S});
 }
 
-static void on_pause_over(evutil_socket_t fd, short events, void *context)
+static void on_pause_over(evutil_socket_t, short, void *context)
 {
-    (void)fd;
-    (void)events;
     evconnlistener_enable(((struct listener *)context)->socket);
 }
 
 struct evconnlistener *socket_listen(struct loop *loop, const struct address *address,
                                      const char *what)
 {
-    struct socket_address resolved = {0};
-    struct evconnlistener *socket = NULL;
-    const char *problem = address_resolve(address, false, 0, &resolved, &(uint32_t){0});
+    struct socket_address resolved = {};
+    struct evconnlistener *socket = nullptr;
+    const char *problem = address_resolve(address, false, 0, &resolved, &(uint32_t){});
     if (!problem)
         socket = evconnlistener_new_bind(
-            loop->base, NULL, NULL,
+            loop->base, nullptr, nullptr,
             LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE, BACKLOG,
             (const struct sockaddr *)&resolved.storage, (int)resolved.len);
     if (!socket)
@@ -179,7 +176,7 @@ bool socket_local_host(int fd, char *host, size_t size)
     struct socket_address local = {.len = sizeof local.storage};
     struct sockaddr *address = (struct sockaddr *)&local.storage;
     return getsockname(fd, address, &local.len) == 0 &&
-           getnameinfo(address, local.len, host, (socklen_t)size, NULL, 0, NI_NUMERICHOST) == 0;
+           getnameinfo(address, local.len, host, (socklen_t)size, nullptr, 0, NI_NUMERICHOST) == 0;
 }
 
 void socket_name_path(int fd, bool we_dialled, struct writer *name)
@@ -188,7 +185,7 @@ void socket_name_path(int fd, bool we_dialled, struct writer *name)
     struct {
         struct sockaddr_in6 dialer, acceptor;
         char boot[40], namespace[40];
-    } path = {0};
+    } path = {};
     struct sockaddr *ours = (struct sockaddr *)(we_dialled ? &path.dialer : &path.acceptor);
     struct sockaddr *theirs = (struct sockaddr *)(we_dialled ? &path.acceptor : &path.dialer);
     if (getsockname(fd, ours, &(socklen_t){sizeof path.dialer}) != 0 ||

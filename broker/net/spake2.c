@@ -21,8 +21,8 @@ struct curve {
 
 static BIGNUM *scalar_of(const struct curve *c, const uint8_t bytes[SPAKE2_SCALAR_BYTES])
 {
-    BIGNUM *scalar = BN_bin2bn(bytes, SPAKE2_SCALAR_BYTES, NULL);
-    INVARIANT(scalar != NULL);
+    BIGNUM *scalar = BN_bin2bn(bytes, SPAKE2_SCALAR_BYTES, nullptr);
+    INVARIANT(scalar != nullptr);
     BN_set_flags(scalar, BN_FLG_CONSTTIME);
     INVARIANT(BN_nnmod(scalar, scalar, EC_GROUP_get0_order(c->group), c->scratch));
     return scalar;
@@ -37,10 +37,10 @@ static struct curve curve_open(const struct spake2 *s, bool mask_of_first)
     c.secret = scalar_of(&c, s->secret);
     c.random = scalar_of(&c, s->random);
     c.point =
-        EC_POINT_hex2point(c.group, mask_of_first ? FIRST_MASK : SECOND_MASK, NULL, c.scratch);
+        EC_POINT_hex2point(c.group, mask_of_first ? FIRST_MASK : SECOND_MASK, nullptr, c.scratch);
     c.mask = EC_POINT_new(c.group);
     INVARIANT(c.point && c.mask &&
-              EC_POINT_mul(c.group, c.mask, NULL, c.point, c.secret, c.scratch));
+              EC_POINT_mul(c.group, c.mask, nullptr, c.point, c.secret, c.scratch));
     return c;
 }
 
@@ -65,7 +65,7 @@ static bool store_point(const struct curve *c, const EC_POINT *point,
 void spake2_make_share(struct spake2 *s)
 {
     struct curve c = curve_open(s, s->is_first);
-    INVARIANT(EC_POINT_mul(c.group, c.point, c.random, NULL, NULL, c.scratch) &&
+    INVARIANT(EC_POINT_mul(c.group, c.point, c.random, nullptr, nullptr, c.scratch) &&
               EC_POINT_add(c.group, c.point, c.point, c.mask, c.scratch) &&
               store_point(&c, c.point, s->share));
     curve_close(&c);
@@ -82,19 +82,19 @@ bool spake2_finish(struct spake2 *s, struct bytes their_share, const struct byte
                    uint8_t key[SPAKE2_KEY_BYTES])
 {
     struct curve c = curve_open(s, !s->is_first);
-    uint8_t shared[SPAKE2_SHARE_BYTES] = {0}, secret[ORDER_BYTES];
+    uint8_t shared[SPAKE2_SHARE_BYTES] = {}, secret[ORDER_BYTES];
     bool valid =
         their_share.len == SPAKE2_SHARE_BYTES &&
         EC_POINT_oct2point(c.group, c.point, their_share.ptr, their_share.len, c.scratch) &&
         EC_POINT_invert(c.group, c.mask, c.scratch) &&
         EC_POINT_add(c.group, c.point, c.point, c.mask, c.scratch) &&
-        EC_POINT_mul(c.group, c.mask, NULL, c.point, c.random, c.scratch) &&
+        EC_POINT_mul(c.group, c.mask, nullptr, c.point, c.random, c.scratch) &&
         store_point(&c, c.mask, shared);
     INVARIANT(BN_bn2binpad(c.secret, secret, sizeof secret) == sizeof secret);
     curve_close(&c);
 
     struct bytes ours = {s->share, sizeof s->share};
-    struct writer transcript = {0};
+    struct writer transcript = {};
     write_item(&transcript, names[0]);
     write_item(&transcript, names[1]);
     write_item(&transcript, s->is_first ? ours : their_share);

@@ -16,7 +16,7 @@ static const char KEY_START[] = "0e0672dc86f8e45565d338b0540abe69";
 static void store_hex(uint8_t *to, size_t size, const char *hex)
 {
     size_t len = strlen(hex) / 2;
-    assert_true(OPENSSL_hexstr2buf_ex(to + size - len, len, NULL, hex, '\0'));
+    assert_true(OPENSSL_hexstr2buf_ex(to + size - len, len, nullptr, hex, '\0'));
 }
 
 static struct spake2 side(bool is_first, const char *secret)
@@ -38,31 +38,28 @@ static bool gives_known_key(struct spake2 ours, struct spake2 theirs, const char
     return memcmp(key, known, sizeof known) == 0;
 }
 
-static void test_both_sides_get_the_key_of_the_rfc(void **state)
+static void test_both_sides_get_the_key_of_the_rfc(void **)
 {
-    (void)state;
     assert_true(gives_known_key(side(true, SECRET), side(false, SECRET), "client"));
     assert_true(gives_known_key(side(false, SECRET), side(true, SECRET), "client"));
 }
 
-static void test_another_secret_name_or_role_gives_another_key(void **state)
+static void test_another_secret_name_or_role_gives_another_key(void **)
 {
-    (void)state;
     assert_false(gives_known_key(side(true, SECRET), side(false, "01"), "client"));
     assert_false(gives_known_key(side(true, SECRET), side(false, SECRET), "other"));
     assert_false(gives_known_key(side(true, SECRET), side(true, SECRET), "client"));
 }
 
-static void test_a_share_must_be_a_point(void **state)
+static void test_a_share_must_be_a_point(void **)
 {
-    (void)state;
     struct spake2 theirs = side(false, SECRET);
     theirs.share[SPAKE2_SHARE_BYTES - 1] ^= 1;
-    const struct bytes shares[] = {{theirs.share, sizeof theirs.share}, BYTES_LITERAL("\0"), {0}};
+    const struct bytes shares[] = {{theirs.share, sizeof theirs.share}, BYTES_LITERAL("\0"), {}};
     for (size_t i = 0; i < ARRAY_LEN(shares); i++) {
         struct spake2 ours = side(true, SECRET);
         uint8_t key[SPAKE2_KEY_BYTES];
-        assert_false(spake2_finish(&ours, shares[i], (struct bytes[2]){0}, key));
+        assert_false(spake2_finish(&ours, shares[i], (struct bytes[2]){}, key));
     }
 }
 
@@ -73,5 +70,5 @@ int main(void)
         cmocka_unit_test(test_another_secret_name_or_role_gives_another_key),
         cmocka_unit_test(test_a_share_must_be_a_point),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

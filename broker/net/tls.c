@@ -54,9 +54,8 @@ static int take_record(BIO *bio, const char *from, size_t len, size_t *taken)
     return t->unsent.len <= MAX_UNSENT_BYTES;
 }
 
-static long control(BIO *bio, int command, long number, void *pointer)
+static long control(BIO *, int command, long, void *)
 {
-    (void)bio, (void)number, (void)pointer;
     return command == BIO_CTRL_FLUSH;
 }
 
@@ -66,7 +65,7 @@ struct tls_buffers *tls_buffers_new(void)
     BIO_METHOD *method = buffers->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "batched socket");
     INVARIANT(method && BIO_meth_set_read_ex(method, give_fetched) &&
               BIO_meth_set_write_ex(method, take_record) && BIO_meth_set_ctrl(method, control));
-    buffers->input = must_realloc(NULL, TLS_BATCH_BYTES);
+    buffers->input = must_realloc(nullptr, TLS_BATCH_BYTES);
     return buffers;
 }
 
@@ -83,7 +82,7 @@ struct tls *tls_new(struct tls_buffers *buffers, SSL *ssl, int fd)
     struct tls *t = NEW(struct tls);
     *t = (struct tls){buffers, ssl, fd, .sink = &t->unsent};
     BIO *bio = BIO_new(buffers->method);
-    INVARIANT(bio != NULL);
+    INVARIANT(bio != nullptr);
     BIO_set_data(bio, t);
     SSL_set_bio(ssl, bio, bio);
     return t;
@@ -172,7 +171,7 @@ static bool transmit(struct tls *t, struct bytes records)
         return false;
     if (sent <= 0 && records.ptr == t->unsent.data)
         return true;
-    struct writer rest = {0};
+    struct writer rest = {};
     if (sent < (ssize_t)records.len)
         write_bytes(&rest, bytes_from(records, (size_t)MAX(sent, 0)));
     writer_free(&t->unsent);

@@ -47,7 +47,7 @@ static int connect_pair(void **state)
         p->ends[end] = tls_new(p->buffers, p->sessions[end], p->fds[end]);
     }
     for (int flight = 0; flight < 3; flight++) {
-        assert_int_equal(tls_send(p->ends[flight % ENDS], NULL, 0), 0);
+        assert_int_equal(tls_send(p->ends[flight % ENDS], nullptr, 0), 0);
         receive(p, !(flight % ENDS), SIZE_MAX);
     }
     return 0;
@@ -78,7 +78,7 @@ static ssize_t offer(struct pair *p, size_t from)
 static void test_peers_add_a_fresh_key_to_the_shared_one(void **state)
 {
     struct pair *p = *state;
-    EVP_PKEY *fresh = NULL;
+    EVP_PKEY *fresh = nullptr;
     assert_int_equal(SSL_version(p->sessions[DIALER]), TLS1_3_VERSION);
     assert_true(SSL_session_reused(p->sessions[DIALER]));
     assert_true(SSL_get_peer_tmp_key(p->sessions[DIALER], &fresh));
@@ -130,5 +130,5 @@ int main(void)
         PAIR_TEST(test_a_socket_that_has_failed_takes_nothing_more),
         PAIR_TEST(test_a_forged_record_ends_the_session),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -28,9 +28,9 @@ static void finish_frame(struct wire *wire)
 {
     struct buffer *frame = wire->frame;
     size_t envelope_size = load_be32(wire->sizes);
-    wire->frame = NULL;
+    wire->frame = nullptr;
     wire->sizes_len = wire->frame_len = 0;
-    Pb__Envelope *envelope = pb__envelope__unpack(NULL, envelope_size, frame->data);
+    Pb__Envelope *envelope = pb__envelope__unpack(nullptr, envelope_size, frame->data);
     bool usable = is_usable(envelope);
     if (usable)
         wire->received(
@@ -86,7 +86,7 @@ static size_t frame_lacks(const struct wire *wire)
 static ssize_t read_plain(struct wire *wire)
 {
     size_t lacking = frame_lacks(wire);
-    struct iovec pieces[] = {{lacking ? wire->frame->data + wire->frame_len : NULL, lacking},
+    struct iovec pieces[] = {{lacking ? wire->frame->data + wire->frame_len : nullptr, lacking},
                              {wire->loop->scratch, READ_BYTES}};
     ssize_t got = readv(wire->fd, pieces, ARRAY_LEN(pieces));
     if (got <= 0)
@@ -117,10 +117,8 @@ static ssize_t read_encrypted(struct wire *wire)
     return tls_has_ended(wire->tls) ? -1 : got < TLS_BATCH_BYTES ? 0 : got;
 }
 
-static void on_readable(evutil_socket_t fd, short events, void *context)
+static void on_readable(evutil_socket_t, short, void *context)
 {
-    (void)fd;
-    (void)events;
     struct wire *wire = context;
     loop_read_clocks(wire->loop);
     for (size_t total = 0; total < MAX_BYTES_PER_TURN && !wire->broken;) {
@@ -132,10 +130,8 @@ static void on_readable(evutil_socket_t fd, short events, void *context)
     }
 }
 
-static void on_writable(evutil_socket_t fd, short events, void *context)
+static void on_writable(evutil_socket_t, short, void *context)
 {
-    (void)fd;
-    (void)events;
     ((struct wire *)context)->blocked = false;
 }
 

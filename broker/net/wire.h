@@ -8,7 +8,7 @@
 struct wire {
     struct loop *loop;
     int fd;
-    struct tls *tls; /* Or NULL. */
+    struct tls *tls; /* Or nullptr. */
     struct event *readable, *writable;
     size_t max_frame_bytes;
     /* Called for each frame. It may set `broken`, and may not free the wire. */

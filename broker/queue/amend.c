@@ -107,7 +107,7 @@ void amendments_run(struct shard *shard)
 
 bool shard_is_adjusting(const struct shard *shard)
 {
-    return heap_first(&shard->adjusting) != NULL;
+    return heap_first(&shard->adjusting) != nullptr;
 }
 
 uint64_t shard_policy_version(const struct shard *shard)

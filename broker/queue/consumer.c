@@ -173,7 +173,7 @@ static bool unsubscribe(struct consumer *c)
     q->subscriber_count--;
     update_turn(c);
     if (q->first_subscriber == c) {
-        struct consumer *next = q->subscriber_count ? c : NULL;
+        struct consumer *next = q->subscriber_count ? c : nullptr;
         while (next && !next->subscribed)
             next = TAILQ_NEXT(next, queue_entry);
         q->first_subscriber = next;

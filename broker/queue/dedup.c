@@ -31,7 +31,7 @@ bool dedup_contains(const struct dedup *d, const uint64_t digest[2])
 {
     struct dedup_entry *found;
     HASH_FIND(hh, d->entries, digest, sizeof found->digest, found);
-    return found != NULL;
+    return found != nullptr;
 }
 
 void dedup_add(struct dedup *d, const uint64_t digest[2], uint64_t time_ms, uint64_t max_entries)

@@ -51,7 +51,7 @@ static struct page_request *find_read(const struct shard *shard, uint64_t lane, 
     ARRAY_FOREACH (read, shard->reads)
         if (read->lane == lane && read->offset / BLOCK_SLOTS == offset / BLOCK_SLOTS)
             return read;
-    return NULL;
+    return nullptr;
 }
 
 static bool lacks_body(struct lane *lane, uint64_t offset)
@@ -68,7 +68,7 @@ static void on_pages(void *context, uint64_t lane_id, uint64_t offset, struct bu
     struct shard *shard = context;
     struct page_request *read = find_read(shard, lane_id, offset);
     struct queue *q = queue_find(shard, lane_queue_id(lane_id));
-    struct lane *lane = q ? q->lanes[lane_priority(lane_id)] : NULL;
+    struct lane *lane = q ? q->lanes[lane_priority(lane_id)] : nullptr;
     for (size_t i = 0; lane && i < arrlenu(pages); i++) {
         lane->read_ahead_at = offset;
         lane->read_ahead_from = lane_attach_page(lane, pages[i]);

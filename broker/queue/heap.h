@@ -19,5 +19,5 @@ void heap_remove(struct heap *h, struct heap_node *node);
 
 static inline struct heap_node *heap_first(const struct heap *h)
 {
-    return arrlenu(h->nodes) ? h->nodes[0] : NULL;
+    return arrlenu(h->nodes) ? h->nodes[0] : nullptr;
 }

@@ -7,13 +7,12 @@
 
 enum { NODES = 100 };
 
-static void test_the_first_is_always_the_least(void **state)
+static void test_the_first_is_always_the_least(void **)
 {
-    (void)state;
     unsigned rng = 1;
-    struct heap heap = {0};
-    struct heap_node nodes[NODES] = {0};
-    uint64_t ranks[NODES] = {0}; /* The key as one number; 0 while out of the heap. */
+    struct heap heap = {};
+    struct heap_node nodes[NODES] = {};
+    uint64_t ranks[NODES] = {}; /* The key as one number; 0 while out of the heap. */
     for (int step = 0; step < 50000; step++) {
         size_t i = (size_t)rand_r(&rng) % NODES;
         int choice = rand_r(&rng) % 8;
@@ -31,7 +30,7 @@ static void test_the_first_is_always_the_least(void **state)
             ranks[i] = key[0] << 32 | key[1] << 16 | key[2];
         }
 
-        const struct heap_node *least = NULL;
+        const struct heap_node *least = nullptr;
         for (i = 0; i < NODES; i++) {
             assert_int_equal(nodes[i].position != 0, ranks[i] != 0);
             if (ranks[i] && (!least || ranks[i] < ranks[least - nodes]))
@@ -45,5 +44,5 @@ static void test_the_first_is_always_the_least(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_the_first_is_always_the_least)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

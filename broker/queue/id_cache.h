@@ -8,15 +8,15 @@ struct id_cache {
     struct id_entry {
         uint64_t id;
         void *item;
-    } * entries;
+    } *entries;
     size_t size; /* A power of two. */
 };
 
-/* NULL says nothing about the table. */
+/* nullptr says nothing about the table. */
 static inline void *id_cache_find(const struct id_cache *c, uint64_t id)
 {
-    const struct id_entry *entry = c->size ? &c->entries[id & (c->size - 1)] : NULL;
-    return entry && entry->id == id ? entry->item : NULL;
+    const struct id_entry *entry = c->size ? &c->entries[id & (c->size - 1)] : nullptr;
+    return entry && entry->id == id ? entry->item : nullptr;
 }
 
 /* `count` is how many items the table has. */
@@ -33,11 +33,11 @@ static inline void id_cache_note(struct id_cache *c, uint64_t id, void *item, si
 static inline void id_cache_forget(struct id_cache *c, uint64_t id)
 {
     if (id_cache_find(c, id))
-        c->entries[id & (c->size - 1)].item = NULL;
+        c->entries[id & (c->size - 1)].item = nullptr;
 }
 
 static inline void id_cache_free(struct id_cache *c)
 {
     free(c->entries);
-    *c = (struct id_cache){0};
+    *c = (struct id_cache){};
 }

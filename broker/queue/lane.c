@@ -47,7 +47,7 @@ static size_t block_position(const struct lane *lane, uint64_t number)
 struct block *lane_block_from(const struct lane *lane, uint64_t number)
 {
     size_t at = block_position(lane, number);
-    return at < arrlenu(lane->blocks) ? lane->blocks[at] : NULL;
+    return at < arrlenu(lane->blocks) ? lane->blocks[at] : nullptr;
 }
 
 struct block *lane_block(struct lane *lane, uint64_t number)
@@ -56,7 +56,7 @@ struct block *lane_block(struct lane *lane, uint64_t number)
         return lane->recent;
     struct block *block = lane_block_from(lane, number);
     if (!block || block->number != number)
-        return NULL;
+        return nullptr;
     return lane->recent = block;
 }
 
@@ -155,7 +155,7 @@ struct place lane_first(struct lane *lane, enum slot_state state)
 struct place lane_find(struct lane *lane, uint64_t offset)
 {
     struct place p = {lane_block(lane, offset / BLOCK_SLOTS), offset % BLOCK_SLOTS};
-    INVARIANT(p.block != NULL);
+    INVARIANT(p.block != nullptr);
     make_resident(p.block);
     return p;
 }

@@ -30,7 +30,7 @@ struct slot {
 };
 
 struct body {
-    struct buffer *buffer; /* NULL unless in memory. */
+    struct buffer *buffer; /* nullptr unless in memory. */
     uint32_t at, len;
 };
 
@@ -49,7 +49,7 @@ struct block {
     uint16_t len;       /* Slots in use. */
     struct timer timer; /* Due no later than any of its messages. */
 
-    struct slot *slots; /* NULL unless resident. */
+    struct slot *slots; /* nullptr unless resident. */
     struct body *bodies;
     uint16_t capacity;
     uint16_t saved_len; /* Slots that a checkpoint has taken. */
@@ -140,9 +140,9 @@ void lane_append(struct lane *lane, struct slot slot, struct span message);
 struct place lane_first(struct lane *lane, enum slot_state state);
 /* The message must be live. */
 struct place lane_find(struct lane *lane, uint64_t offset);
-/* NULL if all its messages are gone. */
+/* nullptr if all its messages are gone. */
 struct block *lane_block(struct lane *lane, uint64_t number);
-/* The first with that number or a higher one, or NULL. */
+/* The first with that number or a higher one, or nullptr. */
 struct block *lane_block_from(const struct lane *lane, uint64_t number);
 void place_set_state(struct place p, enum slot_state state);
 /* When a message's state next changes by itself, or 0. */

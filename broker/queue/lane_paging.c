@@ -56,7 +56,7 @@ void block_attach_body(struct block *block, uint32_t index, struct span message)
 void block_release_body(struct block *block, uint32_t index)
 {
     struct buffer *buffer = block->bodies[index].buffer;
-    block->bodies[index].buffer = NULL;
+    block->bodies[index].buffer = nullptr;
     if (buffer && --buffer->pins == 0) {
         *block->lane->paging->resident_bytes -= charge_for(buffer);
         buffer_unref(buffer);
@@ -88,8 +88,8 @@ void block_unload(struct block *block)
     end_residence(block);
     free(block->slots);
     free(block->bodies);
-    block->slots = NULL;
-    block->bodies = NULL;
+    block->slots = nullptr;
+    block->bodies = nullptr;
     block->capacity = 0;
 }
 
@@ -104,7 +104,7 @@ void block_free(struct block *block)
     if (block->saved_len > 0)
         arrput(lane->paging->emptied, ((struct block_name){lane->id, block->number}));
     if (lane->recent == block)
-        lane->recent = NULL;
+        lane->recent = nullptr;
     heap_remove(lane->timers, &block->timer.node);
     if (block->capacity == FIRST_CAPACITY && arrlenu(lane->paging->spares) < MAX_SPARE_BLOCKS)
         arrput(lane->paging->spares, block);
@@ -135,7 +135,7 @@ static void read_slots(struct block *block)
                                         .returns = COLUMN(record, returns, i),
                                         .state = record->states.data[i],
                                         .reason = COLUMN(record, reasons, i)};
-        block->bodies[i].buffer = NULL;
+        block->bodies[i].buffer = nullptr;
     }
     protobuf_free(record);
 }
@@ -143,7 +143,7 @@ static void read_slots(struct block *block)
 void block_reserve(struct block *block, size_t len)
 {
     struct paging *paging = block->lane->paging;
-    bool was_resident = block->slots != NULL;
+    bool was_resident = block->slots != nullptr;
     /* One that is read back belongs to a queue that gets little between two checkpoints. */
     size_t capacity = MIN(was_resident ? 2 * len : len + SPARE_SLOTS, BLOCK_SLOTS);
     *paging->resident_bytes += (capacity - block->capacity) * BYTES_PER_SLOT;
@@ -198,7 +198,7 @@ static void save_slots(const struct block *block, struct checkpoint *cp)
         is_plain &= !(slot->expires_ms | slot->due_ms | slot->returns | slot->reason);
     }
     for (size_t i = 0; !is_plain && i < block->len; i++) {
-        struct slot slot = block->slots[i].state == SLOT_GONE ? (struct slot){0} : block->slots[i];
+        struct slot slot = block->slots[i].state == SLOT_GONE ? (struct slot){} : block->slots[i];
         if ((returns[i] = slot.returns))
             record.n_returns = i + 1;
         if ((reasons[i] = slot.reason))

@@ -27,7 +27,7 @@ uint64_t shard_first_letter(const struct shard *shard)
 static struct letter *find_letter(const struct shard *shard, uint64_t number)
 {
     uint64_t position = number - shard->first_letter;
-    return position < arrlenu(shard->letters) ? &shard->letters[position] : NULL;
+    return position < arrlenu(shard->letters) ? &shard->letters[position] : nullptr;
 }
 
 const struct letter *shard_letter(const struct shard *shard, uint64_t number)

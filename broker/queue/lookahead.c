@@ -32,7 +32,7 @@ void lookahead_step(struct lookahead *l, const struct shard *shard)
 
 struct lookahead lookahead_begin(const struct shard *shard, struct bytes operations)
 {
-    struct lookahead l = {0};
+    struct lookahead l = {};
     if (HASH_COUNT(shard->queues) < MANY_QUEUES)
         return l;
     l.reader.rest = operations;

@@ -10,7 +10,7 @@ static void give(struct model *m, struct model_consumer *c, struct model_message
 static void advance(struct model *m, uint64_t queue)
 {
     for (size_t at = 0;; at++) {
-        struct model_consumer *next = NULL;
+        struct model_consumer *next = nullptr;
         ARRAY_FOREACH (c, m->consumers)
             if (c->queue == queue && c->subscribed && c->next_number < c->credit &&
                 (!next || c->turn < next->turn))

@@ -17,7 +17,7 @@ static struct cached_page *look_up(const struct page_cache *cache, uint64_t lane
     ARRAY_FOREACH (page, cache->pages)
         if (page->lane == lane && page->first <= offset && offset <= page->last)
             return page;
-    return NULL;
+    return nullptr;
 }
 
 static void drop(struct page_cache *cache, struct cached_page *page)
@@ -34,7 +34,7 @@ static void add(struct page_cache *cache, uint64_t lane, struct buffer *buffer)
     for (struct reader r = {.rest = span_of_buffer(buffer).bytes}; page_next(&r, &item);)
         new.last = item.offset;
     ARRAY_FOREACH (page, cache->pages)
-        if (page->lane == lane && page->first <= new.first &&new.last <= page->last)
+        if (page->lane == lane && page->first <= new.first && new.last <= page->last)
             return;
     while (cache->bytes > 0 &&
            (cache->bytes + buffer->len > MAX_BYTES || arrlenu(cache->pages) == MAX_PAGES)) {
@@ -53,7 +53,7 @@ static struct page_fetch *find_fetch(const struct page_cache *cache, uint64_t la
     ARRAY_FOREACH (fetch, cache->fetches)
         if (fetch->lane == lane && fetch->offset / BLOCK_SLOTS == offset / BLOCK_SLOTS)
             return fetch;
-    return NULL;
+    return nullptr;
 }
 
 static void on_pages(void *context, uint64_t lane, uint64_t offset, struct buffer **pages)

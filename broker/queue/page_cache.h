@@ -21,8 +21,8 @@ struct page_cache {
     uint64_t clock, idle_ticks;
 };
 
-/* The page that holds a stored message, good until the loop next collects reads. NULL if it is not
- * in memory; it is then on its way, or will be after a later call. */
+/* The page that holds a stored message, good until the loop next collects reads. nullptr if it is
+ * not in memory; it is then on its way, or will be after a later call. */
 struct cached_page *page_cache_find(struct page_cache *cache, struct keyspace space, uint64_t lane,
                                     uint64_t offset);
 /* Call now and then: empties a cache that nobody uses, and lets failed reads be tried again. */

@@ -1,9 +1,11 @@
 /* A queue's messages: taking them in, handing them out, and its limits. */
 #include "broker/queue/stream.h"
 
+#include <stdckdint.h>
+
 ProtobufCBinaryData settings_copy_text(ProtobufCBinaryData text)
 {
-    return text.len ? pb_of_bytes(bytes_copy(bytes_of_pb(text))) : (ProtobufCBinaryData){0};
+    return text.len ? pb_of_bytes(bytes_copy(bytes_of_pb(text))) : (ProtobufCBinaryData){};
 }
 
 struct queue *queue_new(struct shard *shard, const Pb__QueueSettings *settings)
@@ -37,7 +39,7 @@ struct queue *queue_find(struct shard *shard, uint64_t id)
 struct queue *queue_find_live(struct shard *shard, uint64_t id)
 {
     struct queue *q = queue_find(shard, id);
-    return q && !q->deleted ? q : NULL;
+    return q && !q->deleted ? q : nullptr;
 }
 
 void queue_free(struct queue *q)
@@ -330,7 +332,7 @@ static uint64_t retry_delay_ms(const Pb__QueueSettings *settings, enum settlemen
     if (!(settings->retry & (how == SETTLE_FAILED ? PB__RETRY__FAILED : PB__RETRY__RETURNED)))
         return 0;
     uint64_t delay_ms;
-    if (__builtin_mul_overflow(settings->retry_min_ms, returns, &delay_ms))
+    if (ckd_mul(&delay_ms, settings->retry_min_ms, returns))
         delay_ms = UINT64_MAX;
     return MIN(MIN(delay_ms, (uint64_t)settings->retry_max_ms), (uint64_t)INT64_MAX);
 }

@@ -35,7 +35,7 @@ static bool is_full(const struct scan *scan)
 /* False if a message is neither in memory nor in the pages. */
 static bool scan_block(struct scan *scan, const struct block *block, struct buffer **pages)
 {
-    struct bytes stored[BLOCK_SLOTS] = {0};
+    struct bytes stored[BLOCK_SLOTS] = {};
     index_pages(block, pages, stored);
     uint64_t start = block->number * BLOCK_SLOTS, end = MIN(start + block->len, scan->at.end);
     for (scan->at.offset = MAX(scan->at.offset, start); scan->at.offset < end; scan->at.offset++) {
@@ -68,7 +68,7 @@ static bool scan_block(struct scan *scan, const struct block *block, struct buff
     return true;
 }
 
-/* The block to go on with, in this lane or a lower one; or NULL. */
+/* The block to go on with, in this lane or a lower one; or nullptr. */
 static struct block *next_block(const struct queue *q, Pb__Bookmark *at)
 {
     for (; q && at->lanes_done <= q->settings.max_priority; at->lanes_done++) {
@@ -76,19 +76,19 @@ static struct block *next_block(const struct queue *q, Pb__Bookmark *at)
         /* What arrives later is left out, so that a scan ends however fast the queue fills. */
         if (lane && at->end == 0)
             at->end = lane->tail;
-        struct block *block = lane ? lane_block_from(lane, at->offset / BLOCK_SLOTS) : NULL;
+        struct block *block = lane ? lane_block_from(lane, at->offset / BLOCK_SLOTS) : nullptr;
         if (block && MAX(at->offset, block->number * BLOCK_SLOTS) < at->end)
             return block;
         at->offset = at->end = 0;
     }
-    return NULL;
+    return nullptr;
 }
 
 static void sight_number(struct scan *scan, enum sighting_state state, struct bytes name,
                          uint64_t number)
 {
     struct message message = {.routing_key = name, .properties = BYTES_LITERAL("\0\0")};
-    struct writer stored = {0};
+    struct writer stored = {};
     message_store(writer_extend(&stored, message_size(&message)), &message);
     sighting_write(
         &scan->output,
@@ -109,7 +109,7 @@ bool shard_scan(struct shard *shard, struct scan *scan, struct buffer **pages)
     bool has_positions = scan->has_positions && q && q->settings.is_stream && q->lanes[0];
     if (has_positions && scan->at.end == 0) {
         scan->at.end = q->lanes[0]->tail;
-        sight_number(scan, SIGHTED_START, (struct bytes){0}, stream_head(q->lanes[0]));
+        sight_number(scan, SIGHTED_START, (struct bytes){}, stream_head(q->lanes[0]));
     }
     for (size_t blocks = 0;; blocks++) {
         uint64_t end = scan->at.end;
@@ -119,10 +119,10 @@ bool shard_scan(struct shard *shard, struct scan *scan, struct buffer **pages)
         scan->has_ended = !block;
         if (!block || is_full(scan) || blocks == MAX_BLOCKS)
             return true;
-        bool was_resident = block->slots != NULL;
+        bool was_resident = block->slots != nullptr;
         if (!was_resident)
             block_reserve(block, block->len);
-        bool has_bodies = scan_block(scan, block, block->lane->id == scan->lane ? pages : NULL);
+        bool has_bodies = scan_block(scan, block, block->lane->id == scan->lane ? pages : nullptr);
         if (!was_resident)
             block_unload(block);
         if (!has_bodies) {

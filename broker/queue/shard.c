@@ -78,7 +78,7 @@ static void apply_consume(struct queue *q, uint32_t node, const struct op *op)
 static void apply_get(struct queue *q, uint32_t node, const struct op *op)
 {
     struct place p;
-    struct consumer *c = NULL;
+    struct consumer *c = nullptr;
     uint64_t found = 0;
     for (; found <= op->second && queue_peek(q, &p); found++) {
         c = c ? c : add_consumer(q, node, op);
@@ -238,7 +238,7 @@ static void close_session(struct machine *m, uint32_t node)
     struct shard *shard = CONTAINER_OF(m, struct shard, machine);
     /* The table's order depends on when this replica last loaded it, so go by id. All lose their
      * credit first, or one would be given what another has just returned. */
-    uint64_t *ids = NULL;
+    uint64_t *ids = nullptr;
     for (struct consumer *c = shard->consumers; c; c = c->hh.next) {
         if (c->node != node)
             continue;
@@ -332,7 +332,7 @@ struct queue_counts shard_count(struct shard *shard, uint64_t id)
 {
     const struct queue *q = queue_find_live(shard, id);
     if (!q)
-        return (struct queue_counts){0};
+        return (struct queue_counts){};
     const uint64_t *counts = q->totals.counts;
     return (struct queue_counts){
         counts[SLOT_READY],    counts[SLOT_WAITING],

@@ -53,7 +53,7 @@ void shard_take_deleted(struct shard *shard, uint64_t **ids);
 uint64_t shard_deadline_ms(const struct shard *shard);
 
 uint64_t shard_first_letter(const struct shard *shard);
-/* NULL past the last one. */
+/* nullptr past the last one. */
 const struct letter *shard_letter(const struct shard *shard, uint64_t number);
 const Pb__QueueSettings *shard_letter_source(struct shard *shard, const struct letter *letter);
 /* False while it is being read from the store. */

@@ -107,16 +107,16 @@ static void load_consumer(struct queue *q, const Pb__Consumer *record)
 
 static void save_queue(struct queue *q, struct checkpoint *cp)
 {
-    Pb__Lane **lanes = NULL;
+    Pb__Lane **lanes = nullptr;
     for (uint32_t priority = 0; priority <= q->settings.max_priority; priority++)
         if (q->lanes[priority])
             arrput(lanes, lane_record(q->lanes[priority]));
-    Pb__Consumer **consumers = NULL;
+    Pb__Consumer **consumers = nullptr;
     struct consumer *c;
     TAILQ_FOREACH (c, &q->consumers, queue_entry)
         arrput(consumers, consumer_record(c));
-    ProtobufCBinaryData *names = NULL;
-    uint64_t *offsets = NULL;
+    ProtobufCBinaryData *names = nullptr;
+    uint64_t *offsets = nullptr;
     ARRAY_FOREACH (position, q->positions) {
         arrput(names, pb_of_bytes(position->name));
         arrput(offsets, position->offset);
@@ -148,9 +148,8 @@ static void save_queue(struct queue *q, struct checkpoint *cp)
     arrfree(offsets);
 }
 
-static void load_queue(void *context, struct record_key key, struct bytes value)
+static void load_queue(void *context, struct record_key, struct bytes value)
 {
-    (void)key;
     struct shard *shard = context;
     Pb__Queue *record = protobuf_unpack(&pb__queue__descriptor, value);
     struct queue *q = queue_new(shard, record->settings);
@@ -179,7 +178,7 @@ static void load_queue(void *context, struct record_key key, struct bytes value)
 static void load_dedup_run(void *context, struct record_key key, struct bytes value)
 {
     struct queue *q = queue_find(context, key.id);
-    INVARIANT(q != NULL);
+    INVARIANT(q != nullptr);
     dedup_load(&q->dedup, value);
 }
 
@@ -187,7 +186,7 @@ static void save_header(const struct shard *shard, struct checkpoint *cp)
 {
     size_t count = arrlenu(shard->letters);
     Pb__DeadLetter *letters = must_calloc(count, sizeof *letters);
-    Pb__DeadLetter **pointers = NULL;
+    Pb__DeadLetter **pointers = nullptr;
     for (size_t i = 0; i < count; i++) {
         const struct letter *letter = &shard->letters[i];
         pb__dead_letter__init(&letters[i]);
@@ -210,9 +209,8 @@ static void save_header(const struct shard *shard, struct checkpoint *cp)
     free(letters);
 }
 
-static void load_header(void *context, struct record_key key, struct bytes value)
+static void load_header(void *context, struct record_key, struct bytes value)
 {
-    (void)key;
     struct shard *shard = context;
     Pb__Shard *record = protobuf_unpack(&pb__shard__descriptor, value);
     shard->newest_queue = record->newest_queue;
@@ -221,7 +219,7 @@ static void load_header(void *context, struct record_key key, struct bytes value
     for (size_t i = 0; i < record->n_letters; i++) {
         const Pb__DeadLetter *stored = record->letters[i];
         struct letter letter = {stored->lane,   stored->offset, stored->time_ms,
-                                stored->reason, stored->routed, NULL};
+                                stored->reason, stored->routed, nullptr};
         for (size_t target = 0; target < stored->n_targets; target++)
             arrput(letter.targets, stored->targets[target]);
         arrput(shard->letters, letter);

@@ -89,7 +89,7 @@ static void apply_up_to(struct replica *r, size_t end)
 static void fetch_snapshot(struct replica *r, struct replica *all)
 {
     struct workload *w = r->workload;
-    struct transfer t = {0};
+    struct transfer t = {};
     begin_checkpoint(r);
     size_t min_index = r->applied + 1;
     do {
@@ -178,7 +178,7 @@ static void test_replicas_agree_whatever_they_keep_in_memory(void **state)
 int main(int argc, char **argv)
 {
     if (argc > 1)
-        seed_count = (unsigned)strtoul(argv[1], NULL, 10);
+        seed_count = (unsigned)strtoul(argv[1], nullptr, 10);
     const struct CMUnitTest tests[] = {DISK_TEST(test_replicas_agree_whatever_they_keep_in_memory)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

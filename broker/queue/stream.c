@@ -144,7 +144,7 @@ static struct consumer *first_reader_of(const struct queue *q, uint32_t position
     TAILQ_FOREACH (c, &q->consumers, queue_entry)
         if (c->subscribed && c->reader->position == position)
             return c;
-    return NULL;
+    return nullptr;
 }
 
 bool stream_position_is_taken(const struct queue *q, uint32_t position)
@@ -156,7 +156,7 @@ void stream_hand_over(const struct consumer *c)
 {
     uint32_t position = c->reader->position;
     struct consumer *next =
-        position && !c->reader->stands_by ? first_reader_of(c->queue, position) : NULL;
+        position && !c->reader->stands_by ? first_reader_of(c->queue, position) : nullptr;
     if (!next)
         return;
     next->reader->stands_by = false;

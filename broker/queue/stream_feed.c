@@ -42,11 +42,11 @@ static bool walk_to(struct walk *walk, uint64_t offset, struct bytes *out)
 {
     if (walk->page && offset > walk->page->last) {
         walk->page->used = 0;
-        walk->page = NULL;
+        walk->page = nullptr;
     }
     if (!walk->page) {
         const struct block *block = lane_block(walk->lane, offset / BLOCK_SLOTS);
-        const struct body *body = block->slots ? &block->bodies[offset % BLOCK_SLOTS] : NULL;
+        const struct body *body = block->slots ? &block->bodies[offset % BLOCK_SLOTS] : nullptr;
         if (body && body->buffer) {
             *out = (struct bytes){body->buffer->data + body->at, body->len};
             return true;

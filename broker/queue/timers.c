@@ -79,10 +79,10 @@ static struct timer *next_timer(const struct shard *shard)
 {
     struct heap_node *first = heap_first(&shard->timers);
     struct heap_node *letter =
-        arrlenu(shard->letters) < MAX_LETTERS ? heap_first(&shard->letter_timers) : NULL;
+        arrlenu(shard->letters) < MAX_LETTERS ? heap_first(&shard->letter_timers) : nullptr;
     if (letter && (!first || letter->key[0] <= first->key[0]))
         first = letter;
-    return first ? CONTAINER_OF(first, struct timer, node) : NULL;
+    return first ? CONTAINER_OF(first, struct timer, node) : nullptr;
 }
 
 uint64_t shard_deadline_ms(const struct shard *shard)

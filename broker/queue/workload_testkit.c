@@ -113,7 +113,7 @@ struct view workload_view(const struct workload *w, struct shard *shard)
 void workload_apply(const struct workload *w, size_t position, struct shard *shard)
 {
     /* A copy, because a buffer is charged to whoever pins it first. */
-    struct writer copy = {0};
+    struct writer copy = {};
     write_bytes(&copy, writer_bytes(&w->log[position].command));
     struct span command = span_of_writer(&copy);
     machine_apply(shard_machine(shard), w->log[position].time_ms, command);
@@ -123,7 +123,7 @@ void workload_apply(const struct workload *w, size_t position, struct shard *sha
 static void commit(struct workload *w)
 {
     arrput(w->log, ((struct logged){.time_ms = w->time_ms, .command = w->open}));
-    w->open = (struct writer){0};
+    w->open = (struct writer){};
     workload_apply(w, arrlenu(w->log) - 1, w->reference);
     ARRAY_CLEAR(w->queues);
     for (uint64_t id = 1; id <= shard_newest_queue(w->reference); id++)
@@ -272,7 +272,7 @@ static void add_publish(struct workload *w, const uint64_t *targets, size_t coun
 static void add_publishes(struct workload *w)
 {
     /* By rising id, so that the first says whether any is plain. */
-    uint64_t *targets = NULL;
+    uint64_t *targets = nullptr;
     ARRAY_FOREACH (id, w->queues)
         if (one_in(w, *id <= PLAIN_QUEUES ? 5 : 2))
             arrput(targets, *id);

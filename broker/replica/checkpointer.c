@@ -121,7 +121,7 @@ void checkpointer_poll(struct checkpointer *c)
     c->started_ms = c->ctx->now_ms;
     c->log_bytes = log_bytes_written(c->ctx->log);
     struct checkpoint *cp = c->next;
-    c->next = NULL;
+    c->next = nullptr;
     c->saved_ahead = 0;
     c->wanted = false;
     c->begin(c, cp);

@@ -10,7 +10,7 @@ struct reply_address {
     uint64_t endpoint, token, vhost;
 };
 
-/* Any of these may be NULL. They may add to links. Only `event`, `deliver` and `applied` may
+/* Any of these may be nullptr. They may add to links. Only `event`, `deliver` and `applied` may
  * remove an endpoint, and then their own or one that they own. */
 struct endpoint_ops {
     void (*event)(struct endpoint *e, const Pb__Event *event);

@@ -124,7 +124,7 @@ static void take_refusal(struct link *link, uint64_t batch, uint64_t publish)
         else
             high = middle;
     }
-    const struct receipt_run *run = low > 0 ? &link->receipts[low - 1] : NULL;
+    const struct receipt_run *run = low > 0 ? &link->receipts[low - 1] : nullptr;
     if (!run || run->batch != batch || publish - run->first_publish >= run->publishes)
         return;
     struct endpoint *e = endpoint_find(link->ctx, run->first.endpoint);
@@ -282,7 +282,7 @@ void link_publish(struct link *link, const struct publish_traits *traits,
     uint32_t publish = link->open_publishes++;
     if (receipt.endpoint == 0)
         return;
-    struct receipt_run *last = arrlenu(link->receipts) ? &arrlast(link->receipts) : NULL;
+    struct receipt_run *last = arrlenu(link->receipts) ? &arrlast(link->receipts) : nullptr;
     if (last && last->batch == link->open_batch && last->first.endpoint == receipt.endpoint &&
         last->publishes > 0 && last->first_publish + last->publishes == publish &&
         last->first.tag + last->publishes == receipt.tag)
@@ -418,7 +418,7 @@ static void send_subscribe(struct link *link, Pb__Subscribe *request)
         subscriber_update(&link->subscriber, replica_machine(link->local), request);
     else if (link->feeder != RAFT_NOBODY)
         context_send(link->ctx, link->feeder, PEER_BULK,
-                     ENVELOPE(link->group, SUBSCRIBE, subscribe, request), NULL, 0);
+                     ENVELOPE(link->group, SUBSCRIBE, subscribe, request), nullptr, 0);
 }
 
 static void choose_feeder(struct link *link)

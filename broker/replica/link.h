@@ -46,7 +46,7 @@ void link_want(struct link *link, uint64_t consumer, uint64_t from);
 void link_read(struct link *link, const struct stream_window *window);
 
 /* What the cluster tells it. */
-/* The group's replica on this node, or NULL. */
+/* The group's replica on this node, or nullptr. */
 void link_set_local(struct link *link, struct replica *local);
 void link_set_leader(struct link *link, uint32_t leader, uint64_t term);
 void link_set_congested(struct link *link, bool congested);

@@ -88,7 +88,7 @@ void machine_save(struct machine *m, struct checkpoint *cp)
         const struct session *s = &m->sessions[node];
         if (s->epoch == 0)
             continue;
-        Pb__Event **events = NULL;
+        Pb__Event **events = nullptr;
         ARRAY_FOREACH (event, s->events)
             arrput(events, event);
         Pb__Session record = PB__SESSION__INIT;
@@ -107,11 +107,11 @@ static void load_session(void *context, struct record_key key, struct bytes valu
 {
     struct session *s = &((struct machine *)context)->sessions[key.id];
     Pb__Session *record = protobuf_unpack(&pb__session__descriptor, value);
-    *s =
-        (struct session){record->epoch, record->closed, record->applied, record->first_event, NULL};
+    *s = (struct session){record->epoch, record->closed, record->applied, record->first_event,
+                          nullptr};
     for (size_t i = 0; i < record->n_events; i++) {
         arrput(s->events, *record->events[i]);
-        record->events[i]->text = (ProtobufCBinaryData){0};
+        record->events[i]->text = (ProtobufCBinaryData){};
     }
     protobuf_free(record);
 }
@@ -121,7 +121,7 @@ void machine_free_sessions(struct machine *m)
     for (struct session *s = m->sessions; s <= &m->sessions[MAX_NODES]; s++) {
         drop_events_before(s, UINT64_MAX);
         arrfree(s->events);
-        *s = (struct session){0};
+        *s = (struct session){};
     }
 }
 

@@ -57,7 +57,7 @@ struct machine_ops {
     /* Forgets everything, then reads the records in m->space. */
     void (*reload)(struct machine *m);
 
-    /* The rest is NULL for a machine that has no consumers. None of it is replicated. */
+    /* The rest is nullptr for a machine that has no consumers. None of it is replicated. */
     /* Whether, as things stand, no delivery depends on these operations. */
     bool (*can_wait)(struct machine *m, struct bytes operations);
 

@@ -11,7 +11,7 @@ enum { NODE = 1, CONSUMER = 9, QUEUES = 7, STREAM = QUEUES, START_MS = 1000, LAT
 /* Empties `body`. */
 static void apply(struct machine *m, enum command_kind kind, struct writer *body)
 {
-    struct writer w = {0};
+    struct writer w = {};
     struct command_header header = {
         .kind = kind, .node = NODE, .epoch = 1, .number = m->sessions[NODE].applied + 1};
     command_header_store(writer_extend(&w, COMMAND_HEADER_SIZE), &header);
@@ -24,7 +24,7 @@ static void apply(struct machine *m, enum command_kind kind, struct writer *body
 
 static void apply_batch(struct machine *m, struct bytes operations)
 {
-    struct writer w = {0};
+    struct writer w = {};
     write_bytes(&w, operations);
     apply(m, COMMAND_BATCH, &w);
 }
@@ -58,14 +58,13 @@ static void create_queues(struct machine *m)
     Pb__Reconcile reconcile = PB__RECONCILE__INIT;
     reconcile.create = pointers;
     reconcile.n_create = reconcile.newest_queue = QUEUES;
-    struct writer w = {0};
+    struct writer w = {};
     write_protobuf(&w, &reconcile.base);
     apply(m, COMMAND_MACHINE, &w);
 }
 
-static enum sink_result take_delivery(struct sink *sink, const struct delivery *delivery)
+static enum sink_result take_delivery(struct sink *, const struct delivery *delivery)
 {
-    (void)sink;
     INVARIANT(message_is_sound(delivery->message));
     return SINK_TAKEN;
 }
@@ -73,7 +72,7 @@ static enum sink_result take_delivery(struct sink *sink, const struct delivery *
 /* A rewritten message goes into another batch, so it must be sound too. */
 static void check_letters(struct shard *shard)
 {
-    struct death_buffers buffers = {0};
+    struct death_buffers buffers = {};
     const struct letter *letter;
     for (uint64_t n = shard_first_letter(shard); (letter = shard_letter(shard, n)); n++) {
         struct bytes stored;
@@ -101,7 +100,7 @@ static void check_shard(struct bytes operations)
         m->ops->feed(m, NODE, UINT64_MAX, &(struct sink){take_delivery});
         check_letters(shard);
     }
-    apply(m, COMMAND_CLOSE_LINK, &(struct writer){0});
+    apply(m, COMMAND_CLOSE_LINK, &(struct writer){});
     shard_free(shard);
     INVARIANT(resident_bytes == 0);
 }
@@ -112,12 +111,12 @@ static void check_catalog(struct bytes commands)
     struct machine *m = catalog_machine(catalog);
     apply_batch(m, commands);
 
-    struct writer storage = {0};
+    struct writer storage = {};
     struct message message = sample_message(&storage);
     struct properties properties = properties_load(message.properties);
     const struct vhost *vhost = catalog_vhosts(catalog);
-    struct exchange *exchange = vhost ? catalog_exchange(vhost, message.exchange) : NULL;
-    struct routing routing = {0};
+    struct exchange *exchange = vhost ? catalog_exchange(vhost, message.exchange) : nullptr;
+    struct routing routing = {};
     arrput(routing.keys, message.routing_key);
     if (exchange)
         catalog_route(catalog, exchange, &properties, false, &routing);
@@ -126,7 +125,7 @@ static void check_catalog(struct bytes commands)
     routing_free(&routing);
     writer_free(&storage);
 
-    apply(m, COMMAND_CLOSE_LINK, &(struct writer){0});
+    apply(m, COMMAND_CLOSE_LINK, &(struct writer){});
     catalog_free(catalog);
 }
 
@@ -140,7 +139,7 @@ static void fuzz(struct bytes input)
 
 static void seed_shard(struct seeds *seeds, uint64_t queue)
 {
-    struct writer w = {0}, storage = {0};
+    struct writer w = {}, storage = {};
     struct message message = sample_message(&storage);
     for (int flags = 0; flags < 2 * PUBLISH_DELAY; flags += 5)
         store_be64(publish_write(&w, &(struct publish_traits){.flags = flags}, &message, 1), queue);
@@ -156,7 +155,7 @@ static void seed_shard(struct seeds *seeds, uint64_t queue)
 
 static void seed_stream(struct seeds *seeds)
 {
-    struct writer w = {0}, storage = {0}, packed = {0};
+    struct writer w = {}, storage = {}, packed = {};
     struct message message = sample_message(&storage);
     ProtobufCBinaryData name = pb_of_bytes(BYTES_LITERAL("n"));
     Pb__StreamRequest request = PB__STREAM_REQUEST__INIT;
@@ -188,7 +187,7 @@ static void write_command(struct writer *w, const Pb__Command *command)
 
 static void seed_tenants(struct seeds *seeds)
 {
-    struct writer w = {0};
+    struct writer w = {};
     Pb__VhostDefinition vhost = PB__VHOST_DEFINITION__INIT;
     Pb__UserDefinition user = PB__USER_DEFINITION__INIT;
     Pb__LimitDefinition limit = PB__LIMIT_DEFINITION__INIT;
@@ -221,7 +220,7 @@ static void seed_tenants(struct seeds *seeds)
 
 static void seed_catalog(struct seeds *seeds, const char *type)
 {
-    struct writer w = {0}, arguments = {0};
+    struct writer w = {}, arguments = {};
     table_write_string(&arguments, "x-delayed-type", BYTES_LITERAL("topic"));
     table_write_string(&arguments, "x-dead-letter-exchange", BYTES_LITERAL("e"));
     table_write_string(&arguments, "x-match", BYTES_LITERAL("any"));

@@ -20,20 +20,17 @@ static void record_batch(struct machine *m, uint32_t node, struct span operation
     machine_emit_text(m, node, PB__EVENT_KIND__DONE, 7, 8, operations.bytes);
 }
 
-static void record_close(struct machine *m, uint32_t node)
+static void record_close(struct machine *m, uint32_t)
 {
-    (void)node;
     note(m, '.');
 }
 
-static void save_nothing(struct machine *m, struct checkpoint *cp)
+static void save_nothing(struct machine *, struct checkpoint *)
 {
-    (void)m, (void)cp;
 }
 
-static void reload_nothing(struct machine *m)
+static void reload_nothing(struct machine *)
 {
-    (void)m;
 }
 
 static const struct machine_ops RECORDER_OPS = {.apply_batch = record_batch,
@@ -41,14 +38,8 @@ static const struct machine_ops RECORDER_OPS = {.apply_batch = record_batch,
                                                 .save = save_nothing,
                                                 .reload = reload_nothing};
 
-#define BATCH(node, epoch, number)                                                                 \
-    {                                                                                              \
-        0, COMMAND_BATCH, node, epoch, number, 0, 0                                                \
-    }
-#define CLOSE(node, epoch)                                                                         \
-    {                                                                                              \
-        0, COMMAND_CLOSE_LINK, node, epoch, 0, 0, 0                                                \
-    }
+#define BATCH(node, epoch, number) {0, COMMAND_BATCH, node, epoch, number, 0, 0}
+#define CLOSE(node, epoch) {0, COMMAND_CLOSE_LINK, node, epoch, 0, 0, 0}
 
 static void apply(struct recorder *r, struct command_header header, char letter, uint64_t time_ms)
 {
@@ -130,9 +121,8 @@ static void test_events_stay_until_they_are_acknowledged(void **state)
     machine_free_sessions(&r.machine);
 }
 
-static void test_the_clock_never_goes_back(void **state)
+static void test_the_clock_never_goes_back(void **)
 {
-    (void)state;
     struct recorder r = {.machine.ops = &RECORDER_OPS};
     apply(&r, (struct command_header)BATCH(1, 5, 1), 'a', 200);
     apply(&r, (struct command_header)BATCH(1, 5, 2), 'b', 100);
@@ -147,5 +137,5 @@ int main(void)
         DISK_TEST(test_events_stay_until_they_are_acknowledged),
         cmocka_unit_test(test_the_clock_never_goes_back),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

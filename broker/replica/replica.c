@@ -20,10 +20,10 @@ void replica_create(struct checkpoint *cp, uint32_t group, uint32_t seat,
                     const struct raft_config *founders, uint64_t log_frame)
 {
     struct config_record config;
-    config_to_record(founders ? founders : &(struct raft_config){0}, &config);
+    config_to_record(founders ? founders : &(struct raft_config){}, &config);
     Pb__Applied applied = PB__APPLIED__INIT;
     /* Founding counts as entry 1, so a member with an empty log gets the config by snapshot. */
-    applied.index = founders != NULL;
+    applied.index = founders != nullptr;
     applied.config = &config.message;
     Pb__GroupState state = PB__GROUP_STATE__INIT;
     state.seat = seat;
@@ -83,7 +83,7 @@ void replica_set_gate(struct replica *r, struct gate *gate)
 struct raft_entry replica_make_entry(uint64_t term, uint32_t kind, struct bytes payload,
                                      struct entry entry)
 {
-    struct raft_entry made = {term, kind, (uint32_t)payload.len, NULL, NEW(struct entry)};
+    struct raft_entry made = {term, kind, (uint32_t)payload.len, nullptr, NEW(struct entry)};
     *(struct entry *)made.data = entry;
     if (kind == RAFT_CONFIG) {
         Pb__RaftConfig *record = protobuf_unpack(&pb__raft_config__descriptor, payload);
@@ -125,13 +125,13 @@ struct span replica_payload(const struct replica *r, uint64_t index)
     const struct entry *entry = stored->data;
     if (stored->kind == RAFT_CONFIG) {
         struct config_record record;
-        struct writer packed = {0};
+        struct writer packed = {};
         config_to_record(stored->config, &record);
         write_protobuf(&packed, &record.message.base);
         return span_of_writer(&packed);
     }
     if (stored->kind == RAFT_NOOP)
-        return (struct span){0};
+        return (struct span){};
     if (entry->payload.buffer)
         return span_ref(entry->payload);
     return log_read(r->ctx->log, entry->position, stored->size);
@@ -217,7 +217,7 @@ uint64_t replica_propose(struct replica *r, struct span command)
 static uint64_t propose_own(struct replica *r, const struct command_header *header,
                             const ProtobufCMessage *body)
 {
-    struct writer command = {0};
+    struct writer command = {};
     command_header_store(writer_extend(&command, COMMAND_HEADER_SIZE), header);
     if (body)
         write_protobuf(&command, body);
@@ -233,7 +233,7 @@ uint64_t replica_propose_close(struct replica *r, uint32_t node)
 {
     struct command_header header = {
         .kind = COMMAND_CLOSE_LINK, .node = node, .epoch = r->machine->sessions[node].epoch};
-    return propose_own(r, &header, NULL);
+    return propose_own(r, &header, nullptr);
 }
 
 void replica_flush(struct replica *r)
@@ -301,7 +301,7 @@ static void drop_payloads(struct replica *r)
         if (!entry || entry->position.frame == 0 || entry->position.frame > synced_frame)
             break;
         buffer_unref(entry->payload.buffer);
-        entry->payload = (struct span){0};
+        entry->payload = (struct span){};
         r->kept_bytes -= stored->size;
         r->dropped++;
     }

@@ -15,7 +15,7 @@ struct offer {
     uint64_t transfer, next_chunk;
     uint64_t used_ms;
     uint64_t min_index, *have;
-    struct snapshot_source *source; /* NULL while it waits for a checkpoint. */
+    struct snapshot_source *source; /* nullptr while it waits for a checkpoint. */
     bool reading;
 };
 
@@ -31,7 +31,7 @@ static void free_offer(struct offer *offer)
 static void withdraw(struct replica *r, uint32_t node)
 {
     struct offer *offer = r->offers[node];
-    r->offers[node] = NULL;
+    r->offers[node] = nullptr;
     if (offer && !offer->reading)
         free_offer(offer);
 }
@@ -119,7 +119,7 @@ static void request_chunk(struct replica *r, uint64_t *have)
     fetch->state = FETCH_WAITING;
     fetch->asked_ms = r->ctx->now_ms;
     context_send(r->ctx, fetch->from, PEER_BULK,
-                 ENVELOPE(r->group, SNAPSHOT_REQUEST, snapshot_request, &request), NULL, 0);
+                 ENVELOPE(r->group, SNAPSHOT_REQUEST, snapshot_request, &request), nullptr, 0);
 }
 
 static void on_surveyed(void *context, uint64_t *have)
@@ -141,7 +141,7 @@ static void on_chunk_staged(void *context)
     if (r->fetch.last)
         r->fetch.state = FETCH_STAGED;
     else
-        request_chunk(r, NULL);
+        request_chunk(r, nullptr);
 }
 
 void fetch_receive(struct replica *r, uint32_t from, const Pb__SnapshotChunk *chunk,

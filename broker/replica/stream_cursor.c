@@ -1,7 +1,7 @@
 #include "broker/replica/stream_cursor.h"
 
 /* Numbers leap at each resumption, so that nothing still on its way passes for what follows. */
-#define NUMBER_LEAP (UINT64_C(1) << 24)
+static constexpr uint64_t NUMBER_LEAP = UINT64_C(1) << 24;
 
 struct op stream_cursor_op(struct stream_cursor *cursor, struct link *link, uint64_t queue,
                            uint64_t endpoint, const Pb__StreamRequest *request, uint8_t flags,

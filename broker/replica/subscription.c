@@ -41,7 +41,7 @@ void subscriber_feed(struct subscriber *s, struct machine *m, struct feed_target
         return;
 
     Pb__Feed feed = PB__FEED__INIT;
-    Pb__Event **events = NULL;
+    Pb__Event **events = nullptr;
     feed.epoch = s->epoch;
     feed.first_event = MAX(s->next_event, session->first_event);
     for (uint64_t number = feed.first_event; number < end; number++)
@@ -76,7 +76,7 @@ void subscribers_interrupt(const struct subscriber *all, struct context *ctx, ui
         feed.epoch = s->epoch;
         feed.interrupted = true;
         if (s->node == node && s->active)
-            context_send(ctx, node, PEER_BULK, ENVELOPE(group, FEED, feed, &feed), NULL, 0);
+            context_send(ctx, node, PEER_BULK, ENVELOPE(group, FEED, feed, &feed), nullptr, 0);
     }
 }
 

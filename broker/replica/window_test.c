@@ -59,9 +59,8 @@ static struct result run(struct flood *f, struct path path)
                            (double)waits_ms / (double)waits};
 }
 
-static void test_it_fills_the_path_and_keeps_the_line_short(void **state)
+static void test_it_fills_the_path_and_keeps_the_line_short(void **)
 {
-    (void)state;
     const struct {
         const char *name;
         struct path before, path;
@@ -88,5 +87,5 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_it_fills_the_path_and_keeps_the_line_short),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

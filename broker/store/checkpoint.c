@@ -96,7 +96,7 @@ void checkpoint_delete_block(struct checkpoint *cp, struct keyspace space, uint6
 void checkpoint_add_message(struct checkpoint *cp, uint32_t group, uint64_t lane, uint64_t offset,
                             struct span message)
 {
-    struct run *last = cp->runs ? &arrlast(cp->runs) : NULL;
+    struct run *last = cp->runs ? &arrlast(cp->runs) : nullptr;
     if (last && last->buffer == message.buffer && last->group == group && last->lane == lane &&
         last->offset + last->count == offset && offset % BLOCK_SLOTS != 0)
         last->count++;
@@ -114,7 +114,7 @@ static bool share_a_block(const struct run *a, const struct run *b)
 
 static void write_pages(const struct checkpoint *cp, rocksdb_writebatch_t *batch)
 {
-    struct writer page = {0};
+    struct writer page = {};
     const struct extent *m = cp->messages;
     ARRAY_FOREACH (run, cp->runs) {
         bool ends_block = run == &arrlast(cp->runs) || !share_a_block(run, run + 1);
@@ -140,7 +140,7 @@ static void write_pages(const struct checkpoint *cp, rocksdb_writebatch_t *batch
 /* It follows the state, so a crash in between leaves only litter, which store_tidy removes. */
 static void sweep_pages(const struct checkpoint *cp, rocksdb_writebatch_t *batch)
 {
-    struct cursor markers = cursor_open(cp->store, cp->store->latest, (struct key){0});
+    struct cursor markers = cursor_open(cp->store, cp->store->latest, (struct key){});
     ARRAY_FOREACH (sweep, cp->sweeps) {
         markers.prefix = key_prefix(KEY_MARKER, sweep->space);
         pages_sweep(batch, sweep->space, &markers, sweep->lane, sweep->number, sweep->states);

@@ -36,7 +36,7 @@ static struct path path_in(const char *directory, const char *name)
 static void make_directories(const char *path)
 {
     char *prefix = strdup(path);
-    INVARIANT(prefix != NULL);
+    INVARIANT(prefix != nullptr);
     for (char *slash = prefix; *slash && (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
         mkdir(prefix, 0755); /* A failure shows below. */
@@ -114,7 +114,7 @@ static bool names_a_format(const char *text)
 
 static void check_format(const char *path)
 {
-    struct writer file = {0};
+    struct writer file = {};
     bool stamped = read_file(path, FORMAT_FILE, &file);
     write_u8(&file, 0);
     char *found = (char *)file.data;
@@ -137,11 +137,8 @@ static void check_format(const char *path)
     writer_free(&file);
 }
 
-static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)
+static int remove_entry(const char *path, const struct stat *, int, struct FTW *)
 {
-    (void)info;
-    (void)kind;
-    (void)place;
     return remove(path);
 }
 
@@ -189,7 +186,7 @@ void data_dir_write_members(const char *path, struct bytes members)
         sync_directory(path);
         return;
     }
-    struct writer file = {0};
+    struct writer file = {};
     write_u64(&file, XXH3_64bits(members.ptr, members.len));
     write_bytes(&file, members);
     replace_file(path, MEMBERS_FILE, writer_bytes(&file));
@@ -198,7 +195,7 @@ void data_dir_write_members(const char *path, struct bytes members)
 
 void data_dir_read_members(const char *path, struct writer *out)
 {
-    struct writer file = {0};
+    struct writer file = {};
     if (!read_file(path, MEMBERS_FILE, &file)) {
         writer_free(&file);
         return;

@@ -64,7 +64,7 @@ bool db_must_retry(const struct store *store, char **error, const char *action)
         return false;
     }
     free(*error);
-    *error = NULL;
+    *error = nullptr;
     disk_wait_for_room(store->data_dir);
     return true;
 }
@@ -79,18 +79,18 @@ rocksdb_readoptions_t *db_view(const rocksdb_snapshot_t *snapshot)
 
 static struct buffer *db_get(struct store *store, const rocksdb_readoptions_t *view, struct key key)
 {
-    char *error = NULL;
+    char *error = nullptr;
     size_t len;
     char *value = rocksdb_get(store->db, view, (const char *)key.data, key.len, &len, &error);
     db_check(store, error, "read");
-    return value ? buffer_adopt(value, len) : NULL;
+    return value ? buffer_adopt(value, len) : nullptr;
 }
 
 void *db_get_message(struct store *store, const rocksdb_readoptions_t *view, struct key key,
                      const ProtobufCMessageDescriptor *type)
 {
     struct buffer *value = db_get(store, view, key);
-    void *message = value ? protobuf_unpack(type, span_of_buffer(value).bytes) : NULL;
+    void *message = value ? protobuf_unpack(type, span_of_buffer(value).bytes) : nullptr;
     buffer_unref(value);
     return message;
 }
@@ -103,7 +103,7 @@ void db_put(rocksdb_writebatch_t *batch, struct key key, struct bytes value)
 
 void db_put_message(rocksdb_writebatch_t *batch, struct key key, const ProtobufCMessage *message)
 {
-    struct writer packed = {0};
+    struct writer packed = {};
     write_protobuf(&packed, message);
     db_put(batch, key, writer_bytes(&packed));
     writer_free(&packed);
@@ -116,7 +116,7 @@ void db_delete(rocksdb_writebatch_t *batch, struct key key)
 
 void db_write(struct store *store, rocksdb_writebatch_t *batch)
 {
-    char *error = NULL;
+    char *error = nullptr;
     do
         rocksdb_write(store->db, store->no_wal, batch, &error);
     while (db_must_retry(store, &error, "write to"));
@@ -125,7 +125,7 @@ void db_write(struct store *store, rocksdb_writebatch_t *batch)
 
 void db_flush(struct store *store)
 {
-    char *error = NULL;
+    char *error = nullptr;
     rocksdb_flushoptions_t *waiting = rocksdb_flushoptions_create();
     do
         rocksdb_flush(store->db, waiting, &error);
@@ -147,7 +147,7 @@ void cursor_close(struct cursor *c)
 static bool cursor_load(struct cursor *c)
 {
     if (!rocksdb_iter_valid(c->iterator)) {
-        char *error = NULL;
+        char *error = nullptr;
         rocksdb_iter_get_error(c->iterator, &error);
         db_check(c->store, error, "read");
         return false;

@@ -25,7 +25,7 @@ static void run_scrub(struct job *job)
 {
     struct scrub *scrub = CONTAINER_OF(job, struct scrub, job);
     struct store *store = scrub->store;
-    char *error = NULL;
+    char *error = nullptr;
     rocksdb_disable_file_deletions(store->db, &error);
     db_check(store, error, "scrub");
     rocksdb_t *db = db_open_afresh(store);
@@ -37,7 +37,7 @@ static void run_scrub(struct job *job)
         found =
             kind == KEY_PAGE ? cursor_seek(&c, (struct key){{KEY_PAGE + 1}, 1}) : cursor_next(&c);
     }
-    scrub->from = found ? key_append((struct key){0}, c.suffix) : END;
+    scrub->from = found ? key_append((struct key){}, c.suffix) : END;
     cursor_close(&c);
     rocksdb_close(db);
     rocksdb_enable_file_deletions(store->db, false, &error);
@@ -55,7 +55,7 @@ static void end_scrub(struct job *job)
 bool store_scrub(struct store *store)
 {
     if (store->scrub_from.data[0] == END.data[0]) {
-        store->scrub_from = (struct key){0};
+        store->scrub_from = (struct key){};
         return false;
     }
     struct scrub *scrub = NEW(struct scrub);

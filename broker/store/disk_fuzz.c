@@ -11,7 +11,7 @@ static void check_log_bytes(struct bytes input)
     struct log_frame frame;
     if (!log_frame_parse(input, SALT, &frame))
         return;
-    struct writer copy = {0};
+    struct writer copy = {};
     log_frame_store(writer_extend(&copy, LOG_FRAME_HEADER_SIZE), SALT, &frame);
     struct reader r = {.rest = bytes_from(input, LOG_FRAME_HEADER_SIZE)};
     uint64_t seed = log_frame_seed(SALT, &frame);
@@ -23,7 +23,7 @@ static void check_log_bytes(struct bytes input)
 
 static bool reads_back(struct bytes stored, uint64_t seed)
 {
-    return log_record_read(&(struct reader){.rest = stored}, seed, &(struct log_record){0});
+    return log_record_read(&(struct reader){.rest = stored}, seed, &(struct log_record){});
 }
 
 /* Mutation cannot find checksums, so here the input chooses a record and the damage to it. */
@@ -35,7 +35,7 @@ static void check_damaged_record(struct bytes input)
     struct log_record record = {.type = read_u8(&r)}, back;
     record.index = read_u64(&r);
     record.payload = r.rest;
-    struct writer w = {0};
+    struct writer w = {};
     log_record_write(&w, seed, &record);
     struct bytes stored = bytes_copy(writer_bytes(&w)); /* With no slack to hide an overrun. */
     writer_free(&w);
@@ -57,7 +57,7 @@ static void check_page(struct bytes input)
     uint64_t last = read_u64(&r);
     struct bytes page = r.rest;
     bool sound = page_is_sound(page, last);
-    struct writer copy = {0};
+    struct writer copy = {};
     size_t count = 0;
     for (struct page_item item; page_next(&r, &item); count++) {
         page_write(&copy, item);
@@ -82,7 +82,7 @@ static void fuzz(struct bytes input)
 
 static void make_seeds(struct seeds *seeds)
 {
-    struct writer w = {0}, message = {0};
+    struct writer w = {}, message = {};
     write_sample_message(&message);
     struct log_frame frame = {.sequence = 2, .generation = 1, .size = DISK_BLOCK_BYTES};
     log_frame_store(writer_extend(&w, LOG_FRAME_HEADER_SIZE), SALT, &frame);

@@ -49,9 +49,8 @@ void store_drop_set_aside(struct store *store)
     worker_submit(store->compactor, &errand_new(store, drop_set_aside)->job);
 }
 
-static void do_nothing(struct job *job)
+static void do_nothing(struct job *)
 {
-    (void)job;
 }
 
 void store_after_reads(struct store *store, void (*done)(void *context), void *context)

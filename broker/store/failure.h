@@ -1,6 +1,5 @@
 /* broker/store/failure.h: what a node does when its disk fails it. From any thread. */
 #pragma once
-#include <stdbool.h>
 
 /* Stops the node, naming errno, unless `ok`. After a failed write or sync nothing says what the
  * disk holds, so going on could confirm what is lost. */
@@ -14,8 +13,8 @@ void disk_make_directory(const char *action, const char *path);
 
 /* The node may have forgotten what it promised, so it starts again with its data set aside, and
  * rejoins as a new member. With no other members, it stops. The text says what is damaged. */
-_Noreturn void disk_damaged(const char *data_dir, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+[[noreturn, gnu::format(printf, 2, 3)]]
+void disk_damaged(const char *data_dir, const char *format, ...);
 
 /* Whether errno says that a file is gone or cannot be read. */
 bool errno_is_damage(void);

@@ -25,14 +25,14 @@ struct file_name file_name(uint64_t number, const char *suffix)
 uint64_t *folder_list(int dir_fd, const char *path, const char *suffix)
 {
     struct dirent **found;
-    int count = scandirat(dir_fd, ".", &found, NULL, alphasort);
+    int count = scandirat(dir_fd, ".", &found, nullptr, alphasort);
     disk_check(count >= 0, "list", path);
-    uint64_t *numbers = NULL;
+    uint64_t *numbers = nullptr;
     for (int i = 0; i < count; i++) {
         const char *name = found[i]->d_name;
         if (strspn(name, "0123456789abcdef") == NAME_DIGITS &&
             strcmp(name + NAME_DIGITS, suffix) == 0)
-            arrput(numbers, strtoull(name, NULL, 16));
+            arrput(numbers, strtoull(name, nullptr, 16));
         free(found[i]);
     }
     free(found);
@@ -80,7 +80,7 @@ struct writer direct_writer(size_t capacity)
 {
     size_t alignment = capacity >= MIN_HUGE_BYTES ? HUGE_PAGE_BYTES : DISK_BLOCK_BYTES;
     struct writer w = {.capacity = roundup(capacity, alignment)};
-    INVARIANT((w.data = aligned_alloc(alignment, w.capacity)) != NULL);
+    INVARIANT((w.data = aligned_alloc(alignment, w.capacity)) != nullptr);
     if (alignment == HUGE_PAGE_BYTES) {
         madvise(w.data, w.capacity, MADV_DONTNEED); /* Small pages that are there would stay. */
         prefer_huge_pages(w.data, w.capacity);

@@ -61,7 +61,7 @@ bool segment_reserve(struct log *log, uint64_t size);
 bool segment_link(const struct log *log, struct segment segment, uint64_t next_frame);
 /* Returns -1 if the file is damaged or missing. */
 int segment_open(const struct log *log, uint64_t first_frame, int mode);
-_Noreturn void segment_damaged(const struct log *log, uint64_t first_frame, const char *how);
+[[noreturn]] void segment_damaged(const struct log *log, uint64_t first_frame, const char *how);
 /* Gives the files of format 1 their tails. */
 void segments_upgrade(const char *path);
 

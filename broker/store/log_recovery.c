@@ -60,7 +60,7 @@ bool frame_reader_next(struct frame_reader *r, bool with_records)
         return false;
     if (with_records &&
         !(read_at(r, r->offset + LOG_FRAME_HEADER_SIZE, r->frame.size - LOG_FRAME_HEADER_SIZE) &&
-          walk_records(r, r->offset, NULL, NULL)))
+          walk_records(r, r->offset, nullptr, nullptr)))
         return false;
     r->offset += roundup(r->frame.size, DISK_BLOCK_BYTES);
     r->next_frame++;

@@ -24,7 +24,7 @@ uint64_t *segments_list(const struct log *log)
 bool log_has_segments(const struct log *log)
 {
     uint64_t *names = segments_list(log);
-    bool any = names != NULL;
+    bool any = names != nullptr;
     arrfree(names);
     return any;
 }
@@ -62,7 +62,7 @@ void segments_upgrade(const char *path)
         int fd = openat(dir_fd, segment_name(*name).text, O_WRONLY | O_CLOEXEC);
         struct stat info;
         disk_check(fd >= 0 && fstat(fd, &info) == 0 &&
-                       lengthen(fd, (uint64_t)info.st_size, &(uint64_t){0}),
+                       lengthen(fd, (uint64_t)info.st_size, &(uint64_t){}),
                    "upgrade a segment in", path);
         close(fd);
     }
@@ -104,7 +104,7 @@ bool segment_create(struct log *log, uint64_t first_frame, uint64_t recycle)
 bool segment_link(const struct log *log, struct segment segment, uint64_t next_frame)
 {
     /* To recovery, any header beyond the frame that it expects shows that there was more. */
-    uint8_t block[DISK_BLOCK_BYTES] = {0};
+    uint8_t block[DISK_BLOCK_BYTES] = {};
     log_frame_store(block, log->options.salt, &(struct log_frame){.sequence = next_frame + 1});
     int fd = segment_open(log, segment.first_frame, O_WRONLY);
     if (fd < 0)

@@ -260,10 +260,8 @@ static void test_a_torn_last_frame_is_cut_off_whole(void **state)
                 tear_and_recover(*state, frames_before[i], cuts[j], tear);
 }
 
-static void ignore_record(void *context, const struct log_record *record,
-                          struct log_position position)
+static void ignore_record(void *, const struct log_record *, struct log_position)
 {
-    (void)context, (void)record, (void)position;
 }
 
 /* Recovers in a child process. With `read`, it then damages that record and reads it back. */
@@ -276,7 +274,7 @@ static bool is_fatal(struct bench *b, uint64_t from, uint64_t must_reach,
     if (child == 0) {
         dup2(errors[1], STDERR_FILENO);
         open_log(b);
-        log_recover(b->log, from, must_reach, ignore_record, NULL);
+        log_recover(b->log, from, must_reach, ignore_record, nullptr);
         if (read) {
             flip_bytes(b, 1, read->position.offset + LOG_RECORD_HEADER_SIZE, 1);
             log_read(b->log, read->position, read->size);
@@ -336,7 +334,7 @@ static void test_other_damage_stops_the_node(void **state)
                              0);
         else
             flip_bytes(&b, cases[i].segment, (size_t)cases[i].offset, 1);
-        if (is_fatal(&b, cases[i].from, cases[i].must_reach, NULL) != cases[i].fatal)
+        if (is_fatal(&b, cases[i].from, cases[i].must_reach, nullptr) != cases[i].fatal)
             fail_msg("%s: %s", cases[i].name, cases[i].fatal ? "went unnoticed" : "was fatal");
         discard(&b);
     }
@@ -349,7 +347,7 @@ static void test_a_lost_log_or_a_record_that_rots_stops_the_node(void **state)
     log_close(b.log);
     assert_true(is_fatal(&b, 1, 1, &b.records[1]));
     discard(&b);
-    assert_true(is_fatal(&b, 2, 2, NULL));
+    assert_true(is_fatal(&b, 2, 2, nullptr));
 }
 
 #define LOG_TEST(test) cmocka_unit_test_setup_teardown(test, disk_set_up_empty, disk_tear_down)
@@ -364,5 +362,5 @@ int main(void)
         LOG_TEST(test_other_damage_stops_the_node),
         LOG_TEST(test_a_lost_log_or_a_record_that_rots_stops_the_node),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -28,7 +28,7 @@ static bool find_marker(struct keyspace space, uint64_t lane, uint64_t last, str
 {
     struct cursor c = cursor_open(space.store, space.store->latest, key_prefix(KEY_MARKER, space));
     bool found = cursor_seek(&c, key_in_lane(KEY_MARKER, space, lane, last));
-    *out = found ? marker_at(&c) : (struct marker){0};
+    *out = found ? marker_at(&c) : (struct marker){};
     cursor_close(&c);
     return found && out->lane == lane && out->last == last;
 }
@@ -51,7 +51,7 @@ struct buffer *page_get(struct keyspace space, rocksdb_t *db, const rocksdb_read
     if (marker.place.file)
         return read_from_file(space, marker);
     struct key key = key_in_lane(KEY_PAGE, space, marker.lane, marker.last);
-    char *error = NULL;
+    char *error = nullptr;
     size_t len;
     char *page = rocksdb_get(db, view, (const char *)key.data, key.len, &len, &error);
     if (error && db_error_is_damage(error))
@@ -59,7 +59,7 @@ struct buffer *page_get(struct keyspace space, rocksdb_t *db, const rocksdb_read
     else
         db_check(space.store, error, "read");
     free(error);
-    return page ? buffer_adopt(page, len) : NULL;
+    return page ? buffer_adopt(page, len) : nullptr;
 }
 
 bool store_take_damaged_page(struct store *store, struct damaged_page *out)

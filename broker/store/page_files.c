@@ -21,7 +21,7 @@ void page_files_open(struct page_files *files, const char *data_dir, uint64_t fu
     *files = (struct page_files){.data_dir = data_dir, .full_bytes = full_bytes, .fd = -1};
     snprintf(files->path, sizeof files->path, "%s/pages", data_dir);
     files->dir_fd = folder_open(data_dir, files->path);
-    INVARIANT((files->checksum = XXH3_createState()) != NULL);
+    INVARIANT((files->checksum = XXH3_createState()) != nullptr);
     /* Most replicas never read what they write, and a queue reads it once. */
     files->direct_flag = data_dir_allows_direct_io(data_dir) ? O_DIRECT : 0;
     uint64_t *numbers = folder_list(files->dir_fd, files->path, SUFFIX);
@@ -136,7 +136,7 @@ struct buffer *page_files_read(const struct page_files *files, struct page_place
 {
     size_t padded = roundup(size, DISK_BLOCK_BYTES);
     struct buffer *page = buffer_adopt(aligned_alloc(DISK_BLOCK_BYTES, padded), size);
-    INVARIANT(page->data != NULL);
+    INVARIANT(page->data != nullptr);
     int fd = open_file(files, place.file, O_RDONLY);
     ssize_t got = fd >= 0 ? pread(fd, page->data, padded, (off_t)place.offset) : -1;
     disk_check(got >= 0 || errno_is_damage(), "read a file in", files->path);
@@ -149,12 +149,12 @@ struct buffer *page_files_read(const struct page_files *files, struct page_place
              : got < (ssize_t)size ? "has been cut short"
                                    : "fails its checksum");
     buffer_unref(page);
-    return NULL;
+    return nullptr;
 }
 
 struct page_file *page_files_list(const struct page_files *files, uint64_t last)
 {
-    struct page_file *list = NULL;
+    struct page_file *list = nullptr;
     uint64_t *numbers = folder_list(files->dir_fd, files->path, SUFFIX);
     ARRAY_FOREACH (number, numbers) {
         struct stat info;

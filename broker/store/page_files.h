@@ -36,7 +36,7 @@ void page_files_sync(struct page_files *files);
 uint64_t page_files_cut(struct page_files *files);
 
 enum { PAGE_PROBLEM_SIZE = 256 };
-/* NULL if it is missing or damaged, and `problem` then says how. */
+/* nullptr if it is missing or damaged, and `problem` then says how. */
 struct buffer *page_files_read(const struct page_files *files, struct page_place place, size_t size,
                                char problem[PAGE_PROBLEM_SIZE]);
 

@@ -40,7 +40,7 @@ void page_put(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane,
     for (struct reader r = {.rest = page}; page_next(&r, &item);)
         marker.count++;
     if (page.len >= MIN_FILED_BYTES)
-        marker.place = page_files_append(&space.store->files, page, (struct bytes){0});
+        marker.place = page_files_append(&space.store->files, page, (struct bytes){});
     else
         db_put(batch, key_in_lane(KEY_PAGE, space, lane, last), page);
     marker_put(batch, space, marker);
@@ -49,7 +49,7 @@ void page_put(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane,
 void page_put_alone(rocksdb_writebatch_t *batch, struct keyspace space, uint64_t lane,
                     struct page_item item)
 {
-    struct writer head = {0};
+    struct writer head = {};
     page_write_head(&head, item);
     marker_put(batch, space,
                (struct marker){.lane = lane,
@@ -98,12 +98,12 @@ static void sweep_page(rocksdb_writebatch_t *batch, struct keyspace space, struc
     if (4 * live > marker.count)
         return;
     struct buffer *old =
-        live ? page_get(space, space.store->db, space.store->latest, marker) : NULL;
+        live ? page_get(space, space.store->db, space.store->latest, marker) : nullptr;
     if (old || !live)
         page_delete(batch, space, marker);
     if (!old)
         return;
-    struct writer kept = {0};
+    struct writer kept = {};
     struct page_item item;
     for (struct reader r = {.rest = span_of_buffer(old).bytes}; page_next(&r, &item);)
         if (slot_is_live(states, item.offset))

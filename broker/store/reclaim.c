@@ -49,7 +49,7 @@ static struct page_file *find_file(const struct reclaim *r, uint64_t number)
 {
     return r->files
                ? bsearch(&number, r->files, arrlenu(r->files), sizeof *r->files, compare_number)
-               : NULL;
+               : nullptr;
 }
 
 static void move_survivors(struct job *job)
@@ -64,16 +64,17 @@ static void move_survivors(struct job *job)
         struct marker marker = marker_at(&c);
         const struct page_file *file = find_file(r, marker.place.file);
         bool is_sparse = file && 2 * file->live_bytes < file->bytes;
-        struct buffer *page = is_sparse ? page_get(space, store->db, store->latest, marker) : NULL;
+        struct buffer *page =
+            is_sparse ? page_get(space, store->db, store->latest, marker) : nullptr;
         if (page)
             page_put(batch, space, marker.lane, marker.last, span_of_buffer(page).bytes);
-        r->has_moved |= page != NULL;
+        r->has_moved |= page != nullptr;
         cost += MARKER_COST_BYTES + (is_sparse ? marker.size : 0);
         buffer_unref(page);
     }
     r->must_move = found;
     if (found)
-        r->resume = key_append((struct key){0}, c.suffix);
+        r->resume = key_append((struct key){}, c.suffix);
     cursor_close(&c);
     pages_write(store, batch);
     rocksdb_writebatch_destroy(batch);
@@ -107,7 +108,7 @@ static void compact(const struct store *store)
     rocksdb_compactoptions_t *options = rocksdb_compactoptions_create();
     rocksdb_compactoptions_set_exclusive_manual_compaction(options, 0);
     rocksdb_compactoptions_set_bottommost_level_compaction(options, 1);
-    rocksdb_compact_range_opt(store->db, options, NULL, 0, NULL, 0);
+    rocksdb_compact_range_opt(store->db, options, nullptr, 0, nullptr, 0);
     rocksdb_compactoptions_destroy(options);
 }
 

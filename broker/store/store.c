@@ -39,9 +39,8 @@ static rocksdb_options_t *make_options(bool direct)
     return options;
 }
 
-static void start_compaction_thread(void *argument)
+static void start_compaction_thread(void *)
 {
-    (void)argument;
     rocksdb_env_t *shared = rocksdb_create_default_env();
     rocksdb_env_set_background_threads(shared, 1);
     rocksdb_env_destroy(shared);
@@ -58,9 +57,9 @@ static void open_in_background(void *argument)
     const struct opening *opening = argument;
     struct store *store = opening->store;
     const char *data_dir = store->data_dir;
-    char *error = NULL;
+    char *error = nullptr;
     /* Lower still, as not even a checkpoint waits for it. */
-    process_run_in_background(start_compaction_thread, NULL);
+    process_run_in_background(start_compaction_thread, nullptr);
     rocksdb_options_t *options = make_options(data_dir_allows_direct_io(data_dir));
     rocksdb_options_set_create_if_missing(options, !data_dir_has_log(data_dir));
     do {
@@ -81,7 +80,7 @@ struct store *store_open(const char *data_dir, uint64_t checkpoint_bytes, int wa
     process_run_in_background(open_in_background, &(struct opening){store, wake_fd});
     store->min_reclaim_bytes = MIN(checkpoint_bytes / 2, MAX_UNRECLAIMED_BYTES);
     page_files_open(&store->files, data_dir, store->min_reclaim_bytes / FILES_PER_RECLAIM);
-    pthread_mutex_init(&store->damage_lock, NULL);
+    pthread_mutex_init(&store->damage_lock, nullptr);
     store->latest = rocksdb_readoptions_create();
     store->no_wal = rocksdb_writeoptions_create();
     rocksdb_writeoptions_disable_WAL(store->no_wal, 1);
@@ -91,7 +90,7 @@ struct store *store_open(const char *data_dir, uint64_t checkpoint_bytes, int wa
 
 rocksdb_t *db_open_afresh(const struct store *store)
 {
-    char *error = NULL;
+    char *error = nullptr;
     rocksdb_options_t *options = make_options(false);
     rocksdb_options_set_use_direct_reads(options, data_dir_allows_direct_io(store->data_dir));
     rocksdb_options_set_max_open_files(options, MAX_SCRUBBED_FILES);
@@ -144,7 +143,7 @@ void store_damaged(const struct store *store, const char *what)
 
 uint32_t *store_list_groups(struct store *store)
 {
-    uint32_t *groups = NULL;
+    uint32_t *groups = nullptr;
     struct cursor c = cursor_open(store, store->latest, (struct key){{KEY_GROUP}, 1});
     for (bool found = cursor_seek(&c, c.prefix); found; found = cursor_next(&c))
         arrput(groups, load_be32(c.suffix.ptr));

@@ -27,14 +27,14 @@ struct store *store_open(const char *data_dir, uint64_t checkpoint_bytes, int wa
 void store_close(struct store *store);
 void store_collect(struct store *store);
 
-/* The getters return NULL for what is not there. Free the result with protobuf_free. */
+/* The getters return nullptr for what is not there. Free the result with protobuf_free. */
 Pb__NodeState *store_get_node(struct store *store);
 Pb__GroupState *store_get_group(struct store *store, uint32_t group);
 Pb__Block *store_get_block(struct keyspace space, uint64_t lane, uint64_t number);
 /* The groups that have a state, as an stb_ds array. */
 uint32_t *store_list_groups(struct store *store);
 /* For a record that has to be there. */
-_Noreturn void store_damaged(const struct store *store, const char *what);
+[[noreturn]] void store_damaged(const struct store *store, const char *what);
 /* Durable on return. */
 void store_put_node(struct store *store, const Pb__NodeState *state);
 

@@ -74,7 +74,7 @@ bool db_must_retry(const struct store *store, char **error, const char *action);
 rocksdb_t *db_open_afresh(const struct store *store);
 /* For reading a snapshot through, past the cache. */
 rocksdb_readoptions_t *db_view(const rocksdb_snapshot_t *snapshot);
-/* NULL if there is no such key. */
+/* nullptr if there is no such key. */
 void *db_get_message(struct store *store, const rocksdb_readoptions_t *view, struct key key,
                      const ProtobufCMessageDescriptor *type);
 void db_put(rocksdb_writebatch_t *batch, struct key key, struct bytes value);
@@ -109,7 +109,7 @@ struct marker {
 
 /* For a cursor over markers, of one group or of all. */
 struct marker marker_at(const struct cursor *c);
-/* NULL if it is gone, or is damaged and has been noted as such. */
+/* nullptr if it is gone, or is damaged and has been noted as such. */
 struct buffer *page_get(struct keyspace space, rocksdb_t *db, const rocksdb_readoptions_t *view,
                         struct marker marker);
 /* Stores a page and its marker under `last`, which is no lower than any offset in it. */

@@ -25,7 +25,7 @@ static void add_messages(struct checkpoint *cp, struct keyspace space, uint64_t 
 static void put_block(struct checkpoint *cp, struct keyspace space, uint64_t lane,
                       size_t first_live, size_t len, bool sweep)
 {
-    uint8_t states[BLOCK_SLOTS] = {0};
+    uint8_t states[BLOCK_SLOTS] = {};
     memset(states + first_live, 1, len - first_live);
     Pb__Block block = PB__BLOCK__INIT;
     block.states = pb_of_bytes((struct bytes){states, len});
@@ -64,9 +64,8 @@ struct found {
     size_t pages, messages;
 };
 
-static void inspect_pages(void *context, uint64_t lane, uint64_t offset, struct buffer **pages)
+static void inspect_pages(void *context, uint64_t, uint64_t offset, struct buffer **pages)
 {
-    (void)lane;
     struct found *found = context;
     found->done = true;
     found->pages = arrlenu(pages);
@@ -84,7 +83,7 @@ static void inspect_pages(void *context, uint64_t lane, uint64_t offset, struct 
 static struct found read_at(const struct disk *disk, struct keyspace space, uint64_t lane,
                             uint64_t offset, size_t ahead_bytes)
 {
-    struct found found = {0};
+    struct found found = {};
     store_read_pages(space, lane, offset, ahead_bytes, inspect_pages, &found);
     disk_await(disk, &found.done);
     return found;
@@ -143,7 +142,7 @@ static void test_a_checkpoint_outlives_the_process(void **state)
     grow(disk, space, LANE, 0, 20, SMALL);
 
     /* A second opening sees only what is in files, as a restart after a crash would. */
-    char path[PATH_MAX], *error = NULL;
+    char path[PATH_MAX], *error = nullptr;
     snprintf(path, sizeof path, "%s/db", disk->dir);
     rocksdb_options_t *options = rocksdb_options_create();
     struct store files = {.db = rocksdb_open_for_read_only(options, path, 0, &error),
@@ -290,7 +289,7 @@ static void test_files_stay_while_a_snapshot_may_need_them(void **state)
     struct disk *disk = *state;
     struct keyspace space = space_of(disk, 1, 0);
     grow(disk, space, LANE, 0, 15, LARGE);
-    struct snapshot_source *source = snapshot_source_new(disk->store, 1, 0, NULL, 0);
+    struct snapshot_source *source = snapshot_source_new(disk->store, 1, 0, nullptr, 0);
     drop_lane(disk, space, LANE);
     assert_true(filed_bytes(disk) > (uint64_t)15 * LARGE);
     snapshot_source_free(source);
@@ -309,7 +308,7 @@ static void test_the_last_checkpoint_may_ask_for_tidying(void **state)
     struct keyspace space = space_of(disk, 1, 0);
     checkpoint_write(checkpoint_new(disk->store), tidy, &space);
     store_close(disk->store);
-    disk->store = NULL;
+    disk->store = nullptr;
 }
 
 static void test_a_snapshot_is_staged_beside_the_live_state(void **state)
@@ -406,5 +405,5 @@ int main(void)
         DISK_TEST(test_resuming_does_not_count_on_an_unfinished_checkpoint),
         DISK_TEST(test_the_last_checkpoint_may_ask_for_tidying),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -20,12 +20,11 @@ enum { WAKE_TIMEOUT_MS = 20 * 1000, CHECKPOINT_BYTES = 2 * MIB, UNUSED_GROUP = 1
 struct disk {
     char dir[PATH_MAX / 2];
     int wake_fd;
-    struct store *store; /* NULL while closed. */
+    struct store *store; /* nullptr while closed. */
 };
 
-static inline int remove_found(const char *path, const struct stat *info, int type, struct FTW *at)
+static inline int remove_found(const char *path, const struct stat *, int, struct FTW *)
 {
-    (void)info, (void)type, (void)at;
     return remove(path);
 }
 
@@ -70,7 +69,7 @@ static inline void disk_await_wake(const struct disk *disk)
 {
     if (poll(&(struct pollfd){.fd = disk->wake_fd, .events = POLLIN}, 1, WAKE_TIMEOUT_MS) != 1)
         fail_msg("waiting for the disk, which has nothing to do");
-    eventfd_read(disk->wake_fd, &(eventfd_t){0});
+    eventfd_read(disk->wake_fd, &(eventfd_t){});
 }
 
 static inline void set_flag(void *flag)
@@ -109,15 +108,14 @@ static inline void keep_survey(void *context, uint64_t *have)
 /* Returns an stb_ds array. */
 static inline uint64_t *disk_survey(const struct disk *disk, struct keyspace staging)
 {
-    struct survey_result result = {0};
+    struct survey_result result = {};
     snapshot_stage_begin(staging, keep_survey, &result);
     disk_await(disk, &result.done);
     return result.have;
 }
 
-static inline void ignore_pages(void *flag, uint64_t lane, uint64_t offset, struct buffer **pages)
+static inline void ignore_pages(void *flag, uint64_t, uint64_t, struct buffer **)
 {
-    (void)lane, (void)offset, (void)pages;
     set_flag(flag);
 }
 

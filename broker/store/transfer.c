@@ -85,7 +85,7 @@ static void export_page(struct snapshot_source *e, const struct cursor *c)
         return;
     struct buffer *page = page_get(e->space, e->space.store->db, e->view, marker);
     e->chunk_pages++;
-    e->has_failed = page == NULL;
+    e->has_failed = page == nullptr;
     if (!page)
         return;
     chunk_write(&e->chunk, (struct chunk_item){CHUNK_PAGE, c->suffix, span_of_buffer(page).bytes});
@@ -111,7 +111,7 @@ static void run_export(struct job *job)
             else
                 chunk_write(&e->chunk, (struct chunk_item){kind, c.suffix, c.value});
         }
-        e->resume = found ? key_append(c.prefix, c.suffix) : (struct key){0};
+        e->resume = found ? key_append(c.prefix, c.suffix) : (struct key){};
         e->stage += !found;
         cursor_close(&c);
     }
@@ -121,7 +121,7 @@ static void end_export(struct job *job)
 {
     struct snapshot_source *e = CONTAINER_OF(job, struct snapshot_source, job);
     struct span chunk = span_of_writer(&e->chunk);
-    e->done(e->context, is_usable(e) ? e->state->applied : NULL, chunk,
+    e->done(e->context, is_usable(e) ? e->state->applied : nullptr, chunk,
             e->stage == ARRAY_LEN(EXPORTED));
     buffer_unref(chunk.buffer);
 }
@@ -170,7 +170,7 @@ static void end_survey(struct job *job)
 void snapshot_stage_begin(struct keyspace staging, have_fn *done, void *context)
 {
     struct survey *s = NEW(struct survey);
-    *s = (struct survey){{.run = run_survey, .done = end_survey}, staging, NULL, done, context};
+    *s = (struct survey){{.run = run_survey, .done = end_survey}, staging, nullptr, done, context};
     worker_submit(staging.store->writer, &s->job);
 }
 

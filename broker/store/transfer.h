@@ -9,7 +9,7 @@
 
 struct snapshot_source;
 
-/* `applied` is NULL if the checkpoint is older than the receiver can use, or damaged. All is
+/* `applied` is nullptr if the checkpoint is older than the receiver can use, or damaged. All is
  * borrowed. */
 typedef void chunk_fn(void *context, const Pb__Applied *applied, struct span chunk, bool last);
 

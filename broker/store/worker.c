@@ -34,7 +34,7 @@ static void *work(void *argument)
         pthread_mutex_lock(&w->lock);
     }
     pthread_mutex_unlock(&w->lock);
-    return NULL;
+    return nullptr;
 }
 
 struct worker *worker_new(const char *name, int wake_fd)
@@ -43,9 +43,9 @@ struct worker *worker_new(const char *name, int wake_fd)
     w->wake_fd = wake_fd;
     STAILQ_INIT(&w->waiting);
     STAILQ_INIT(&w->finished);
-    pthread_mutex_init(&w->lock, NULL);
-    pthread_cond_init(&w->changed, NULL);
-    INVARIANT(pthread_create(&w->thread, NULL, work, w) == 0);
+    pthread_mutex_init(&w->lock, nullptr);
+    pthread_cond_init(&w->changed, nullptr);
+    INVARIANT(pthread_create(&w->thread, nullptr, work, w) == 0);
     pthread_setname_np(w->thread, name);
     return w;
 }
@@ -56,7 +56,7 @@ void worker_free(struct worker *w)
     w->stopping = true;
     pthread_mutex_unlock(&w->lock);
     pthread_cond_signal(&w->changed);
-    pthread_join(w->thread, NULL);
+    pthread_join(w->thread, nullptr);
     worker_collect(w);
     INVARIANT(STAILQ_EMPTY(&w->waiting));
     pthread_cond_destroy(&w->changed);

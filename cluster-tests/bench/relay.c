@@ -32,7 +32,7 @@ struct lane {
 
 static bool take(const struct lane *lane, struct chunks *held)
 {
-    struct chunk *chunk = must_realloc(NULL, sizeof *chunk);
+    struct chunk *chunk = must_realloc(nullptr, sizeof *chunk);
     chunk->len = read(lane->from, chunk->data, sizeof chunk->data);
     chunk->due_us = monotonic_us() + lane->delay_us;
     STAILQ_INSERT_TAIL(held, chunk, link);
@@ -54,14 +54,15 @@ static void *carry(void *arg)
             continue;
         }
         struct timespec wait = {.tv_nsec = first ? (long)(first->due_us - now_us) * 1000 : 0};
-        if (ppoll(&(struct pollfd){lane->from, POLLIN, 0}, is_open, first ? &wait : NULL, NULL) > 0)
+        if (ppoll(&(struct pollfd){lane->from, POLLIN, 0}, is_open, first ? &wait : nullptr,
+                  nullptr) > 0)
             is_open = take(lane, &held);
     }
     shutdown(lane->to, SHUT_RDWR);
     close(lane->from);
     close(lane->to);
     free(lane);
-    return NULL;
+    return nullptr;
 }
 
 static void start_lane(int from, int to, uint64_t delay_us)
@@ -70,18 +71,18 @@ static void start_lane(int from, int to, uint64_t delay_us)
     *lane = (struct lane){dup(from), dup(to), delay_us};
     setsockopt(to, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     pthread_t thread;
-    INVARIANT(pthread_create(&thread, NULL, carry, lane) == 0 && pthread_detach(thread) == 0);
+    INVARIANT(pthread_create(&thread, nullptr, carry, lane) == 0 && pthread_detach(thread) == 0);
 }
 
 static struct sockaddr_in loopback(const char *port)
 {
-    return (struct sockaddr_in){AF_INET, htons((uint16_t)strtoul(port, NULL, 10)),
+    return (struct sockaddr_in){AF_INET, htons((uint16_t)strtoul(port, nullptr, 10)),
                                 .sin_addr = {htonl(INADDR_LOOPBACK)}};
 }
 
 int main(int argc, char **argv)
 {
-    uint64_t delay_us = argc == 4 ? strtoull(argv[1], NULL, 10) : UINT64_MAX;
+    uint64_t delay_us = argc == 4 ? strtoull(argv[1], nullptr, 10) : UINT64_MAX;
     if (delay_us >= 1000000)
         errx(2, "usage: relay DELAY_US FROM_PORT TO_PORT, with a delay below a second");
     struct sockaddr_in from = loopback(argv[2]), to = loopback(argv[3]);
@@ -91,7 +92,7 @@ int main(int argc, char **argv)
         listen(listener, SOMAXCONN) != 0)
         err(EXIT_FAILURE, "cannot listen on port %s", argv[2]);
     prctl(PR_SET_TIMERSLACK, 1);
-    for (int near; (near = accept(listener, NULL, NULL)) >= 0;) {
+    for (int near; (near = accept(listener, nullptr, nullptr)) >= 0;) {
         int far = socket(AF_INET, SOCK_STREAM, 0);
         if (connect(far, (struct sockaddr *)&to, sizeof to) == 0) {
             start_lane(near, far, delay_us);

@@ -9,10 +9,10 @@
 static int sync_slowly(long call, int fd)
 {
     const char *wanted = getenv("SLOW_SYNC_US");
-    uint64_t due_us = monotonic_us() + (wanted ? strtoull(wanted, NULL, 10) : 0);
+    uint64_t due_us = monotonic_us() + (wanted ? strtoull(wanted, nullptr, 10) : 0);
     int result = (int)syscall(call, fd);
     struct timespec due = {(time_t)(due_us / 1000000), (long)(due_us % 1000000) * 1000};
-    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL) == EINTR)
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, nullptr) == EINTR)
         continue;
     return result;
 }

@@ -23,7 +23,7 @@ static uint64_t victim_uid;
 /* The member with the newest roster, of those that may route. */
 static const struct cluster *best_view(void)
 {
-    const struct cluster *best = NULL;
+    const struct cluster *best = nullptr;
     FOR_EACH_HOST (host, census.members & ~census.strays) {
         const struct cluster *c = admin_view(host);
         if (c && cluster_can_route(c) &&
@@ -66,12 +66,12 @@ static const char *why_unsettled(void)
         if (!p->settled || voters != MIN(p->size, hosts_in(census.members)))
             return complaint("group %u does not get the replicas that it should have", g->id);
     }
-    return NULL;
+    return nullptr;
 }
 
 static void note_identities(void)
 {
-    const struct host *first = NULL;
+    const struct host *first = nullptr;
     FOR_EACH_HOST (host, census.members) {
         const struct cluster *c = admin_view(host);
         struct identity *own = &identities[host->index];
@@ -93,9 +93,8 @@ static void note_identities(void)
     }
 }
 
-static void watch(void *unused)
+static void watch(void *)
 {
-    (void)unused;
     for (;; fiber_sleep(PERIOD_US)) {
         note_identities();
         if ((victim || !sturdy) && !why_unsettled()) {
@@ -104,7 +103,7 @@ static void watch(void *unused)
                 tally(TALLY_REBUILDS);
             if (victim && (identities[victim->index].uid != victim_uid ||
                            !(census.members & host_bit(victim))))
-                victim = NULL;
+                victim = nullptr;
         }
         excuses_set_fragile(victim || !sturdy);
     }
@@ -114,7 +113,7 @@ void census_start(uint32_t founders)
 {
     census.members = founders;
     sturdy = hosts_in(founders) >= SHARD_REPLICAS;
-    fiber_start(NULL, watch, NULL);
+    fiber_start(nullptr, watch, nullptr);
 }
 
 /* The other members that have lost data, or have some that is damaged. */
@@ -161,7 +160,7 @@ bool census_allow_loss(const struct host *host)
 void census_wipe(struct host *host)
 {
     disk_format(&host->disk);
-    identities[host->index] = (struct identity){0};
+    identities[host->index] = (struct identity){};
 }
 
 void census_bury(struct host *host)
@@ -184,7 +183,7 @@ static const char *unrest_on(const struct host *host, const struct cluster *c)
         if (!g->replica != !roster_seat(cluster_roster(c), g->id, c->ctx->node))
             return complaint("%s has a replica of group %u too many or too few", host->name, g->id);
     }
-    return NULL;
+    return nullptr;
 }
 
 const char *census_unrest(void)

@@ -32,5 +32,5 @@ void census_wipe(struct host *host);
 /* It is gone for good, whatever the promises cover. */
 void census_bury(struct host *host);
 
-/* How the cluster differs from what the operator wants, or NULL. */
+/* How the cluster differs from what the operator wants, or nullptr. */
 const char *census_unrest(void);

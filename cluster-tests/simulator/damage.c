@@ -11,7 +11,7 @@ static struct location locate(const struct host *host, const char *name)
 {
     char path[64];
     snprintf(path, sizeof path, DATA_DIR "/%s", name);
-    return disk_locate(&host->disk, NULL, path);
+    return disk_locate(&host->disk, nullptr, path);
 }
 
 static void note(enum tally kind, const char *what, const struct host *host, const char *name)
@@ -23,7 +23,7 @@ static void note(enum tally kind, const char *what, const struct host *host, con
 static void remove_file(struct host *host, struct location at)
 {
     note(TALLY_MISSING_FILES, "missing file", host, at.name);
-    directory_set(&host->disk, at.directory, at.name, NULL, false);
+    directory_set(&host->disk, at.directory, at.name, nullptr, false);
     inode_sync(&host->disk, at.directory);
 }
 
@@ -75,9 +75,9 @@ static struct marker marker_in(const struct record *record)
 /* The marker of a page that is in a file, or else any record. */
 static struct record *choose_record(const struct database *db, bool of_page)
 {
-    struct record *chosen = NULL;
+    struct record *chosen = nullptr;
     uint64_t candidates = 0;
-    for (struct record *r = version_seek(db->latest, (struct bytes){0}, false); r;
+    for (struct record *r = version_seek(db->latest, (struct bytes){}, false); r;
          r = version_seek(db->latest, r->key, true))
         if ((!of_page || (r->key.ptr[0] == KEY_MARKER && marker_in(r).place.file)) &&
             one_in(++candidates))

@@ -37,7 +37,7 @@ static void publish(struct hoard *h, uint32_t number)
     uint8_t body[sizeof number];
     store_be32(body, number);
     client_send(&h->client, BASIC_PUBLISH, "2ss1", 0, "", queue_of(h), 0);
-    client_send_content(&h->client, &(struct properties){0}, (struct bytes){body, sizeof body});
+    client_send_content(&h->client, &(struct properties){}, (struct bytes){body, sizeof body});
 }
 
 static void fill(void *hoard)
@@ -59,14 +59,14 @@ static void begin_hoard(struct hoard *h, struct host *host)
     client_expect(c, QUEUE_DECLARE_OK);
     client_send(c, CONFIRM_SELECT, "1", 0);
     client_expect(c, CONFIRM_SELECT_OK);
-    c->socket->owner = h->filler = fiber_start(NULL, fill, h);
+    c->socket->owner = h->filler = fiber_start(nullptr, fill, h);
 }
 
 /* What is left has no gap and no repeat, and the queue takes new messages. */
 static void examine(struct hoard *h, bool has_a_copy)
 {
     struct client *c = &h->client;
-    client_connect(c, NULL);
+    client_connect(c, nullptr);
     publish(h, UINT32_MAX);
     uint32_t left = 0;
     for (;; left++) {

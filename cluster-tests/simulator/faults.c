@@ -71,7 +71,7 @@ static void cut_pair(struct host *host)
 
 static void cut_one_way(struct host *host)
 {
-    const struct host *other = one_in(2) ? hosts_pick(census.running & ~host_bit(host)) : NULL;
+    const struct host *other = one_in(2) ? hosts_pick(census.running & ~host_bit(host)) : nullptr;
     cut(TALLY_ONE_WAY_CUTS, "one-way cut", host_bit(host),
         other ? host_bit(other) : ~host_bit(host), other ? 0 : host_bit(host));
 }
@@ -276,7 +276,7 @@ static void run_fault(void *argument)
 void faults_inject(uint64_t duration_us, bool dense)
 {
     /* With only some kinds in each seed, the rare mixes come up too. */
-    const struct fault **kinds = NULL;
+    const struct fault **kinds = nullptr;
     for (uint64_t count = random_scale(1, 2 * ARRAY_LEN(FAULTS)); count > 0; count--) {
         const struct fault *kind = &FAULTS[random_below(ARRAY_LEN(FAULTS))];
         int times = (kind->is_often_barred ? 3 : 1) * (dense && kind->needs_process ? 3 : 1);
@@ -290,10 +290,11 @@ void faults_inject(uint64_t duration_us, bool dense)
                    : one_in(3) ? random_scale(600 * MS, MAX_FAULT_US)
                                : MAX_FAULT_US;
 
-    struct fiber **started = NULL;
+    struct fiber **started = nullptr;
     for (uint64_t end_us = now_us() + duration_us; now_us() < end_us;) {
         fiber_sleep(one_at_a_time ? RECOVERY_US + random_below(SECOND) : random_below(max_gap_us));
-        arrput(started, fiber_start(NULL, run_fault, (void *)kinds[random_below(arrlenu(kinds))]));
+        arrput(started,
+               fiber_start(nullptr, run_fault, (void *)kinds[random_below(arrlenu(kinds))]));
         if (one_at_a_time)
             fiber_join(arrlast(started));
     }

@@ -160,8 +160,8 @@ static const struct record *next_with_prefix(const struct version *v, struct key
                                              const struct record *after)
 {
     struct bytes prefix = {key.data, key.len};
-    const struct record *found = version_seek(v, after ? after->key : prefix, after != NULL);
-    return found && bytes_has_prefix(found->key, prefix) ? found : NULL;
+    const struct record *found = version_seek(v, after ? after->key : prefix, after != nullptr);
+    return found && bytes_has_prefix(found->key, prefix) ? found : nullptr;
 }
 
 /* Pages and runs of deduplication entries are cut where each replica's checkpoints fell. */
@@ -169,7 +169,7 @@ static uint64_t digest_stored(const struct version *v, enum key_space kind, stru
 {
     uint64_t digest = kind;
     struct key prefix = key_prefix(kind, space);
-    for (const struct record *r = NULL; (r = next_with_prefix(v, prefix, r));) {
+    for (const struct record *r = nullptr; (r = next_with_prefix(v, prefix, r));) {
         struct bytes suffix = bytes_from(r->key, prefix.len);
         if (kind == KEY_BLOCK || space.group == 0 || suffix.ptr[0] != RECORD_DEDUP)
             digest = mix(mix(digest, suffix), r->value);
@@ -180,7 +180,7 @@ static uint64_t digest_stored(const struct version *v, enum key_space kind, stru
 static void compare_stored(const struct version *v, const struct record *group_record)
 {
     Pb__GroupState *state = protobuf_unpack(&pb__group_state__descriptor, group_record->value);
-    struct keyspace space = {NULL, load_be32(group_record->key.ptr + 1), state->generation};
+    struct keyspace space = {nullptr, load_be32(group_record->key.ptr + 1), state->generation};
     if (state->applied->time_ms) { /* Otherwise no command has been applied. */
         uint64_t digest = digest_stored(v, KEY_RECORD, space) + digest_stored(v, KEY_BLOCK, space);
         uint64_t earlier = note(&group_view(space.group)->stored, state->applied->index, digest);
@@ -196,7 +196,7 @@ static void compare_stored(const struct version *v, const struct record *group_r
 static const struct version *stored_on(const struct host *host)
 {
     const struct database *db = database_on(&host->disk);
-    return db ? db->latest : NULL;
+    return db ? db->latest : nullptr;
 }
 
 REPLACE(db_flush, void, struct store *store)
@@ -204,7 +204,8 @@ REPLACE(db_flush, void, struct store *store)
     REAL(db_flush)(store);
     tally(TALLY_CHECKPOINTS);
     const struct version *v = stored_on(own_host());
-    for (const struct record *r = NULL; (r = next_with_prefix(v, (struct key){{KEY_GROUP}, 1}, r));)
+    for (const struct record *r = nullptr;
+         (r = next_with_prefix(v, (struct key){{KEY_GROUP}, 1}, r));)
         compare_stored(v, r);
 }
 
@@ -240,7 +241,7 @@ const char *inspector_unrest(void)
             continue;
         if (resident_bytes[host->index] > 0)
             return complaint("promise 5: %s has messages in memory", host->name);
-        if (next_with_prefix(stored_on(host), (struct key){{KEY_MARKER}, 1}, NULL))
+        if (next_with_prefix(stored_on(host), (struct key){{KEY_MARKER}, 1}, nullptr))
             return complaint("promise 5: %s has messages on its disk", host->name);
         if (!database_on(&host->disk) ||
             database_has_damage(database_on(&host->disk), BYTES_LITERAL("")))
@@ -250,7 +251,7 @@ const char *inspector_unrest(void)
             if (!is_current(&groups[id], &groups[id].replicas[host->index]))
                 return complaint("%s is behind in group %u", host->name, id);
     }
-    return NULL;
+    return nullptr;
 }
 
 static void describe_group(const struct host *host, const struct cluster *c, const struct group *g)

@@ -8,5 +8,5 @@
 void inspector_forget(void);
 /* Traces each node's roster and replicas. */
 void inspector_describe(void);
-/* Why the cluster is not yet at rest with empty queues, or NULL. */
+/* Why the cluster is not yet at rest with empty queues, or nullptr. */
 const char *inspector_unrest(void);

@@ -35,7 +35,7 @@ struct job {
     struct report report;
 };
 
-static _Noreturn void refuse(void)
+[[noreturn]] static void refuse(void)
 {
     fputs(USAGE, stderr);
     exit(2);
@@ -55,14 +55,14 @@ static uint64_t number_argument(void)
 static struct options parse_options(int argc, char *argv[])
 {
     static const struct option KNOWN[] = {
-        {"seed", required_argument, NULL, 's'},    {"seeds", required_argument, NULL, 'n'},
-        {"seconds", required_argument, NULL, 'd'}, {"jobs", required_argument, NULL, 'j'},
-        {"trace", no_argument, NULL, 't'},         {"keep-going", no_argument, NULL, 'k'},
-        {"thorough", no_argument, NULL, 'a'},      {0}};
+        {"seed", required_argument, nullptr, 's'},    {"seeds", required_argument, nullptr, 'n'},
+        {"seconds", required_argument, nullptr, 'd'}, {"jobs", required_argument, nullptr, 'j'},
+        {"trace", no_argument, nullptr, 't'},         {"keep-going", no_argument, nullptr, 'k'},
+        {"thorough", no_argument, nullptr, 'a'},      {}};
     struct options o = {.program = argv[0], .seeds = 1, .jobs = sysconf(_SC_NPROCESSORS_ONLN)};
     INVARIANT(getrandom(&o.seed, sizeof o.seed, 0) == sizeof o.seed);
     o.seed %= UINT64_C(1000000000000);
-    for (int option; (option = getopt_long(argc, argv, "", KNOWN, NULL)) != -1;) {
+    for (int option; (option = getopt_long(argc, argv, "", KNOWN, nullptr)) != -1;) {
         switch (option) {
         case 's':
             o.seed = number_argument();
@@ -132,15 +132,15 @@ int main(int argc, char *argv[])
 {
     struct options o = parse_options(argc, argv);
     setlinebuf(stdout);
-    struct job *jobs = mmap(NULL, o.jobs * sizeof *jobs, PROT_READ | PROT_WRITE,
+    struct job *jobs = mmap(nullptr, o.jobs * sizeof *jobs, PROT_READ | PROT_WRITE,
                             MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     INVARIANT(jobs != MAP_FAILED);
 
-    struct report total = {0};
+    struct report total = {};
     uint64_t started = 0, ended = 0, failures = 0;
-    time_t began = time(NULL);
+    time_t began = time(nullptr);
     for (struct job *idle = jobs;;) {
-        bool wanted = o.seconds ? (uint64_t)(time(NULL) - began) < o.seconds : started < o.seeds;
+        bool wanted = o.seconds ? (uint64_t)(time(nullptr) - began) < o.seconds : started < o.seeds;
         if (wanted && started - ended < o.jobs && (failures == 0 || o.keep_going)) {
             start_job(&o, started < o.jobs ? &jobs[started] : idle, o.seed + started);
             started++;
@@ -156,7 +156,7 @@ int main(int argc, char *argv[])
     size_t zeros = failures && !o.keep_going ? 0 : report_print(&total);
     printf("%" PRIu64 " seeds from %" PRIu64 ", %" PRIu64 " failed; %.0f s simulated in %ld s; "
            "digest %016" PRIx64 "\n",
-           ended, o.seed, failures, (double)total.simulated_us / 1e6, (long)(time(NULL) - began),
+           ended, o.seed, failures, (double)total.simulated_us / 1e6, (long)(time(nullptr) - began),
            total.digest);
     if (o.thorough && zeros > 0)
         printf("%zu kinds of fault or event never happened\n", zeros);

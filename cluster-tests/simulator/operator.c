@@ -215,9 +215,8 @@ static const struct task {
     {remove_dead, true}, {drain, true}, {rebalance, true}, {remove_alive, true},
 };
 
-static void operate(void *unused)
+static void operate(void *)
 {
-    (void)unused;
     uint64_t max_gap_us = random_scale(100 * MS, slowest_pace_us);
     for (; now_us() < end_us; fiber_sleep(random_scale(10 * MS, max_gap_us))) {
         const struct task *task = &TASKS[random_below(ARRAY_LEN(TASKS))];
@@ -238,7 +237,7 @@ void operator_start(uint64_t duration_us, bool dense)
     end_us = now_us() + duration_us;
     most_hosts = one_in(4) ? MAX_HOSTS : 4 + random_below(2);
     for (uint64_t count = !dense && one_in(3) ? 0 : random_scale(1, 2); count > 0; count--)
-        arrput(operators, fiber_start(NULL, operate, NULL));
+        arrput(operators, fiber_start(nullptr, operate, nullptr));
 }
 
 void operator_finish(void)

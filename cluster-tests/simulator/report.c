@@ -13,7 +13,7 @@ static bool prints_trace;
 
 void report_begin(struct report *shared, bool verbose)
 {
-    *(report = shared) = (struct report){0};
+    *(report = shared) = (struct report){};
     prints_trace = verbose;
 }
 
@@ -61,7 +61,7 @@ void trace(const char *format, ...)
 }
 
 /* What crashed nodes had allocated is never freed, so the leak checker must not run. */
-static _Noreturn void end(int status)
+[[noreturn]] static void end(int status)
 {
     report->simulated_us = now_us();
     fflush(stdout);

@@ -80,11 +80,14 @@ void report_add(struct report *total, const struct report *part);
 size_t report_print(const struct report *total);
 
 void tally(enum tally which);
-void trace(const char *format, ...) __attribute__((format(printf, 1, 2)));
+[[gnu::format(printf, 1, 2)]]
+void trace(const char *format, ...);
 void trace_bytes(struct bytes bytes);
-_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+[[noreturn, gnu::format(printf, 1, 2)]]
+void fail(const char *format, ...);
 /* Formats a text that is good until the next call. */
-const char *complaint(const char *format, ...) __attribute__((format(printf, 1, 2)));
-_Noreturn void pass(void);
+[[gnu::format(printf, 1, 2)]]
+const char *complaint(const char *format, ...);
+[[noreturn]] void pass(void);
 
 #define CHECK(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))

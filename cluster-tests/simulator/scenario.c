@@ -14,9 +14,8 @@ enum { PATIENCE_US = 120 * SECOND };
 
 static const char *awaited;
 
-static void give_up(struct alarm *alarm)
+static void give_up(struct alarm *)
 {
-    (void)alarm;
     inspector_describe();
     fail("no progress without faults: %s", awaited);
 }
@@ -33,12 +32,11 @@ static void await_rest(const char *(*unrest)(void))
     be_patient("");
     while ((awaited = unrest()))
         fiber_sleep(50 * MS);
-    be_patient(NULL);
+    be_patient(nullptr);
 }
 
-static void start_founders(void *unused)
+static void start_founders(void *)
 {
-    (void)unused;
     for (uint32_t waiting = census.members; waiting; fiber_sleep(random_scale(1, SECOND))) {
         struct host *host = hosts_pick(waiting);
         host_start(host);
@@ -56,20 +54,19 @@ static void found(void)
         host->serves = true;
     }
     census_start(founders);
-    fiber_start(NULL, start_founders, NULL);
+    fiber_start(nullptr, start_founders, nullptr);
     if (one_in(4)) /* The faults may then strike while the cluster is founded. */
         return;
     await_rest(census_unrest);
     if (hosts_in(founders) > 1 && one_in(6)) {
         be_patient("the cluster is not recovered");
         disaster_strike();
-        be_patient(NULL);
+        be_patient(nullptr);
     }
 }
 
-static void direct(void *unused)
+static void direct(void *)
 {
-    (void)unused;
     bool heavy = one_in(16);
     /* Traffic brings syncs and checkpoints, which soon cover up what a crash would have lost. */
     bool restless = !heavy && one_in(4);
@@ -88,7 +85,7 @@ static void direct(void *unused)
     await_rest(census_unrest);
     be_patient("a publisher gets no answer");
     workload_stop_publishing();
-    be_patient(NULL);
+    be_patient(nullptr);
     workload_drain();
     /* What a vanished node's consumers held comes back within this time. */
     fiber_sleep(2 * LINK_TIMEOUT_US + 2 * SECOND);
@@ -102,6 +99,6 @@ static void direct(void *unused)
 void scenario_run(uint64_t seed)
 {
     random_seed(seed);
-    fiber_start(NULL, direct, NULL);
+    fiber_start(nullptr, direct, nullptr);
     scheduler_run();
 }

@@ -3,4 +3,4 @@
 #include <stdint.h>
 
 /* Exits with 0 if all went well. */
-_Noreturn void scenario_run(uint64_t seed);
+[[noreturn]] void scenario_run(uint64_t seed);

@@ -55,16 +55,17 @@ static void add_word(struct account *account)
         arrdeln(account->words, 0, complete);
         account->dropped_words += complete;
     }
-    arrput(account->words, (struct word){0});
+    arrput(account->words, (struct word){});
 }
 
-/* NULL if it has been dropped. */
+/* nullptr if it has been dropped. */
 static struct word *word_of(struct account *account, uint64_t bit)
 {
     uint64_t index = bit / WORD_BITS;
     while (index >= account->dropped_words + arrlenu(account->words))
         add_word(account);
-    return index < account->dropped_words ? NULL : &account->words[index - account->dropped_words];
+    return index < account->dropped_words ? nullptr
+                                          : &account->words[index - account->dropped_words];
 }
 
 void audit_sent(struct audit *audit, uint32_t producer)
@@ -77,7 +78,7 @@ void audit_sent(struct audit *audit, uint32_t producer)
 void audit_resent(struct audit *audit, const struct stamp *stamp)
 {
     struct account *account = &audit->accounts[stamp->producer];
-    struct range *latest = arrlenu(account->resent) ? &arrlast(account->resent) : NULL;
+    struct range *latest = arrlenu(account->resent) ? &arrlast(account->resent) : nullptr;
     if (latest && stamp->number >= latest->first && stamp->number <= latest->last + 1)
         latest->last = MAX(latest->last, stamp->number);
     else

@@ -33,6 +33,6 @@ void audit_sent(struct audit *audit, uint32_t producer);
 void audit_resent(struct audit *audit, const struct stamp *stamp);
 /* The broker did not confirm this message, so it need not arrive. */
 void audit_excuse(struct audit *audit, const struct stamp *stamp);
-/* Books a delivery, of a damaged message if `stamp` is NULL. Returns whether it was a new one. */
+/* Books a delivery, of a damaged message if `stamp` is null. Returns whether it was a new one. */
 bool audit_arrived(struct audit *audit, uint32_t subscription, const struct stamp *stamp,
                    bool is_redelivery);

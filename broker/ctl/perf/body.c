@@ -11,7 +11,7 @@ static uint64_t scramble(uint64_t value)
 struct bodies bodies_new(uint64_t salt, uint64_t size)
 {
     size_t len = roundup(NOISE_PERIOD + size, sizeof(uint64_t));
-    uint8_t *noise = must_realloc(NULL, len);
+    uint8_t *noise = must_realloc(nullptr, len);
     for (size_t at = 0; at < len; at += sizeof(uint64_t))
         store_be64(noise + at, scramble(salt + at));
     return (struct bodies){salt, size, noise};

@@ -15,7 +15,7 @@ static enum outcome ask_for_members(struct ctl *ctl, struct url_list *out)
                             "the API names only plain AMQP ports, which would show the password; "
                             "give amqps:// or amqp:// addresses in --url");
     json_t *cluster;
-    enum outcome outcome = ctl_get(ctl, "/api/cluster", NULL, &cluster);
+    enum outcome outcome = ctl_get(ctl, "/api/cluster", nullptr, &cluster);
     if (outcome == CTL_NOT_FOUND)
         return ctl_fail(&ctl->failure, CTL_USAGE,
                         "that API is not Tercet's; give amqp:// addresses in --url");
@@ -23,7 +23,7 @@ static enum outcome ask_for_members(struct ctl *ctl, struct url_list *out)
         return outcome;
     char *user = evhttp_encode_uri(ctl->urls.items->user);
     char *password = evhttp_encode_uri(ctl->urls.items->password);
-    struct writer list = {0};
+    struct writer list = {};
     JSON_FOREACH (member, json_object_get(cluster, "members")) {
         char *url = text_format("amqp://%s:%s@%s,", user, password, field_text(member, "amqp"));
         if (*field_text(member, "amqp"))
@@ -46,7 +46,7 @@ static enum outcome describe(struct ctl *ctl, const struct url *url, struct brok
                         url->authority);
     out->url = url;
     out->vhost = *url->prefix && !ctl_has(ctl, OPTION_VHOST)
-                     ? evhttp_uridecode(url->prefix + 1, false, NULL)
+                     ? evhttp_uridecode(url->prefix + 1, false, nullptr)
                      : text_format("%s", ctl_vhost(ctl));
     if (strlen(out->vhost) > UINT8_MAX)
         return ctl_fail(&ctl->failure, CTL_USAGE, "the name of a vhost has at most 255 bytes");
@@ -54,13 +54,13 @@ static enum outcome describe(struct ctl *ctl, const struct url *url, struct brok
     snprintf(port, sizeof port, "%u", url->port);
     if (getaddrinfo(url->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM},
                     &out->addresses))
-        out->addresses = NULL;
+        out->addresses = nullptr;
     return CTL_OK;
 }
 
 enum outcome brokers_find(struct ctl *ctl, enum option_id option, struct brokers *out)
 {
-    *out = (struct brokers){0};
+    *out = (struct brokers){};
     bool is_own = option != OPTION_URL && ctl_has(ctl, option), has_amqp = is_own;
     for (size_t i = 0; i < ctl->urls.count; i++)
         has_amqp |= ctl->urls.items[i].is_amqp;

@@ -5,7 +5,7 @@
 struct broker {
     const struct url *url;
     char *vhost;
-    struct addrinfo *addresses; /* NULL if its name did not resolve. */
+    struct addrinfo *addresses; /* nullptr if its name did not resolve. */
 };
 
 struct brokers {

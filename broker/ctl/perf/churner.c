@@ -27,7 +27,7 @@ static void begin_round(struct connection *c)
     struct churner *churner = (struct churner *)c;
     if (churner->is_busy)
         return;
-    churner->is_busy = window_peek(&churner->window) != NULL;
+    churner->is_busy = window_peek(&churner->window) != nullptr;
     if (!churner->is_busy) {
         if (window_is_done(&churner->window))
             connection_leave(c);

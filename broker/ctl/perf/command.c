@@ -24,7 +24,7 @@ static enum outcome allow_connections(const struct plan *plan, struct failure *f
 static enum outcome perf(struct ctl *ctl)
 {
     struct plan plan;
-    struct brokers keeping = {0}, publishing = {0}, consuming = {0};
+    struct brokers keeping = {}, publishing = {}, consuming = {};
     enum outcome outcome = plan_read(ctl, &plan);
     if (outcome == CTL_OK)
         outcome = allow_connections(&plan, &ctl->failure);
@@ -53,5 +53,5 @@ const struct command PERF_COMMANDS[] = {
      "perf --url amqp://10.0.0.1,amqp://10.0.0.2 --size 1KiB --rate 50000",
      OPTION_BIT(OPTION_MESSAGES) | OPTION_BITS(OPTION_PUBLISH_URL, OPTION_KEEP), perf,
      .form = "{'arguments':{}}"},
-    {0},
+    {},
 };

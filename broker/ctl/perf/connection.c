@@ -20,7 +20,7 @@ static void close_socket(struct connection *c)
     event_free(c->writable);
     SSL_free(c->ssl);
     close(c->fd);
-    c->ssl = NULL;
+    c->ssl = nullptr;
     c->fd = -1;
 }
 
@@ -79,7 +79,7 @@ void connection_break(struct connection *c, const char *format, ...)
     connection_note(c, "", bytes_of_string(reason));
     run->reconnects += c->is_ready;
     if (c->is_ready)
-        c->address = NULL;
+        c->address = nullptr;
     hang_up(c);
     bool has_tried_all = move_on(c);
     if (has_tried_all && !run->has_logged_in && c->id == 0)
@@ -131,7 +131,7 @@ static size_t count_moved(struct connection *c, ssize_t result)
     int cause = result < 0 ? errno : 0;
     int error = c->ssl ? SSL_get_error(c->ssl, (int)result) : SSL_ERROR_SYSCALL;
     if (error == SSL_ERROR_WANT_WRITE)
-        event_add(c->writable, NULL);
+        event_add(c->writable, nullptr);
     else if (error == SSL_ERROR_SSL && trust_verdict(c->ssl))
         connection_break(c, "%s", trust_verdict(c->ssl));
     else if (error == SSL_ERROR_SSL)
@@ -150,7 +150,7 @@ static bool flush(struct connection *c)
         moved = count_moved(c, c->ssl ? SSL_write(c->ssl, rest.ptr, (int)rest.len)
                                       : write(c->fd, rest.ptr, rest.len));
         if (!moved && !c->ssl && !c->is_broken)
-            event_add(c->writable, NULL);
+            event_add(c->writable, nullptr);
         if (!moved)
             return false;
         c->quiet_s = 0;
@@ -192,9 +192,8 @@ static void take(struct connection *c)
     memmove(c->in.data, c->unread.ptr, c->unread.len);
 }
 
-static void on_socket(evutil_socket_t fd, short events, void *arg)
+static void on_socket(evutil_socket_t, short events, void *arg)
 {
-    (void)fd;
     struct connection *c = arg;
     run_read_clock(c->run);
     if (events & EV_READ)
@@ -239,13 +238,12 @@ static void dial(struct connection *c)
     if (c->broker->url->is_tls)
         secure(c);
     write_bytes(&c->out, c->crew->role->dialect->greeting);
-    event_add(c->readable, NULL);
-    event_add(c->writable, NULL);
+    event_add(c->readable, nullptr);
+    event_add(c->writable, nullptr);
 }
 
-static void on_timer(evutil_socket_t fd, short events, void *arg)
+static void on_timer(evutil_socket_t, short, void *arg)
 {
-    (void)fd, (void)events;
     struct connection *c = arg;
     run_read_clock(c->run);
     if (!c->is_broken)

@@ -68,8 +68,8 @@ void connection_leave(struct connection *c);
 /* Closes it on purpose and connects again at once. */
 void connection_renew(struct connection *c);
 /* Drops it, and tries the next broker. */
-__attribute__((format(printf, 2, 3))) void connection_break(struct connection *c,
-                                                            const char *format, ...);
+[[gnu::format(printf, 2, 3)]]
+void connection_break(struct connection *c, const char *format, ...);
 /* Keeps what the broker has said, in case the run times out. */
 void connection_note(struct connection *c, const char *lead, struct bytes text);
 /* Fails the run with what the broker has said. */

@@ -24,8 +24,8 @@ enum {
 };
 static const uint64_t MAX_DURATION_MS = UINT32_MAX;
 
-const char *const ROUTING_NAMES[] = {"default", "direct", "fanout", "topic", "headers", NULL};
-const char *const CHURN_NAMES[] = {"none", "connections", "queues", NULL};
+const char *const ROUTING_NAMES[] = {"default", "direct", "fanout", "topic", "headers", nullptr};
+const char *const CHURN_NAMES[] = {"none", "connections", "queues", nullptr};
 
 /* An option, and those that it cannot go with. */
 static const struct {

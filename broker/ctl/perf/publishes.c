@@ -51,7 +51,7 @@ static struct properties properties_of(const struct plan *plan, struct bytes hea
         .correlation_id = name,
         .reply_to = name,
         .message_id = name,
-        .timestamp = (uint64_t)time(NULL),
+        .timestamp = (uint64_t)time(nullptr),
         .type = BYTES_LITERAL("order.created"),
         .app_id = BYTES_LITERAL("tercetctl"),
     };
@@ -66,7 +66,7 @@ static void encode(struct publishes *p, const struct plan *plan, uint64_t queue)
 
     char expiration[24];
     snprintf(expiration, sizeof expiration, "%" PRIu64, plan->ttl_ms);
-    struct writer headers = {0}, all = {0}, leading = {0};
+    struct writer headers = {}, all = {}, leading = {};
     write_headers(&headers, plan, queue);
     struct properties properties = properties_of(plan, writer_bytes(&headers), expiration);
     properties_write(&all, &properties);

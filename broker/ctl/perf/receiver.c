@@ -79,7 +79,7 @@ static void grant_credit(struct receiver *r, uint32_t link)
 static void check_message(struct connection *c, uint32_t link, struct bytes sections)
 {
     enum { FIRST_ACQUIRER = 3, DELIVERY_COUNT, FIELDS };
-    struct body_check body = {0};
+    struct body_check body = {};
     bool is_redelivery = false;
     for (struct reader r = {.rest = sections}; r.rest.len > 0 && !r.failed;) {
         struct value section = value_read(&r), fields[FIELDS];

@@ -70,7 +70,8 @@ static json_t *json_of_latency(const struct latency *latency)
     for (size_t i = 0; latency->count && i < ARRAY_LEN(PERCENTILES); i++)
         json_object_set_new(
             percentiles, PERCENTILES[i].name,
-            json_real((double)latency_percentile_us(latency, NULL, PERCENTILES[i].share) / 1000));
+            json_real((double)latency_percentile_us(latency, nullptr, PERCENTILES[i].share) /
+                      1000));
     return percentiles;
 }
 

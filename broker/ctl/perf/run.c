@@ -42,7 +42,7 @@ void run_fail(struct run *run, enum outcome outcome, const char *format, ...)
 void run_take_delivery(struct run *run, uint32_t subscription, const struct body_check *body,
                        bool is_redelivery)
 {
-    const struct stamp *stamp = body_is_intact(&run->bodies, body) ? &body->stamp : NULL;
+    const struct stamp *stamp = body_is_intact(&run->bodies, body) ? &body->stamp : nullptr;
     if (!audit_arrived(&run->audit, subscription, stamp, is_redelivery))
         return;
     latency_add(&run->deliveries, run->now_us - body->stamp.due_us);
@@ -188,9 +188,8 @@ static bool is_still_declaring(const struct run *run)
     return false;
 }
 
-static void on_step(evutil_socket_t fd, short events, void *arg)
+static void on_step(evutil_socket_t, short, void *arg)
 {
-    (void)fd, (void)events;
     struct run *run = arg;
     run_read_clock(run);
     if (run->has_failed && !run->is_abrupt && is_still_declaring(run))
@@ -218,9 +217,8 @@ static void check_patience(struct run *run)
              *run->problem ? "; the last problem was at " : "", run->problem);
 }
 
-static void on_tick(evutil_socket_t fd, short events, void *arg)
+static void on_tick(evutil_socket_t, short, void *arg)
 {
-    (void)fd, (void)events;
     struct run *run = arg;
     run_read_clock(run);
     check_patience(run);
@@ -235,9 +233,8 @@ static void on_tick(evutil_socket_t fd, short events, void *arg)
 }
 
 /* The first only ends the publishing. Each further one gives up what the run is waiting for. */
-static void on_interruption(evutil_socket_t number, short events, void *arg)
+static void on_interruption(evutil_socket_t, short, void *arg)
 {
-    (void)number, (void)events;
     struct run *run = arg;
     run->is_abrupt = run->is_ending;
     if (run->is_ending || run->phase < PHASE_PUBLISHING)
@@ -253,7 +250,7 @@ static struct event_base *base_new(const struct plan *plan)
     event_config_set_flag(
         config, plan->rate ? EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_NO_CACHE_TIME : 0);
     struct event_base *base = event_base_new_with_config(config);
-    INVARIANT(base != NULL);
+    INVARIANT(base != nullptr);
     event_config_free(config);
     return base;
 }
@@ -268,7 +265,7 @@ static void loop(struct run *run)
                               evsignal_new(run->base, SIGHUP, on_interruption, run)};
     bool is_under_nohup = signal(SIGHUP, SIG_IGN) == SIG_IGN;
     for (size_t i = 0; i < ARRAY_LEN(events) - is_under_nohup; i++)
-        event_add(events[i], i == 0 ? &(struct timeval){.tv_usec = TICK_US} : NULL);
+        event_add(events[i], i == 0 ? &(struct timeval){.tv_usec = TICK_US} : nullptr);
     run->origin_us = monotonic_us();
     enter(run, PHASE_DECLARING);
     run_nudge(run);

@@ -75,5 +75,5 @@ void run_nudge(struct run *run);
 void run_take_delivery(struct run *run, uint32_t subscription, const struct body_check *body,
                        bool is_redelivery);
 /* Gives up, for good. The first reason is the one that is reported. */
-__attribute__((format(printf, 3, 4))) void run_fail(struct run *run, enum outcome outcome,
-                                                    const char *format, ...);
+[[gnu::format(printf, 3, 4)]]
+void run_fail(struct run *run, enum outcome outcome, const char *format, ...);

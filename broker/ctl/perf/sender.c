@@ -99,7 +99,7 @@ static void begin(struct sender *s, const struct incoming *frame)
     s->tag = s->written = s->attached = 0;
     window_rewind(&s->window);
     for (uint32_t link = 0; link < plan->queues; link++) {
-        s->credits[link] = (struct credit){0};
+        s->credits[link] = (struct credit){};
         amqp10_attach(&s->c, link, link, false, plan->no_confirms);
     }
 }

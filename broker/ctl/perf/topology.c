@@ -117,9 +117,9 @@ static unsigned write_bind(struct writer *w, const struct plan *plan, uint64_t q
 unsigned topology_declare_queue(struct writer *w, const struct plan *plan, uint64_t queue)
 {
     struct short_text morgue = topology_morgue(plan, queue);
-    unsigned requests = plan->dead_letter ? write_declare(w, plan, morgue.text, NULL) : 0;
+    unsigned requests = plan->dead_letter ? write_declare(w, plan, morgue.text, nullptr) : 0;
     requests += write_declare(w, plan, topology_queue(plan, queue).text,
-                              plan->dead_letter ? morgue.text : NULL);
+                              plan->dead_letter ? morgue.text : nullptr);
     return requests + (*topology_exchange(plan) ? write_bind(w, plan, queue) : 0);
 }
 

@@ -87,7 +87,7 @@ static bool add_message(struct window *w)
 
 const struct stamp *window_peek(struct window *w)
 {
-    return w->unsent < w->end || add_message(w) ? &w->ring[w->unsent & w->mask].stamp : NULL;
+    return w->unsent < w->end || add_message(w) ? &w->ring[w->unsent & w->mask].stamp : nullptr;
 }
 
 void window_advance(struct window *w)

@@ -20,7 +20,8 @@ void window_free(struct window *w);
 /* For a new connection: all that is unconfirmed will be sent again. */
 void window_rewind(struct window *w);
 
-/* The message to send now, or NULL. If there is none until later, it sets the connection's timer.
+/* The message to send now, or nullptr. If there is none until later, it sets the connection's
+ * timer.
  */
 const struct stamp *window_peek(struct window *w);
 /* That message has been sent. */

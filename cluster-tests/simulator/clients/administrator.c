@@ -41,16 +41,15 @@ static void leave_backlog(struct client *c)
     client_expect(c, QUEUE_DECLARE_OK);
     for (uint64_t count = random_scale(1, MAX_BACKLOG); count > 0; count--) {
         client_send(c, BASIC_PUBLISH, "2ss1", 0, "", "backlog", 0);
-        client_send_content(c, &(struct properties){0},
+        client_send_content(c, &(struct properties){},
                             (struct bytes){ZEROS, random_scale(1, sizeof ZEROS)});
     }
     client_idle(c, random_scale(100, 3 * SECOND));
 }
 
 /* That the backlog goes too is seen at the end, when no node may have a message left. */
-void tenant_run(void *unused)
+void tenant_run(void *)
 {
-    (void)unused;
     for (uint32_t round = 0; workload.phase == PHASE_BUSY; round++) {
         char name[32];
         snprintf(name, sizeof name, "tenant-%u", round);
@@ -62,7 +61,7 @@ void tenant_run(void *unused)
         declare(DEFINITION(PERMISSION, permission, &permission));
 
         struct client c = {"a tenant", .vhost = name, .tolerated_code = AMQP_NOT_ALLOWED};
-        client_connect(&c, NULL);
+        client_connect(&c, nullptr);
         leave_backlog(&c);
         c.is_doomed = true;
         withdraw(DEFINITION(VHOST, vhost, &vhost));
@@ -86,7 +85,7 @@ void policymaker_run(void *queue)
     static const char *const KEYS[] = {"max-length", "max-length-bytes", "message-ttl",
                                        "delivery-limit"};
     for (; workload.phase == PHASE_BUSY; fiber_sleep(random_scale(10 * MS, 2 * SECOND))) {
-        struct writer table = {0};
+        struct writer table = {};
         for (size_t i = 0; i < ARRAY_LEN(KEYS); i++)
             if (one_in(2))
                 table_write_int64(&table, KEYS[i], (int64_t)random_scale(1, 1000));

@@ -27,7 +27,7 @@ static void try_route(struct binder *b, enum method_id answer, const char *excha
     trace("c%u has %s for %s", b->declarer.id, method_name(answer), b->queue);
     b->returned = b->confirmed = false;
     client_send(c, BASIC_PUBLISH, "2ss1", 0, exchange, b->queue, MANDATORY);
-    client_send_content(c, &(struct properties){0}, bytes_of_string(b->queue));
+    client_send_content(c, &(struct properties){}, bytes_of_string(b->queue));
     while (!c->lost && !b->confirmed)
         client_poll(c, FOREVER);
     if (c->lost)
@@ -60,7 +60,7 @@ static bool try_new_queue(struct binder *b)
 
 static void delete_queue(struct binder *b)
 {
-    for (;; client_connect(&b->declarer, NULL)) {
+    for (;; client_connect(&b->declarer, nullptr)) {
         client_send(&b->declarer, QUEUE_DELETE, "2s1", 0, b->queue, 0);
         try_route(b, QUEUE_DELETE_OK, "", false);
         if (!b->declarer.lost)
@@ -68,19 +68,18 @@ static void delete_queue(struct binder *b)
     }
 }
 
-void binder_run(void *unused)
+void binder_run(void *)
 {
-    (void)unused;
     struct binder b = {.declarer = {"a declarer", .lost = true},
                        .sender = {"its publisher", .notified = take_outcome, .lost = true}};
     for (uint32_t round = 0; workload.phase == PHASE_BUSY; round++) {
         if (b.sender.lost) {
-            client_connect(&b.sender, NULL);
+            client_connect(&b.sender, nullptr);
             client_send(&b.sender, CONFIRM_SELECT, "1", 0);
             client_expect(&b.sender, CONFIRM_SELECT_OK);
         }
         if (b.declarer.lost)
-            client_connect(&b.declarer, NULL);
+            client_connect(&b.declarer, nullptr);
         snprintf(b.queue, sizeof b.queue, "brief-%u", round);
         if (try_new_queue(&b))
             delete_queue(&b);

@@ -36,7 +36,7 @@ void client_send(struct client *c, enum method_id id, const char *format, ...)
 
 void client_send_content(struct client *c, const struct properties *properties, struct bytes body)
 {
-    struct writer packed = {0};
+    struct writer packed = {};
     properties_write(&packed, properties);
     frame_write_content(&c->out, CHANNEL, FRAME_BYTES, writer_bytes(&packed), body);
     writer_free(&packed);

@@ -16,7 +16,7 @@ struct reply {
 
 struct client {
     const char *role;
-    const char *vhost; /* NULL for "/". */
+    const char *vhost; /* nullptr for "/". */
     /* Deliveries, confirms and returns go here. */
     void (*notified)(struct client *c, struct reply *reply);
     uint16_t tolerated_code; /* Any other channel error fails the seed. */
@@ -34,7 +34,7 @@ struct client {
     struct reply reply;
 };
 
-/* Tries `host`, or random ones if that is NULL, until one accepts. */
+/* Tries `host`, or random ones if that is nullptr, until one accepts. */
 void client_connect(struct client *c, struct host *host);
 /* True if the broker answered the channel's close. */
 bool client_close(struct client *c);
@@ -50,4 +50,4 @@ bool client_expect(struct client *c, enum method_id id);
 void client_poll(struct client *c, uint64_t until_us);
 void client_idle(struct client *c, uint64_t duration_us);
 
-#define NO_TABLE ((struct bytes){0})
+#define NO_TABLE ((struct bytes){})

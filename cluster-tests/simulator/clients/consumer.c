@@ -44,7 +44,7 @@ static void prove(struct taker *t, uint64_t asked)
 static void make_sure(struct taker *t)
 {
     uint64_t asked = model_step();
-    if (ask_queue(&t->client, t->queue, &(uint32_t){0}))
+    if (ask_queue(&t->client, t->queue, &(uint32_t){}))
         prove(t, asked);
 }
 
@@ -167,7 +167,7 @@ void consumer_run(void *queue)
     while (now_us() < workload.backlog_until_us && !t.queue->kind->refuses)
         fiber_wait(workload.backlog_until_us);
     while (workload.phase != PHASE_OVER) {
-        client_connect(&t.client, NULL);
+        client_connect(&t.client, nullptr);
         use_connection(&t);
         fiber_sleep(random_scale(MS, SECOND));
     }

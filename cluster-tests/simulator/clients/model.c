@@ -38,7 +38,7 @@ struct bytes model_body(const struct model_message *m)
 void model_confirm(struct model_message *m)
 {
     m->copies[IN_TARGET].owed = true;
-    m->copies[IN_TWIN].owed = m->copies[IN_TWIN].queue != NULL;
+    m->copies[IN_TWIN].owed = m->copies[IN_TWIN].queue != nullptr;
 }
 
 void model_refuse(struct model_message *m)
@@ -55,7 +55,7 @@ static struct copy *copy_in(struct model_message *m, const struct model_queue *q
     for (struct copy *copy = m->copies; copy < m->copies + COPY_PLACES; copy++)
         if (copy->queue == q)
             return copy;
-    return NULL;
+    return nullptr;
 }
 
 static bool has_verdict(const struct copy *copy, enum verdict verdict)
@@ -193,7 +193,7 @@ static bool has_left(const struct copy *copy)
 
 const struct copy *model_outstanding(size_t *count)
 {
-    const struct copy *first = NULL;
+    const struct copy *first = nullptr;
     *count = 0;
     ARRAY_FOREACH (m, messages)
         for (const struct copy *copy = (*m)->copies; copy < (*m)->copies + COPY_PLACES; copy++)

@@ -17,7 +17,7 @@ struct model_queue {
      * is given up, and by then it no longer keeps others out. */
     bool may_overtake;
     uint32_t overdue[PRIORITIES]; /* Confirmed before its present consumer began, and not seen. */
-    struct model_message **log;   /* Of a stream, by offset; NULL where none has been seen. */
+    struct model_message **log;   /* Of a stream, by offset; nullptr where none has been seen. */
 };
 
 /* With neither a text nor a number it is true. */
@@ -64,7 +64,7 @@ struct model_message {
     uint8_t priority;
     bool sent, refused;
     struct model_message *previous;      /* Of its priority, sent before it on the same channel. */
-    struct model_message *next_in_batch; /* A ring of those in one transaction, or NULL. */
+    struct model_message *next_in_batch; /* A ring of those in one transaction, or nullptr. */
     struct copy copies[COPY_PLACES];
 };
 
@@ -85,5 +85,5 @@ void model_settle(struct sighting *s, enum verdict verdict);
  * can be learned of this delivery. */
 bool model_prove(struct sighting *s, uint64_t asked);
 
-/* A message that should be in a queue and that no client has taken out, or NULL. Counts them. */
+/* A message that should be in a queue and that no client has taken out, or nullptr. Counts them. */
 const struct copy *model_outstanding(size_t *count);

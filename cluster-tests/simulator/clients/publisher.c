@@ -34,7 +34,7 @@ static void take_confirm(struct client *c, struct reply *reply)
 static void publish(struct publisher *p, const struct model_message *m)
 {
     const struct model_queue *q = p->queue;
-    struct writer headers = {0};
+    struct writer headers = {};
     if (q->kind->deduplicates)
         table_write_int64(&headers, "x-deduplication-header", m->id);
     if (q->kind->is_stream)
@@ -143,7 +143,7 @@ void publisher_run(void *queue)
 {
     struct publisher p = {{"a publisher", .notified = take_confirm}, .queue = queue};
     while (workload.phase == PHASE_BUSY || arrlen(p.unconfirmed) > 0) {
-        client_connect(&p.client, NULL);
+        client_connect(&p.client, nullptr);
         use_connection(&p);
         /* Only a queue that drops repeats keeps the order across connections. */
         if (!p.queue->kind->deduplicates) {

@@ -41,7 +41,7 @@ static void compare_or_record(struct stream_client *r, uint64_t offset, struct b
         struct sighting *s = model_deliver(q, r->client.id, 0, body, false);
         model_settle(s, ACKED);
         while (arrlenu(q->log) <= offset)
-            arrput(q->log, NULL);
+            arrput(q->log, nullptr);
         q->log[offset] = s->copy->message;
     }
 }
@@ -80,7 +80,7 @@ static void take_delivery(struct client *c, struct reply *reply)
 static void subscribe(struct stream_client *r)
 {
     struct client *c = &r->client;
-    struct writer arguments = {0};
+    struct writer arguments = {};
     r->lowest = r->highest = one_in(2) ? 0 : random_below(arrlenu(r->stream->log) + 1);
     if (r->manner == NAMED) {
         char name[16];
@@ -114,7 +114,7 @@ static void take_turn(struct stream_client *r)
     /* A count follows the channel's earlier acks to the stream. */
     uint64_t acked = r->lowest;
     r->acked = MAX(r->acked, acked);
-    if (one_in(8) && ask_queue(c, r->stream, &(uint32_t){0}))
+    if (one_in(8) && ask_queue(c, r->stream, &(uint32_t){}))
         r->surely_acked = acked;
 }
 
@@ -134,7 +134,7 @@ void reader_run(void *stream)
     while (!is_done(&r)) {
         r.manner = random_below(MANNERS);
         r.unacked_tag = 0;
-        client_connect(&r.client, NULL);
+        client_connect(&r.client, nullptr);
         declare_queue(&r.client, r.stream);
         subscribe(&r);
         while (!r.client.lost && !is_done(&r) &&

@@ -83,7 +83,7 @@ void declare_queue(struct client *c, const struct model_queue *q)
 {
     if (q->twin || q->dead_letters)
         declare_queue(c, q->twin ? q->twin : q->dead_letters);
-    struct writer table = {0};
+    struct writer table = {};
     write_arguments(&table, q);
     client_send(c, QUEUE_DECLARE, "2s1t", 0, q->name, DURABLE, writer_bytes(&table));
     client_expect(c, QUEUE_DECLARE_OK);
@@ -117,14 +117,14 @@ static struct model_queue *add_queue(const struct queue_kind *kind)
     struct model_queue *q = NEW(struct model_queue);
     q->kind = kind;
     q->may_lose = kind->trims;
-    q->twin = kind->fans_out ? add_queue(ORDERED) : NULL;
-    q->dead_letters = kind->dead_letters ? add_queue(PLAIN) : NULL;
+    q->twin = kind->fans_out ? add_queue(ORDERED) : nullptr;
+    q->dead_letters = kind->dead_letters ? add_queue(PLAIN) : nullptr;
     snprintf(q->name, sizeof q->name, "%s-%d", kind->name, (int)arrlen(workload.queues));
     arrput(workload.queues, q);
     for (uint64_t count = kind->ordered && !kind->is_stream ? 1 : random_scale(1, 3); count > 0;
          count--)
         arrput(workload.consumers,
-               fiber_start(NULL, kind->is_stream ? reader_run : consumer_run, q));
+               fiber_start(nullptr, kind->is_stream ? reader_run : consumer_run, q));
     return q;
 }
 
@@ -141,14 +141,14 @@ void workload_start(enum load load, uint64_t duration_us)
     for (uint64_t queues = trickle ? 1 : random_scale(1, 4); queues > 0; queues--) {
         struct model_queue *q = add_queue(&KINDS[random_below(ARRAY_LEN(KINDS))]);
         for (uint64_t count = random_scale(1, 3); count > 0; count--)
-            arrput(workload.publishers, fiber_start(NULL, publisher_run, q));
+            arrput(workload.publishers, fiber_start(nullptr, publisher_run, q));
         if (q->kind->has_policy)
-            arrput(workload.publishers, fiber_start(NULL, policymaker_run, q));
+            arrput(workload.publishers, fiber_start(nullptr, policymaker_run, q));
     }
     if (!trickle && one_in(4))
-        arrput(workload.publishers, fiber_start(NULL, tenant_run, NULL));
+        arrput(workload.publishers, fiber_start(nullptr, tenant_run, nullptr));
     if (!trickle && one_in(2))
-        arrput(workload.publishers, fiber_start(NULL, binder_run, NULL));
+        arrput(workload.publishers, fiber_start(nullptr, binder_run, nullptr));
 }
 
 void workload_stop_publishing(void)

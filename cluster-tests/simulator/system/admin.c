@@ -5,33 +5,28 @@
 
 struct admin {
     struct cluster *cluster;
-    struct step *step; /* NULL unless one is waiting. */
+    struct step *step; /* nullptr unless one is waiting. */
     enum step_result *result;
 };
 
-struct admin *admin_new(struct loop *loop, struct context *ctx, struct cluster *cluster,
-                        struct server *server, int wake_fd)
+struct admin *admin_new(struct loop *, struct context *, struct cluster *cluster, struct server *,
+                        int)
 {
-    (void)server;
-    (void)wake_fd;
-    (void)loop;
-    (void)ctx;
     struct admin *admin = process_self()->admin = NEW(struct admin);
     admin->cluster = cluster;
     return admin;
 }
 
 /* Its memory stays, as whoever asked still looks at it. */
-void admin_free(struct admin *admin)
+void admin_free(struct admin *)
 {
-    (void)admin;
-    process_self()->admin = NULL;
+    process_self()->admin = nullptr;
 }
 
 void admin_advance(struct admin *admin)
 {
     if (admin->step && (*admin->result = step_advance(admin->cluster, admin->step)) != STEP_WAITING)
-        admin->step = NULL;
+        admin->step = nullptr;
 }
 
 void admin_tick(struct admin *admin)
@@ -44,7 +39,7 @@ void admin_tick(struct admin *admin)
 
 static struct admin *admin_on(const struct host *host)
 {
-    return host->process ? host->process->admin : NULL;
+    return host->process ? host->process->admin : nullptr;
 }
 
 enum step_result admin_ask(struct host *host, struct step *step, uint64_t timeout_us)
@@ -61,7 +56,7 @@ enum step_result admin_ask(struct host *host, struct step *step, uint64_t timeou
          result == STEP_WAITING && admin_on(host) == admin && now_us() < end_us;)
         fiber_sleep(10 * MS);
     if (admin->step == step)
-        admin->step = NULL;
+        admin->step = nullptr;
     return result;
 }
 
@@ -80,5 +75,5 @@ bool admin_submit(struct host *host, const Pb__Command *command)
 
 const struct cluster *admin_view(const struct host *host)
 {
-    return admin_on(host) ? admin_on(host)->cluster : NULL;
+    return admin_on(host) ? admin_on(host)->cluster : nullptr;
 }

@@ -8,5 +8,5 @@
 enum step_result admin_ask(struct host *host, struct step *step, uint64_t timeout_us);
 /* True once the node has had its answer to a catalog command, which may be a refusal. */
 bool admin_submit(struct host *host, const Pb__Command *command);
-/* To read from, until the caller next waits. NULL unless the node is running. */
+/* To read from, until the caller next waits. nullptr unless the node is running. */
 const struct cluster *admin_view(const struct host *host);

@@ -14,15 +14,15 @@ struct halves {
 
 struct database *database_on(const struct disk *disk)
 {
-    const struct inode *file = disk_locate(disk, NULL, DATA_DIR "/db/CURRENT").inode;
-    return file ? file->database : NULL;
+    const struct inode *file = disk_locate(disk, nullptr, DATA_DIR "/db/CURRENT").inode;
+    return file ? file->database : nullptr;
 }
 
 bool database_has_damage(const struct database *db, struct bytes prefix)
 {
     for (size_t i = 0; db && i < arrlenu(db->damaged); i++) {
         const struct record *record = db->damaged[i];
-        const struct version *flushed = arrlen(db->earlier) > 0 ? db->earlier[0] : NULL;
+        const struct version *flushed = arrlen(db->earlier) > 0 ? db->earlier[0] : nullptr;
         if (bytes_has_prefix(record->key, prefix) &&
             (version_seek(db->latest, record->key, false) == record ||
              version_seek(flushed, record->key, false) == record))
@@ -60,7 +60,7 @@ static const struct version *with_children(const struct version *v, const struct
 static struct halves split(const struct version *v, struct bytes key)
 {
     if (!v)
-        return (struct halves){0};
+        return (struct halves){};
     if (compare(v->record->key, key) < 0) {
         struct halves right = split(v->right, key);
         return (struct halves){with_children(v, v->left, right.below), right.rest};
@@ -104,7 +104,7 @@ const struct version *version_delete(const struct version *v, struct bytes first
 
 struct record *version_seek(const struct version *v, struct bytes key, bool after)
 {
-    struct record *found = NULL;
+    struct record *found = nullptr;
     while (v) {
         bool qualifies = compare(v->record->key, key) >= after;
         found = qualifies ? v->record : found;

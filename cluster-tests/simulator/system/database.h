@@ -9,7 +9,7 @@ struct record {
     bool damaged; /* Its checksum fails. */
 };
 
-/* A treap whose versions share their nodes. NULL is the empty one. */
+/* A treap whose versions share their nodes. nullptr is the empty one. */
 struct version;
 
 struct database {
@@ -19,14 +19,14 @@ struct database {
     struct record **damaged;
 };
 
-/* NULL if there is none. */
+/* nullptr if there is none. */
 struct database *database_on(const struct disk *disk);
-/* Among the keys with this prefix; also if only a crash would bring it back. `db` may be NULL. */
+/* Among the keys with this prefix; also if only a crash would bring it back. `db` may be null. */
 bool database_has_damage(const struct database *db, struct bytes prefix);
 void database_crash(struct database *db);
 
 const struct version *version_put(const struct version *v, struct record *record);
 /* Removes the keys from `first` to just before `end`. */
 const struct version *version_delete(const struct version *v, struct bytes first, struct bytes end);
-/* The first record at or after `key`, or only after it; or NULL. */
+/* The first record at or after `key`, or only after it; or nullptr. */
 struct record *version_seek(const struct version *v, struct bytes key, bool after);

@@ -26,7 +26,7 @@ int descriptor_add(struct descriptor *d)
     while (at < arrlen(process->descriptors) && process->descriptors[at])
         at++;
     if (at == arrlen(process->descriptors))
-        arrput(process->descriptors, NULL);
+        arrput(process->descriptors, nullptr);
     process->descriptors[at] = d;
     return FIRST_FD + at;
 }
@@ -35,7 +35,7 @@ struct descriptor *descriptor_get(int fd, const struct descriptor_ops *ops)
 {
     struct process *process = process_self();
     bool in_range = fd >= FIRST_FD && fd - FIRST_FD < arrlen(process->descriptors);
-    struct descriptor *d = in_range ? process->descriptors[fd - FIRST_FD] : NULL;
+    struct descriptor *d = in_range ? process->descriptors[fd - FIRST_FD] : nullptr;
     CHECK(d && (!ops || d->ops == ops), "%s used the bad descriptor %d", process->host->name, fd);
     return d;
 }
@@ -44,7 +44,7 @@ static void release(struct descriptor **slot)
 {
     if (*slot && (*slot)->ops->close)
         (*slot)->ops->close(*slot);
-    *slot = NULL;
+    *slot = nullptr;
 }
 
 void descriptors_close_all(struct process *process)
@@ -55,14 +55,14 @@ void descriptors_close_all(struct process *process)
 
 REPLACE(close, int, int fd)
 {
-    descriptor_get(fd, NULL);
+    descriptor_get(fd, nullptr);
     release(&process_self()->descriptors[fd - FIRST_FD]);
     return 0;
 }
 
 REPLACE(read, ssize_t, int fd, void *to, size_t len)
 {
-    struct descriptor *d = descriptor_get(fd, NULL);
+    struct descriptor *d = descriptor_get(fd, nullptr);
     return d->ops->read(d, to, len);
 }
 
@@ -72,7 +72,7 @@ REPLACE(write, ssize_t, int fd, const void *from, size_t len)
         process_log((struct bytes){from, len});
         return (ssize_t)len;
     }
-    struct descriptor *d = descriptor_get(fd, NULL);
+    struct descriptor *d = descriptor_get(fd, nullptr);
     return d->ops->write(d, (struct bytes){from, len});
 }
 
@@ -112,7 +112,7 @@ static struct counter *counter_new(const struct descriptor_ops *ops)
     return counter;
 }
 
-REPLACE(eventfd, int, unsigned count IGNORED, int flags IGNORED)
+REPLACE(eventfd, int, unsigned, int)
 {
     return descriptor_add(&counter_new(&EVENT_OPS)->descriptor);
 }
@@ -125,14 +125,14 @@ REPLACE(eventfd_read, int, int fd, eventfd_t *value)
     return *value ? 0 : fail_with(EAGAIN);
 }
 
-REPLACE(eventfd_write, int, int fd, eventfd_t value IGNORED)
+REPLACE(eventfd_write, int, int fd, eventfd_t)
 {
     counter_add((struct counter *)descriptor_get(fd, &EVENT_OPS));
     return 0;
 }
 
 /* A signal that is pending outlives the descriptor. */
-REPLACE(signalfd, int, int fd IGNORED, const sigset_t *mask IGNORED, int flags IGNORED)
+REPLACE(signalfd, int, int, const sigset_t *, int)
 {
     struct process *process = process_self();
     if (!process->signals)
@@ -140,7 +140,7 @@ REPLACE(signalfd, int, int fd IGNORED, const sigset_t *mask IGNORED, int flags I
     return descriptor_add(&process->signals->descriptor);
 }
 
-REPLACE(sigprocmask, int, int how IGNORED, const sigset_t *set IGNORED, sigset_t *old IGNORED)
+REPLACE(sigprocmask, int, int, const sigset_t *, sigset_t *)
 {
     return 0;
 }

@@ -4,7 +4,7 @@
 
 struct descriptor;
 
-/* Any may be NULL. Results are those of the system calls. */
+/* Any may be nullptr. Results are those of the system calls. */
 struct descriptor_ops {
     ssize_t (*read)(struct descriptor *d, void *to, size_t len);
     ssize_t (*write)(struct descriptor *d, struct bytes bytes);

@@ -27,7 +27,7 @@ struct inode *directory_find(const struct inode *directory, const char *name)
     ARRAY_FOREACH (each, directory->names)
         if (strcmp(each->text, name) == 0)
             return each->inode;
-    return NULL;
+    return nullptr;
 }
 
 static void put_name(struct inode *directory, struct name name)
@@ -66,7 +66,7 @@ struct location disk_locate(const struct disk *disk, struct inode *start, const 
     at.directory = at.inode->parent;
     for (size_t len; *(path += strspn(path, "/")); path += len) {
         if (!at.inode || !at.inode->is_directory)
-            return (struct location){0};
+            return (struct location){};
         len = strcspn(path, "/");
         snprintf(at.name, sizeof at.name, "%.*s", (int)len, path);
         at.directory = at.inode;
@@ -108,7 +108,7 @@ void inode_sync(struct disk *disk, struct inode *inode)
         inode->last_synced_write = extent->start;
     }
     if (inode->durable.len < inode->cached.len)
-        overwrite(&inode->durable, inode->cached.len, (struct bytes){0});
+        overwrite(&inode->durable, inode->cached.len, (struct bytes){});
     ARRAY_CLEAR(inode->unsynced);
     inode->durable.len = MIN(inode->durable.len, inode->cached.len);
 

@@ -53,14 +53,14 @@ void disk_lose_power(struct disk *disk);
 struct inode *directory_find(const struct inode *directory, const char *name);
 struct inode *directory_create(struct disk *disk, struct inode *directory, const char *name,
                                bool is_directory);
-/* With NULL it removes the name. */
+/* With nullptr it removes the name. */
 void directory_set(struct disk *disk, struct inode *directory, const char *name,
                    struct inode *inode, bool joined);
 
 void file_write(struct inode *file, size_t offset, struct bytes bytes);
 void inode_sync(struct disk *disk, struct inode *inode);
 
-/* Where a path leads. `directory` is NULL if a step before the last is missing. */
+/* Where a path leads. `directory` is nullptr if a step before the last is missing. */
 struct location {
     struct inode *directory, *inode;
     char name[256];

@@ -99,7 +99,7 @@ REPLACE(open, int, const char *path, int flags, ...)
     return openat(AT_FDCWD, path, flags, 0);
 }
 
-REPLACE(mkdir, int, const char *path, mode_t mode IGNORED)
+REPLACE(mkdir, int, const char *path, mode_t)
 {
     struct location at = locate(AT_FDCWD, path);
     if (at.inode || !at.directory)
@@ -117,18 +117,18 @@ REPLACE(renameat, int, int from_fd, const char *from_path, int to_fd, const char
         return fail_with(ENOENT);
     if (to.inode && arrlen(to.inode->names) > 0)
         return fail_with(ENOTEMPTY);
-    directory_set(own_disk(), from.directory, from.name, NULL, false);
+    directory_set(own_disk(), from.directory, from.name, nullptr, false);
     directory_set(own_disk(), to.directory, to.name, from.inode, true);
     process_reach(AT_RENAME);
     return 0;
 }
 
-REPLACE(unlinkat, int, int dir_fd, const char *path, int flags IGNORED)
+REPLACE(unlinkat, int, int dir_fd, const char *path, int)
 {
     struct location at = locate(dir_fd, path);
     if (!at.inode || arrlen(at.inode->names) > 0)
         return fail_with(at.inode ? ENOTEMPTY : ENOENT);
-    directory_set(own_disk(), at.directory, at.name, NULL, false);
+    directory_set(own_disk(), at.directory, at.name, nullptr, false);
     process_reach(AT_RENAME);
     return 0;
 }
@@ -148,7 +148,7 @@ REPLACE(remove, int, const char *path)
     return unlink(path);
 }
 
-REPLACE(access, int, const char *path, int mode IGNORED)
+REPLACE(access, int, const char *path, int)
 {
     return locate(AT_FDCWD, path).inode ? 0 : fail_with(ENOENT);
 }
@@ -166,7 +166,7 @@ REPLACE(nftw, int, const char *path, __nftw_func_t visit, int descriptors, int f
         if (nftw(inner, visit, descriptors, flags) != 0)
             return -1;
     }
-    return visit(path, &(struct stat){0}, inode->is_directory ? FTW_DP : FTW_F, &(struct FTW){0});
+    return visit(path, &(struct stat){}, inode->is_directory ? FTW_DP : FTW_F, &(struct FTW){});
 }
 
 REPLACE(scandirat, int, int dir_fd, const char *path, struct dirent ***out,
@@ -233,14 +233,13 @@ REPLACE(ftruncate, int, int fd, off_t size)
 {
     struct inode *file = inode_at(fd);
     size_t allocated = file->allocated;
-    file_write(file, (size_t)size, (struct bytes){0});
+    file_write(file, (size_t)size, (struct bytes){});
     file->cached.len = (size_t)size;
     file->allocated = allocated;
     return 0;
 }
 
-REPLACE(posix_fadvise, int, int fd IGNORED, off_t offset IGNORED, off_t len IGNORED,
-        int advice IGNORED)
+REPLACE(posix_fadvise, int, int, off_t, off_t, int)
 {
     return 0;
 }
@@ -251,7 +250,7 @@ REPLACE(fstat, int, int fd, struct stat *out)
     return 0;
 }
 
-REPLACE(statvfs, int, const char *path IGNORED, struct statvfs *out)
+REPLACE(statvfs, int, const char *, struct statvfs *out)
 {
     *out = (struct statvfs){.f_frsize = MIB, .f_bavail = own_disk()->fillings ? 0 : FREE_MIBS};
     return 0;
@@ -261,18 +260,19 @@ REPLACE(mmap, void *, void *address, size_t len, int protection, int flags, int 
 {
     if (flags & MAP_ANONYMOUS)
         return REAL(mmap)(address, len, protection, flags, fd, offset);
-    void *copy = REAL(mmap)(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *copy =
+        REAL(mmap)(nullptr, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (copy != MAP_FAILED)
         read_at(inode_at(fd), copy, len, (size_t)offset);
     return copy;
 }
 
-REPLACE(flock, int, int fd IGNORED, int operation IGNORED)
+REPLACE(flock, int, int, int)
 {
     return 0;
 }
 
-REPLACE(fcntl, int, int fd IGNORED, int command IGNORED, ...)
+REPLACE(fcntl, int, int, int, ...)
 {
     return 0;
 }

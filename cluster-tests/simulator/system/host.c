@@ -29,7 +29,7 @@ void hosts_init(void)
 
 struct host *hosts_pick(uint32_t set)
 {
-    struct host *chosen = NULL;
+    struct host *chosen = nullptr;
     uint64_t candidates = 0;
     FOR_EACH_HOST (host, set)
         chosen = one_in(++candidates) ? host : chosen;
@@ -54,7 +54,7 @@ void host_configure(struct host *host, const char *format, ...)
 
 struct process *process_self(void)
 {
-    return fiber_gang() ? CONTAINER_OF(fiber_gang(), struct process, gang) : NULL;
+    return fiber_gang() ? CONTAINER_OF(fiber_gang(), struct process, gang) : nullptr;
 }
 
 void host_kill(struct host *host)
@@ -62,7 +62,7 @@ void host_kill(struct host *host)
     struct process *process = host->process;
     if (!process)
         return;
-    host->process = NULL;
+    host->process = nullptr;
     process->gang.frozen = true;
     descriptors_close_all(process);
     disk_drop_memory(&host->disk);
@@ -81,12 +81,12 @@ static void run_main(void *argument)
     struct host *host = argument;
     char **argv = must_calloc(arrlenu(host->arguments) + 1, sizeof *argv);
     memcpy(argv, host->arguments, arrlenu(host->arguments) * sizeof *argv);
-    _exit(tercetd_main((int)arrlen(host->arguments), argv, (char *[]){NULL}));
+    _exit(tercetd_main((int)arrlen(host->arguments), argv, (char *[]){nullptr}));
 }
 
 void host_start(struct host *host)
 {
-    INVARIANT(host->process == NULL);
+    INVARIANT(host->process == nullptr);
     if (!host->powered)
         host->booted_us = now_us();
     host->powered = true;

@@ -13,8 +13,8 @@ struct process {
     struct host *host;
     struct fiber *loop;
     struct descriptor **descriptors;
-    struct admin *admin;     /* NULL while the node starts or stops. */
-    struct counter *signals; /* NULL until it catches them. */
+    struct admin *admin;     /* nullptr while the node starts or stops. */
+    struct counter *signals; /* nullptr until it catches them. */
     bool stopping;
 
     enum moment trap;
@@ -27,7 +27,7 @@ struct host {
     char name[8];
     uint8_t address; /* The last part of 127.0.0.x. */
     char **arguments;
-    struct process *process; /* NULL while none runs. */
+    struct process *process; /* nullptr while none runs. */
     struct disk disk;
 
     bool serves; /* Clients are given its address. */
@@ -46,7 +46,7 @@ extern struct host hosts[MAX_HOSTS];
 /* A set of hosts has a bit for each. */
 #define FOR_EACH_HOST(each, set)                                                                   \
     for (struct host *each = hosts; each < hosts + MAX_HOSTS; each++)                              \
-        if ((set)&host_bit(each))
+        if ((set) & host_bit(each))
 
 static inline uint32_t host_bit(const struct host *host)
 {
@@ -59,11 +59,11 @@ static inline uint32_t hosts_in(uint32_t set)
 }
 
 void hosts_init(void);
-/* NULL if the set is empty. */
+/* nullptr if the set is empty. */
 struct host *hosts_pick(uint32_t set);
 /* Adds or replaces a flag for the host's next starts. */
-void host_configure(struct host *host, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+[[gnu::format(printf, 2, 3)]]
+void host_configure(struct host *host, const char *format, ...);
 void host_start(struct host *host);
 /* Sends SIGTERM, and waits for the process to end. */
 void host_stop(struct host *host);
@@ -72,7 +72,7 @@ void host_cut_power(struct host *host);
 /* Freezes the process: within one of its next such calls, or else at the timeout. */
 void host_trap(struct host *host, enum moment moment, uint64_t timeout_us);
 
-/* The one whose code is running, or NULL. */
+/* The one whose code is running, or nullptr. */
 struct process *process_self(void);
 void process_reach(enum moment moment);
 void process_log(struct bytes line);

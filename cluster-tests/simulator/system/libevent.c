@@ -73,7 +73,7 @@ int event_del(struct event *event)
     return 0;
 }
 
-int event_pending(const struct event *event, short kinds, struct timeval *timeout IGNORED)
+int event_pending(const struct event *event, short kinds, struct timeval *)
 {
     return event->added ? kinds & (event->wanted | (event->due_us != FOREVER ? EV_TIMEOUT : 0)) : 0;
 }
@@ -84,7 +84,7 @@ static uint64_t gather(struct event_base *base)
     uint64_t next_us = FOREVER;
     ARRAY_FOREACH (each, base->added) {
         struct event *event = *each;
-        struct descriptor *d = event->fd >= 0 ? descriptor_get(event->fd, NULL) : NULL;
+        struct descriptor *d = event->fd >= 0 ? descriptor_get(event->fd, nullptr) : nullptr;
         event->fired = (short)((d ? d->ops->poll(d) & event->wanted : 0) |
                                (event->due_us <= now_us() ? EV_TIMEOUT : 0));
         if (event->fired)

@@ -14,7 +14,7 @@ static struct port **ports;
 static struct path path_between(const struct socket *from, const struct socket *to)
 {
     return from->host && to->host ? network.paths[from->host->index][to->host->index]
-                                  : (struct path){0};
+                                  : (struct path){};
 }
 
 void port_open(struct port *port)
@@ -190,7 +190,7 @@ void network_power_off(const struct host *host)
 
 bool network_break(const struct host *a, const struct host *b)
 {
-    struct socket *chosen = NULL;
+    struct socket *chosen = nullptr;
     uint64_t candidates = 0;
     ARRAY_FOREACH (s, sockets)
         if ((*s)->host == a && (*s)->peer->host == b && !(*s)->broken && one_in(++candidates))

@@ -20,7 +20,7 @@ extern struct network network;
 /* One end of a connection, and what is on its way to it. */
 struct socket {
     struct descriptor descriptor;
-    struct host *host; /* NULL at a client's end. */
+    struct host *host; /* nullptr at a client's end. */
     struct socket *peer;
     struct fiber *owner;
     uint16_t dialled_port; /* Until the listener has heard of it. */

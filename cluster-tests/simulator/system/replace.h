@@ -4,8 +4,6 @@
 
 /* Starts a definition. REAL(name) calls the original. */
 #define REPLACE(name, result, ...)                                                                 \
-    __typeof__(name) __wrap_##name, __real_##name;                                                 \
+    typeof(name) __wrap_##name, __real_##name;                                                     \
     result __wrap_##name(__VA_ARGS__)
 #define REAL(name) __real_##name
-/* Marks a parameter that makes no difference here. */
-#define IGNORED __attribute__((unused))

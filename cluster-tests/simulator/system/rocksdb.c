@@ -48,7 +48,7 @@ struct rocksdb_writebatch_t {
 static void *fail_as(char **error, const char *text)
 {
     *error = strdup(text);
-    return NULL;
+    return nullptr;
 }
 
 rocksdb_options_t *rocksdb_options_create(void)
@@ -88,8 +88,7 @@ rocksdb_t *rocksdb_open(const rocksdb_options_t *options, const char *path, char
 }
 
 /* It sees what has been flushed. */
-rocksdb_t *rocksdb_open_for_read_only(const rocksdb_options_t *options IGNORED,
-                                      const char *path IGNORED, unsigned char strict IGNORED,
+rocksdb_t *rocksdb_open_for_read_only(const rocksdb_options_t *, const char *, unsigned char,
                                       char **error)
 {
     struct disk *disk = &process_self()->host->disk;
@@ -117,8 +116,8 @@ static void take_time(const rocksdb_t *db)
         disk_wait(db->disk);
 }
 
-void rocksdb_write(rocksdb_t *db, const rocksdb_writeoptions_t *options IGNORED,
-                   rocksdb_writebatch_t *batch, char **error)
+void rocksdb_write(rocksdb_t *db, const rocksdb_writeoptions_t *, rocksdb_writebatch_t *batch,
+                   char **error)
 {
     take_time(db);
     if ((db->has_failed_to_flush &= db->disk->fillings > 0)) {
@@ -140,7 +139,7 @@ void rocksdb_write(rocksdb_t *db, const rocksdb_writeoptions_t *options IGNORED,
     process_reach(AT_DATABASE_WRITE);
 }
 
-void rocksdb_flush(rocksdb_t *db, const rocksdb_flushoptions_t *options IGNORED, char **error)
+void rocksdb_flush(rocksdb_t *db, const rocksdb_flushoptions_t *, char **error)
 {
     struct database *database = db->database;
     if ((db->has_failed_to_flush = db->disk->fillings > 0)) {
@@ -171,7 +170,7 @@ char *rocksdb_get(rocksdb_t *db, const rocksdb_readoptions_t *options, const cha
     take_time(db);
     const struct record *record = version_seek(view(db, options), BYTES(key, key_len), false);
     if (!record || !bytes_equal(record->key, BYTES(key, key_len)))
-        return NULL;
+        return nullptr;
     if (record->damaged)
         return fail_as(error, BAD_CHECKSUM);
     *len = record->value.len;
@@ -230,7 +229,7 @@ const rocksdb_snapshot_t *rocksdb_create_snapshot(rocksdb_t *db)
     return snapshot;
 }
 
-void rocksdb_release_snapshot(rocksdb_t *db IGNORED, const rocksdb_snapshot_t *snapshot)
+void rocksdb_release_snapshot(rocksdb_t *, const rocksdb_snapshot_t *snapshot)
 {
     free((void *)snapshot);
 }
@@ -300,10 +299,10 @@ void rocksdb_writebatch_delete(rocksdb_writebatch_t *batch, const char *key, siz
 const char *rocksdb_writebatch_data(rocksdb_writebatch_t *batch, size_t *size)
 {
     *size = batch->bytes;
-    return NULL;
+    return nullptr;
 }
 
-int rocksdb_property_int(rocksdb_t *db IGNORED, const char *name IGNORED, uint64_t *value)
+int rocksdb_property_int(rocksdb_t *, const char *, uint64_t *value)
 {
     *value = 0;
     return 0;

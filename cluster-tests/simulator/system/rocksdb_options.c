@@ -6,7 +6,7 @@
     void *rocksdb_##name(void);                                                                    \
     void *rocksdb_##name(void)                                                                     \
     {                                                                                              \
-        return NULL;                                                                               \
+        return nullptr;                                                                            \
     }
 
 NO_EFFECT(cancel_all_background_work)

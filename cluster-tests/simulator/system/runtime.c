@@ -47,8 +47,8 @@ static void run_thread(void *argument)
     thread->run(thread->argument);
 }
 
-REPLACE(pthread_create, int, pthread_t *id, const pthread_attr_t *attributes IGNORED,
-        void *(*run)(void *), void *argument)
+REPLACE(pthread_create, int, pthread_t *id, const pthread_attr_t *, void *(*run)(void *),
+        void *argument)
 {
     struct thread *thread = NEW(struct thread);
     *thread = (struct thread){run, argument};
@@ -56,13 +56,13 @@ REPLACE(pthread_create, int, pthread_t *id, const pthread_attr_t *attributes IGN
     return 0;
 }
 
-REPLACE(pthread_join, int, pthread_t id, void **result IGNORED)
+REPLACE(pthread_join, int, pthread_t id, void **)
 {
     fiber_join((struct fiber *)id);
     return 0;
 }
 
-REPLACE(pthread_setname_np, int, pthread_t id IGNORED, const char *name IGNORED)
+REPLACE(pthread_setname_np, int, pthread_t, const char *)
 {
     return 0;
 }
@@ -72,7 +72,7 @@ REPLACE(pthread_setname_np, int, pthread_t id IGNORED, const char *name IGNORED)
 static struct waiter {
     pthread_cond_t *condition;
     struct fiber *fiber;
-} * waiters;
+} *waiters;
 
 static ptrdiff_t find_waiter(const pthread_cond_t *condition)
 {
@@ -105,7 +105,7 @@ REPLACE(pthread_cond_signal, int, pthread_cond_t *condition)
 
 /* Hashing a password at its true cost would take most of a run. */
 REPLACE(PKCS5_PBKDF2_HMAC, int, const char *password, int len, const unsigned char *salt,
-        int salt_len, int iterations IGNORED, const EVP_MD *digest, int out_len, unsigned char *out)
+        int salt_len, int, const EVP_MD *digest, int out_len, unsigned char *out)
 {
     return REAL(PKCS5_PBKDF2_HMAC)(password, len, salt, salt_len, 1, digest, out_len, out);
 }

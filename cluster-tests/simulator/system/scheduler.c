@@ -85,7 +85,7 @@ static void switch_to(struct fiber *next);
 
 static void enter(void)
 {
-    __sanitizer_finish_switch_fiber(NULL, &scheduler.stack, &scheduler.stack_bytes);
+    __sanitizer_finish_switch_fiber(nullptr, &scheduler.stack, &scheduler.stack_bytes);
     current->run(current->argument);
     current->finished = true;
     fiber_wake(current->joiner);
@@ -111,7 +111,7 @@ static void switch_to(struct fiber *next)
         __sanitizer_start_switch_fiber(&current->sanitizer_stack, next->stack, next->stack_bytes);
         jump_to(current = next);
     }
-    __sanitizer_finish_switch_fiber(current->sanitizer_stack, NULL, NULL);
+    __sanitizer_finish_switch_fiber(current->sanitizer_stack, nullptr, nullptr);
     errno = own_errno;
 }
 
@@ -137,7 +137,7 @@ struct fiber *fiber_start(struct gang *gang, void (*run)(void *argument), void *
 {
     struct fiber *fiber = NEW(struct fiber);
     *fiber = (struct fiber){.alarm.ring = resume, .gang = gang, .run = run, .argument = argument};
-    fiber->stack = must_realloc(NULL, fiber->stack_bytes = STACK_BYTES);
+    fiber->stack = must_realloc(nullptr, fiber->stack_bytes = STACK_BYTES);
     alarm_set(&fiber->alarm, clock_us);
     return fiber;
 }
@@ -184,7 +184,7 @@ void scheduler_run(void)
 {
     for (;;) {
         struct heap_node *first = heap_first(&alarms);
-        INVARIANT(first != NULL);
+        INVARIANT(first != nullptr);
         heap_remove(&alarms, first);
         clock_us = first->key[0];
         struct alarm *alarm = CONTAINER_OF(first, struct alarm, node);

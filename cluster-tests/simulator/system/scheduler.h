@@ -4,7 +4,7 @@
 #include "broker/queue/heap.h"
 
 enum { MS = 1000, SECOND = 1000 * MS }; /* Times are in microseconds. */
-#define FOREVER UINT64_MAX
+constexpr uint64_t FOREVER = UINT64_MAX;
 
 uint64_t now_us(void);
 
@@ -32,16 +32,16 @@ struct gang {
 
 void gang_thaw(struct gang *gang);
 
-/* `gang` is NULL for the simulator's own fibers. */
+/* `gang` is nullptr for the simulator's own fibers. */
 struct fiber *fiber_start(struct gang *gang, void (*run)(void *argument), void *argument);
 struct fiber *fiber_self(void);
-/* NULL also outside any fiber. */
+/* nullptr also outside any fiber. */
 struct gang *fiber_gang(void);
 /* Returns at that time, or when woken. */
 void fiber_wait(uint64_t until_us);
-/* Does nothing unless the fiber, which may be NULL, is in fiber_wait. */
+/* Does nothing unless the fiber, which may be nullptr, is in fiber_wait. */
 void fiber_wake(struct fiber *fiber);
 void fiber_sleep(uint64_t duration_us);
 void fiber_join(struct fiber *fiber);
 
-_Noreturn void scheduler_run(void);
+[[noreturn]] void scheduler_run(void);

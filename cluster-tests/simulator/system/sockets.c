@@ -29,7 +29,7 @@ struct lookup {
 REPLACE(getaddrinfo, int, const char *name, const char *port, const struct addrinfo *hints,
         struct addrinfo **out)
 {
-    struct sockaddr_in address = address_of(NULL, (uint16_t)strtoul(port, NULL, 10));
+    struct sockaddr_in address = address_of(nullptr, (uint16_t)strtoul(port, nullptr, 10));
     bool found = inet_pton(AF_INET, name, &address.sin_addr) == 1;
     for (const struct host *host = hosts; host < hosts + MAX_HOSTS; host++) {
         if (strcmp(name, host->name) == 0 && !(hints->ai_flags & AI_NUMERICHOST)) {
@@ -70,20 +70,19 @@ static struct socket *socket_at(int fd)
     return (struct socket *)descriptor_get(fd, &SOCKET_OPS);
 }
 
-REPLACE(socket, int, int family IGNORED, int type IGNORED, int protocol IGNORED)
+REPLACE(socket, int, int, int, int)
 {
     struct socket *s = NEW(struct socket);
     *s = (struct socket){{&SOCKET_OPS}, .host = process_self()->host};
     return descriptor_add(&s->descriptor);
 }
 
-REPLACE(setsockopt, int, int fd IGNORED, int level IGNORED, int name IGNORED,
-        const void *value IGNORED, socklen_t len IGNORED)
+REPLACE(setsockopt, int, int, int, int, const void *, socklen_t)
 {
     return 0;
 }
 
-REPLACE(connect, int, int fd, __CONST_SOCKADDR_ARG to, socklen_t len IGNORED)
+REPLACE(connect, int, int fd, __CONST_SOCKADDR_ARG to, socklen_t)
 {
     struct sockaddr_in address;
     memcpy(&address, *(const void **)&to, sizeof address);
@@ -96,14 +95,14 @@ REPLACE(connect, int, int fd, __CONST_SOCKADDR_ARG to, socklen_t len IGNORED)
     return fail_with(ENETUNREACH);
 }
 
-REPLACE(getsockname, int, int fd IGNORED, __SOCKADDR_ARG to, socklen_t *len)
+REPLACE(getsockname, int, int, __SOCKADDR_ARG to, socklen_t *len)
 {
     struct sockaddr_in address = address_of(process_self()->host, EPHEMERAL_PORT);
     memcpy(*(void **)&to, &address, *len = sizeof address);
     return 0;
 }
 
-REPLACE(recv, ssize_t, int fd, void *to, size_t len, int flags IGNORED)
+REPLACE(recv, ssize_t, int fd, void *to, size_t len, int)
 {
     return socket_receive(socket_at(fd), to, len);
 }
@@ -120,7 +119,7 @@ REPLACE(readv, ssize_t, int fd, const struct iovec *pieces, int count)
     return total;
 }
 
-REPLACE(sendmsg, ssize_t, int fd, const struct msghdr *message, int flags IGNORED)
+REPLACE(sendmsg, ssize_t, int fd, const struct msghdr *message, int)
 {
     ssize_t total = 0;
     for (size_t i = 0; i < message->msg_iovlen; i++) {
@@ -160,14 +159,14 @@ static void close_port(struct descriptor *d)
 
 static const struct descriptor_ops PORT_OPS = {.poll = poll_port, .close = close_port};
 
-REPLACE(listen, int, int fd, int backlog IGNORED)
+REPLACE(listen, int, int fd, int)
 {
     ((struct port *)descriptor_get(fd, &PORT_OPS))->refusing = false;
     return 0;
 }
 
 /* So peers go without TLS, whose random bytes no seed would repeat. */
-REPLACE(socket_name_path, void, int fd IGNORED, bool we_dialled IGNORED, struct writer *name)
+REPLACE(socket_name_path, void, int, bool, struct writer *name)
 {
     write_u8(name, 1);
 }
@@ -181,7 +180,7 @@ REPLACE(shutdown, int, int fd, int how)
     return 0;
 }
 
-static void accept_one(evutil_socket_t fd IGNORED, short events IGNORED, void *context)
+static void accept_one(evutil_socket_t, short, void *context)
 {
     struct evconnlistener *listener = context;
     if (!poll_port(&listener->port.descriptor))
@@ -195,9 +194,8 @@ static void accept_one(evutil_socket_t fd IGNORED, short events IGNORED, void *c
 }
 
 struct evconnlistener *evconnlistener_new_bind(struct event_base *base, evconnlistener_cb callback,
-                                               void *context, unsigned flags IGNORED,
-                                               int backlog IGNORED, const struct sockaddr *address,
-                                               int len IGNORED)
+                                               void *context, unsigned, int,
+                                               const struct sockaddr *address, int)
 {
     uint16_t number = ntohs(((const struct sockaddr_in *)address)->sin_port);
     struct evconnlistener *listener = NEW(struct evconnlistener);
@@ -232,7 +230,7 @@ evutil_socket_t evconnlistener_get_fd(struct evconnlistener *listener)
 
 int evconnlistener_enable(struct evconnlistener *listener)
 {
-    return event_add(listener->readable, NULL);
+    return event_add(listener->readable, nullptr);
 }
 
 int evconnlistener_disable(struct evconnlistener *listener)
@@ -240,7 +238,6 @@ int evconnlistener_disable(struct evconnlistener *listener)
     return event_del(listener->readable);
 }
 
-void evconnlistener_set_error_cb(struct evconnlistener *listener IGNORED,
-                                 evconnlistener_errorcb callback IGNORED)
+void evconnlistener_set_error_cb(struct evconnlistener *, evconnlistener_errorcb)
 {
 }
