@@ -36,7 +36,10 @@ SANITIZE = -O1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitiz
 WARNINGS = -Wall -Wextra -Wshadow -Werror -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
            -Wold-style-definition -Wpointer-arith -Wundef -Wvla -Wwrite-strings
 LANGUAGE = -std=gnu23 -D_GNU_SOURCE -I. -isystem $(BUILD)/generated
-ALL_CFLAGS = $(LANGUAGE) -g -pthread -fstack-protector-strong $(OPTIMIZE) $(WARNINGS) $(CFLAGS)
+# protobuf-c takes the {0} that it generates for a oneof to clear the whole union, as clang's does.
+CLEAR_UNIONS = -fzero-init-padding-bits=unions
+ALL_CFLAGS = $(LANGUAGE) $(CLEAR_UNIONS) -g -pthread -fstack-protector-strong $(OPTIMIZE) \
+             $(WARNINGS) $(CFLAGS)
 LIBRARIES = -levent_extra -levent_openssl -levent_core -ljansson -lssl -lcrypto \
             -lrocksdb -lqpid-proton -lprotobuf-c -lpcre2-8 -lxxhash -lsystemd -linih -lstb -lm
 
@@ -56,8 +59,12 @@ testkit_beside = $(call objects_of,$(wildcard $(dir $(1))*_testkit.c))
 
 # Building
 
-.PHONY: all clean
+.PHONY: all clean compiler
 all: $(BUILD)/tercetd $(BUILD)/tercetctl
+
+compiler:
+	@test "$$($(CC) -dumpversion | cut -d. -f1)" -ge 16 || \
+	    { echo 'Tercet needs GCC 16 or later, which $(CC) is not. Name one with CC= and AR=.'; exit 1; }
 
 $(BUILD)/tercetd: $(BUILD)/broker/main.o $(BUILD)/libtercet.a
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
@@ -85,7 +92,7 @@ $(BUILD)/generated/%.o: $(BUILD)/generated/%.c Makefile $(GENERATED_HEADERS)
 	$(CC) $(ALL_CFLAGS) -w -c -o $@ $<
 
 .PRECIOUS: $(BUILD)/generated/%.pb-c.c
-$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto
+$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto | compiler
 	@mkdir -p $(@D)
 	protoc-c --proto_path=. --c_out=$(BUILD)/generated $<
 
@@ -149,7 +156,8 @@ FUZZ_LENGTH = $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-seed=1 -runs
 
 fuzz $(FUZZ_RUNS):
 	@deploy/install-packages build fuzz
-	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang-22 OPTIMIZE='$(SANITIZE) -fsanitize=fuzzer-no-link' \
+	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang-22 CLEAR_UNIONS= \
+	    OPTIMIZE='$(SANITIZE) -fsanitize=fuzzer-no-link' \
 	    $(addprefix run-,$(if $(filter fuzz,$@),$(FUZZ_RUNS),$@))
 
 $(FUZZ_SOURCES:%.c=$(BUILD)/%): %: %.o $(BUILD)/libtercet.a

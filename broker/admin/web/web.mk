@@ -10,8 +10,8 @@ $(BUILD)/generated/page_files.c: $(WEB_FILES) $(WEB) broker/admin/page.h
 	@mkdir -p $(@D)
 	@{ echo '#include "broker/admin/page.h"'; echo 'const struct page_file PAGE_FILES[] = {'; \
 	for file in $(WEB_FILES); do \
-	    echo "{\"$${file##*/}\","; od -An -v -tx1 $$file | sed 's/ /\\x/g; s/.*/"&"/'; echo '},'; \
-	done; echo '{0}};'; } >$@
+	    printf '{"%s", (const char[]){\n#embed "%s"\n, 0}},\n' "$${file##*/}" "$$PWD/$$file"; \
+	done; echo '{}};'; } >$@
 
 # Only Debian's own build of Node.js knows where Debian keeps modules.
 .PHONY: lint-web
