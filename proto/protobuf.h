@@ -32,31 +32,18 @@ static inline void protobuf_free(void *message)
     protobuf_c_message_free_unpacked(message, nullptr);
 }
 
-static inline void *protobuf_try_clone(const ProtobufCMessage *message)
+static inline void *protobuf_clone(const ProtobufCMessage *message)
 {
     struct writer packed = {};
     write_protobuf(&packed, message);
-    void *clone = protobuf_c_message_unpack(message->descriptor, nullptr, packed.len, packed.data);
+    void *clone = protobuf_unpack(message->descriptor, writer_bytes(&packed));
     writer_free(&packed);
     return clone;
 }
 
-static inline void *protobuf_clone(const ProtobufCMessage *message)
-{
-    void *clone = protobuf_try_clone(message);
-    INVARIANT(clone != nullptr);
-    return clone;
-}
-
-/* For what a peer sent, before it is cloned or stored. protobuf-c reads a field numbered 0 if its
- * tag is written at length, and then writes it in a way that it refuses. */
-static inline bool protobuf_can_be_kept(const ProtobufCMessage *message)
-{
-    void *clone = protobuf_try_clone(message);
-    bool can = clone != nullptr;
-    protobuf_free(clone);
-    return can;
-}
+/* For what a peer sent. Returns null if it is malformed, or could not be read again once cloned or
+ * stored. */
+void *protobuf_unpack_foreign(const ProtobufCMessageDescriptor *type, struct bytes packed);
 
 /* Points a repeated field at an stb_ds array. */
 #define PB_SET_ARRAY(message, field, array)                                                        \

@@ -33,8 +33,8 @@ static bool next_publish_is_sound(struct reader *r)
 
 static bool stream_request_is_sound(struct bytes packed)
 {
-    Pb__StreamRequest *request = pb__stream_request__unpack(nullptr, packed.len, packed.ptr);
-    bool sound = request && protobuf_can_be_kept(&request->base) && request->name.len <= UINT8_MAX;
+    Pb__StreamRequest *request = protobuf_unpack_foreign(&pb__stream_request__descriptor, packed);
+    bool sound = request && request->name.len <= UINT8_MAX;
     protobuf_free(request);
     return sound;
 }
@@ -135,8 +135,8 @@ static bool definitions_are_sound(const Pb__Definitions *all, uint32_t sender)
 static bool import_part_is_sound(const Pb__ImportPart *part)
 {
     Pb__Definitions *all =
-        pb__definitions__unpack(nullptr, part->definitions.len, part->definitions.data);
-    bool sound = all && protobuf_can_be_kept(&all->base) && definitions_are_sound(all, 0);
+        protobuf_unpack_foreign(&pb__definitions__descriptor, bytes_of_pb(part->definitions));
+    bool sound = all && definitions_are_sound(all, 0);
     protobuf_free(all);
     return sound;
 }
@@ -187,9 +187,8 @@ bool catalog_commands_are_sound(struct bytes commands, uint32_t sender)
     bool sound = true;
     for (struct reader r = {.rest = commands}; sound && r.rest.len > 0;) {
         struct bytes packed = read_long_string(&r);
-        Pb__Command *command = pb__command__unpack(nullptr, packed.len, packed.ptr);
-        sound = !r.failed && command && protobuf_can_be_kept(&command->base) &&
-                command_is_sound(command, sender);
+        Pb__Command *command = protobuf_unpack_foreign(&pb__command__descriptor, packed);
+        sound = !r.failed && command && command_is_sound(command, sender);
         protobuf_free(command);
     }
     return sound;

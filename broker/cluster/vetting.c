@@ -38,7 +38,7 @@ static bool vet_entry(uint32_t kind, struct bytes payload)
         return command_header_read(&r).node <= MAX_NODES && !r.failed;
     if (kind != RAFT_CONFIG)
         return kind == RAFT_NOOP;
-    Pb__RaftConfig *config = pb__raft_config__unpack(nullptr, payload.len, payload.ptr);
+    Pb__RaftConfig *config = protobuf_unpack_foreign(&pb__raft_config__descriptor, payload);
     bool sound = vet_config(config);
     protobuf_free(config);
     return sound;

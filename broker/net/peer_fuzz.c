@@ -64,8 +64,7 @@ static void on_frame(struct wire *wire, const Pb__Envelope *envelope, struct spa
     read_bytes(expected, envelope_size);
     INVARIANT(bytes_equal(read_bytes(expected, payload_size), payload.bytes) && !expected->failed);
 
-    if (envelope->body_case == PB__ENVELOPE__BODY_HELLO)
-        protobuf_free(protobuf_clone(&envelope->hello->base));
+    protobuf_free(protobuf_clone(&envelope->base));
     if (!vet_envelope(envelope, payload.bytes, SENDER))
         return;
     if (envelope->body_case == PB__ENVELOPE__BODY_FEED)

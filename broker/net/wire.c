@@ -15,28 +15,19 @@ enum {
     MAX_BYTES_PER_TURN = 2 * MIB,
 };
 
-/* Of the frequent kinds no envelope is kept. */
-static bool is_usable(const Pb__Envelope *envelope)
-{
-    return envelope && (envelope->body_case == PB__ENVELOPE__BODY_RAFT ||
-                        envelope->body_case == PB__ENVELOPE__BODY_BATCH ||
-                        envelope->body_case == PB__ENVELOPE__BODY_FEED ||
-                        protobuf_can_be_kept(&envelope->base));
-}
-
 static void finish_frame(struct wire *wire)
 {
     struct buffer *frame = wire->frame;
     size_t envelope_size = load_be32(wire->sizes);
     wire->frame = nullptr;
     wire->sizes_len = wire->frame_len = 0;
-    Pb__Envelope *envelope = pb__envelope__unpack(nullptr, envelope_size, frame->data);
-    bool usable = is_usable(envelope);
-    if (usable)
+    Pb__Envelope *envelope = protobuf_unpack_foreign(&pb__envelope__descriptor,
+                                                     (struct bytes){frame->data, envelope_size});
+    if (envelope)
         wire->received(
             wire, envelope,
             (struct span){frame, bytes_from(span_of_buffer(frame).bytes, envelope_size)});
-    wire->broken |= !usable;
+    wire->broken |= !envelope;
     protobuf_free(envelope);
     buffer_unref(frame);
 }
