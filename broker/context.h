@@ -53,20 +53,35 @@ static inline void context_stay_awake(struct context *ctx)
     ctx->wake_ms = 0;
 }
 
+/* The peer at the end of the first leg of the way to the node. */
+static inline uint64_t context_next_hop(const struct context *ctx, uint32_t node)
+{
+    return ctx->uids[ctx->relays[node] ? ctx->relays[node] : node];
+}
+
 /* Lost without notice if the node is not connected. */
 static inline void context_send(struct context *ctx, uint32_t node, enum peer_lane lane,
                                 const Pb__Envelope *envelope, const struct span *payload,
                                 size_t payload_count)
 {
-    uint32_t relay = ctx->relays[node];
     Pb__Envelope addressed = *envelope;
-    addressed.relay_to = relay ? node : 0;
-    peers_send(ctx->peers, ctx->uids[relay ? relay : node], lane, &addressed, payload,
-               payload_count);
+    addressed.relay_to = ctx->relays[node] ? node : 0;
+    peers_send(ctx->peers, context_next_hop(ctx, node), lane, &addressed, payload, payload_count);
 }
 
 /* Bytes queued on the first leg of the way to the node, or SIZE_MAX if there is no way. */
 static inline size_t context_backlog(const struct context *ctx, uint32_t node)
 {
-    return peers_backlog(ctx->peers, ctx->uids[ctx->relays[node] ? ctx->relays[node] : node]);
+    return peers_backlog(ctx->peers, context_next_hop(ctx, node));
+}
+
+/* What no window limits is dropped while this holds. */
+static inline bool context_is_congested(const struct context *ctx, uint32_t node)
+{
+    return context_backlog(ctx, node) > 64 * MIB;
+}
+
+static inline bool context_is_receiving(const struct context *ctx, uint32_t node)
+{
+    return peers_is_receiving(ctx->peers, context_next_hop(ctx, node));
 }

@@ -5,6 +5,7 @@ import pytest
 from pika import BasicProperties
 
 from harness.backlog import Backlog
+from harness.cable import Cable
 from harness.clients import (bound_queue, declare_exchange, declare_queue, get, get_all, publish,
                              ready_count, refused)
 from harness.cluster import Cluster, wait_until
@@ -134,6 +135,25 @@ def test_a_node_that_was_long_away_gets_everything_by_snapshot(new_cluster, conn
     channel = connect(away)
     channel.basic_publish(exchange, "", b"routed")
     assert get_all(channel, declared_meanwhile) == [b"missed", b"routed"]
+
+
+def test_a_snapshot_gets_through_a_slow_path(new_cluster):
+    cluster = new_cluster(**OFTEN_CHECKPOINTED, link_timeout="30s")
+    leader, away = cluster[0], cluster[2]
+    with Cable(cluster, leader, away) as cable:
+        cluster.start()
+        backlog = Backlog(leader, message_size=8 << 20)
+        away.kill()
+        backlog.fill(leader, 2)
+
+        cable.slow_to(2 << 20)
+        away.start()
+        cluster.wait_settled()
+        assert "installed a snapshot" in away.log()
+        cable.mend()
+
+        leave_as_only_full_copy(cluster, away, Backlog(leader, message_size=16, queue="filler"))
+        backlog.drain_all(away)
 
 
 @pytest.mark.parametrize("victim", [2, 0], ids=["receiver", "sender"])

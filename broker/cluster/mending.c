@@ -75,7 +75,8 @@ static void send_page(void *context, uint64_t, uint64_t offset, struct buffer **
         }
     }
     struct span payload = span_of_writer(&page);
-    if (payload.bytes.len > 0)
+    /* The asker asks again and again, also while an answer is on its way. */
+    if (payload.bytes.len > 0 && !context_is_congested(order->ctx, order->node))
         context_send(order->ctx, order->node, PEER_BULK,
                      ENVELOPE(order->group, MEND, mend, &order->answer), &payload, 1);
     buffer_unref(payload.buffer);

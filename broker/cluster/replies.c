@@ -27,10 +27,8 @@ static void take_answer(const struct cluster *c, const Pb__Event *answer)
 static bool forward(struct cluster *c, struct reply_address address, uint64_t asker,
                     struct bytes message)
 {
-    enum { MAX_BACKLOG_BYTES = 64 * MIB };
     uint32_t node = endpoint_node(address.endpoint);
-    if (node == c->ctx->node || node == 0 || node > MAX_NODES ||
-        context_backlog(c->ctx, node) > MAX_BACKLOG_BYTES)
+    if (node == c->ctx->node || node == 0 || node > MAX_NODES || context_is_congested(c->ctx, node))
         return false;
     Pb__DirectReply reply = PB__DIRECT_REPLY__INIT;
     reply.endpoint = address.endpoint;

@@ -17,11 +17,10 @@ void cluster_hear_surveys(struct cluster *c, survey_listener_fn *listener, void 
 void cluster_send_survey(struct cluster *c, uint32_t node, uint64_t serial, bool is_answer,
                          struct bytes text)
 {
-    enum { MAX_BACKLOG_BYTES = 64 * MIB };
     Pb__Survey head = PB__SURVEY__INIT;
     head.serial = serial;
     head.is_answer = is_answer;
-    if (context_backlog(c->ctx, node) <= MAX_BACKLOG_BYTES)
+    if (!context_is_congested(c->ctx, node))
         context_send(c->ctx, node, PEER_BULK, ENVELOPE(0, SURVEY, survey, &head),
                      &(struct span){.bytes = text}, 1);
 }

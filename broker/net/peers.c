@@ -338,6 +338,12 @@ size_t peers_backlog(const struct peers *peers, uint64_t uid)
     return c ? c->wire.queued_bytes : SIZE_MAX;
 }
 
+bool peers_is_receiving(const struct peers *peers, uint64_t uid)
+{
+    const struct peer_connection *c = peers_find(peers, uid, PEER_BULK);
+    return c && c->wire.frame;
+}
+
 bool peers_is_connected(const struct peers *peers, uint64_t uid)
 {
     return peers_find(peers, uid, PEER_CONTROL) && peers_find(peers, uid, PEER_BULK);

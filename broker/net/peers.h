@@ -40,6 +40,8 @@ void peers_send(struct peers *peers, uint64_t uid, enum peer_lane lane,
 void peers_flush(struct peers *peers);
 /* Bytes queued on the bulk connection, or SIZE_MAX if there is none. */
 size_t peers_backlog(const struct peers *peers, uint64_t uid);
+/* Whether a frame on the bulk connection has begun to arrive, and not ended. */
+bool peers_is_receiving(const struct peers *peers, uint64_t uid);
 bool peers_is_connected(const struct peers *peers, uint64_t uid);
 /* Our IP address on a connection to a peer; empty until there has been one. */
 const char *peers_local_host(const struct peers *peers);

@@ -6,7 +6,6 @@ enum {
     MAX_INFLIGHT_BYTES = 4 * MIB,
     MAX_KEPT_BYTES = 8 * MIB,
     MAX_APPLY_BYTES = MIB, /* Per turn. */
-    OFFER_IDLE_MS = 5000,
 };
 
 static void release_entry(void *data)
@@ -189,12 +188,14 @@ void replica_peer_connected(struct replica *r, uint32_t node, enum peer_lane lan
     if (lane != PEER_BULK)
         return;
     subscribers_interrupt(r->subscribers, r->ctx, r->group, node);
+    transfers_interrupt(r, node);
     if (!is_frozen(r) && seat_on(r, node) != RAFT_NOBODY)
         raft_peer_connected(r->raft, seat_on(r, node));
 }
 
 void replica_peer_lost(struct replica *r, uint32_t node)
 {
+    transfers_interrupt(r, node);
     if (!is_frozen(r))
         raft_peer_lost(r->raft, seat_on(r, node), r->ctx->now_ms);
 }
@@ -348,12 +349,12 @@ void replica_apply(struct replica *r)
 
 void replica_stop(struct replica *r)
 {
-    offers_expire(r, UINT64_MAX);
+    offers_withdraw(r);
 }
 
 void replica_tick(struct replica *r)
 {
-    offers_expire(r, r->ctx->now_ms - MIN(r->ctx->now_ms, OFFER_IDLE_MS));
+    offers_expire(r);
 }
 
 void replica_force(struct replica *r, uint64_t stamp)

@@ -47,6 +47,7 @@ struct fetch {
     uint32_t from;
     uint64_t commit; /* When Raft last asked for it. */
     uint64_t asked_ms;
+    unsigned doublings; /* Of the wait for a chunk. */
     uint64_t transfer, next_chunk;
     uint64_t bytes;
     bool last;
@@ -127,4 +128,7 @@ void fetch_end_switch(struct replica *r);
 void offer_receive(struct replica *r, uint32_t from, const Pb__SnapshotRequest *request);
 /* Starts those that waited for the checkpoint that has just ended. */
 void offers_resume(struct replica *r);
-void offers_expire(struct replica *r, uint64_t before_ms);
+void offers_expire(struct replica *r);
+void offers_withdraw(struct replica *r);
+/* The way to the node has broken or is new, so what was under way is lost. */
+void transfers_interrupt(struct replica *r, uint32_t node);

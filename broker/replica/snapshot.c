@@ -6,7 +6,8 @@
 
 #include <inttypes.h>
 
-enum { CHUNK_TIMEOUT_MS = 2000 };
+/* The wait for a chunk doubles each time that it was in vain, as the sender's disk may be slow. */
+enum { FIRST_WAIT_MS = 2000, MAX_DOUBLINGS = 5, LONGEST_WAIT_MS = FIRST_WAIT_MS << MAX_DOUBLINGS };
 
 /* The sender's side of one transfer. */
 struct offer {
@@ -95,11 +96,24 @@ void offers_resume(struct replica *r)
             read_chunk(r->offers[node]);
 }
 
-void offers_expire(struct replica *r, uint64_t before_ms)
+void offers_expire(struct replica *r)
 {
     for (uint32_t node = 1; node <= MAX_NODES; node++)
-        if (r->offers[node] && r->offers[node]->used_ms < before_ms)
+        if (r->offers[node] && r->ctx->now_ms > r->offers[node]->used_ms + LONGEST_WAIT_MS)
             withdraw(r, node);
+}
+
+void offers_withdraw(struct replica *r)
+{
+    for (uint32_t node = 1; node <= MAX_NODES; node++)
+        withdraw(r, node);
+}
+
+void transfers_interrupt(struct replica *r, uint32_t node)
+{
+    withdraw(r, node);
+    if (node == r->fetch.from)
+        r->fetch.doublings = 0;
 }
 
 static struct keyspace staging(const struct replica *r)
@@ -161,6 +175,8 @@ void fetch_receive(struct replica *r, uint32_t from, const Pb__SnapshotChunk *ch
 
 void fetch_needed(struct replica *r, uint32_t from)
 {
+    if (from != r->fetch.from)
+        r->fetch.doublings = 0;
     r->fetch.from = from;
     r->fetch.commit = raft_commit_index(r->raft);
     if (r->fetch.state != FETCH_IDLE)
@@ -177,18 +193,29 @@ static void end_fetch(struct replica *r)
     r->fetch = (struct fetch){.transfer = r->fetch.transfer};
 }
 
+/* While something is on its way in, the chunk may be it or be behind it. Asking again would put
+ * a second copy on a path that is too slow for one. */
+static bool is_overdue(const struct replica *r)
+{
+    return r->ctx->now_ms > r->fetch.asked_ms + (FIRST_WAIT_MS << r->fetch.doublings) &&
+           !context_is_receiving(r->ctx, r->fetch.from);
+}
+
 void fetch_advance(struct replica *r)
 {
     struct fetch *fetch = &r->fetch;
-    uint64_t now_ms = r->ctx->now_ms;
     if (fetch->state != FETCH_SETTLING && fetch->state != FETCH_WAITING)
         return;
     /* A new leader's log has what the old one's had lost. */
-    if (raft_commit_index(r->raft) > fetch->commit)
+    if (raft_commit_index(r->raft) > fetch->commit) {
         end_fetch(r);
-    else if (fetch->state == FETCH_SETTLING ? r->stored_index == r->applied
-                                            : now_ms > fetch->asked_ms + CHUNK_TIMEOUT_MS)
+    } else if (fetch->state == FETCH_SETTLING) {
+        if (r->stored_index == r->applied)
+            begin_transfer(r);
+    } else if (is_overdue(r)) {
+        fetch->doublings = MIN(fetch->doublings + 1, MAX_DOUBLINGS);
         begin_transfer(r);
+    }
 }
 
 /* Nothing of the old log may share a frame with what follows the snapshot. */
