@@ -314,7 +314,7 @@ static void test_script(void **state)
 {
     const char *path = *state;
     FILE *file = fopen(path, "r");
-    assert_non_null(file);
+    INVARIANT(file != nullptr);
 
     struct script s = {};
     char line[MAX_TEXT], expected[MAX_TEXT] = "";

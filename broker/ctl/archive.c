@@ -32,6 +32,7 @@ static bool read_exactly(struct archive *a, size_t len, struct writer *out)
 {
     for (out->len = 0; out->len < len;) {
         size_t step = MIN(len - out->len, READ_BYTES);
+        /* NOLINTNEXTLINE(*StdCLibraryFunctions): it supposes an allocation of SIZE_MAX bytes. */
         if (fread(writer_extend(out, step), step, 1, a->stream) != 1)
             return false;
     }

@@ -118,7 +118,7 @@ void output_columns(const char *words, const json_t *rows)
     char *keys = text_format("%s", words), *headings = text_format("%s", words);
     for (char *c = headings; *c; c++)
         *c = (char)toupper(*c);
-    struct column *columns = must_calloc(strlen(words), sizeof *columns), *column = columns;
+    struct column *columns = must_calloc(strlen(words) + 1, sizeof *columns), *column = columns;
     for (char *next_key = keys, *next_heading = headings; next_key; column++) {
         *column = next_column(&next_key);
         column->heading = next_column(&next_heading).heading;

@@ -125,7 +125,8 @@ static enum outcome load_messages(struct restore *s)
     struct writer body = {};
     enum frame_kind kind;
     enum outcome outcome;
-    rewind(s->archive.stream);
+    if (fseek(s->archive.stream, 0, SEEK_SET) != 0)
+        return ctl_fail(&s->ctl->failure, CTL_FAILED, "cannot read %s again: %m", s->archive.path);
     s->archive.size = s->archive.checksum = 0;
     do
         outcome = archive_read(&s->archive, &kind, &s->frame, &s->ctl->failure);

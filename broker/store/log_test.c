@@ -284,6 +284,7 @@ static bool is_fatal(struct bench *b, uint64_t from, uint64_t must_reach,
     char said[1024] = "";
     close(errors[1]);
     FILE *stream = fdopen(errors[0], "r");
+    INVARIANT(stream != nullptr);
     bool explained = fgets(said, sizeof said, stream) && strstr(said, "is damaged");
     assert_int_equal(waitpid(child, &status, 0), child);
     fclose(stream);

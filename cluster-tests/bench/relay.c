@@ -80,20 +80,28 @@ static struct sockaddr_in loopback(const char *port)
                                 .sin_addr = {htonl(INADDR_LOOPBACK)}};
 }
 
+static int new_socket(void)
+{
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    if (fd < 0)
+        err(EXIT_FAILURE, "cannot make a socket");
+    return fd;
+}
+
 int main(int argc, char **argv)
 {
     uint64_t delay_us = argc == 4 ? strtoull(argv[1], nullptr, 10) : UINT64_MAX;
     if (delay_us >= 1000000)
         errx(2, "usage: relay DELAY_US FROM_PORT TO_PORT, with a delay below a second");
     struct sockaddr_in from = loopback(argv[2]), to = loopback(argv[3]);
-    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    int listener = new_socket();
     setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     if (bind(listener, (struct sockaddr *)&from, sizeof from) != 0 ||
         listen(listener, SOMAXCONN) != 0)
         err(EXIT_FAILURE, "cannot listen on port %s", argv[2]);
     prctl(PR_SET_TIMERSLACK, 1);
     for (int near; (near = accept(listener, nullptr, nullptr)) >= 0;) {
-        int far = socket(AF_INET, SOCK_STREAM, 0);
+        int far = new_socket();
         if (connect(far, (struct sockaddr *)&to, sizeof to) == 0) {
             start_lane(near, far, delay_us);
             start_lane(far, near, delay_us);
