@@ -136,7 +136,12 @@ $(MEASURES):
 	@$(MAKE) all
 	$(PYTHON) cluster-tests/$(subst -,_,$@).py $(SOAK_ARGS) $(BENCH_ARGS)
 
-cluster-tests: all
+build/npm/%/installed: %/package.json
+	@mkdir -p $(@D) && cp $< $(@D)
+	npm install --prefix $(@D) --engine-strict --ignore-scripts --no-audit --no-fund --loglevel=error
+	@touch $@
+
+cluster-tests: all build/npm/cluster-tests/rhea/installed
 	$(PYTHON) -m pytest cluster-tests --numprocesses=4 $(PYTEST_ARGS)
 
 UNIT_TEST_RUNS := $(UNIT_TESTS:$(BUILD)/%=run/%)
@@ -172,7 +177,6 @@ $(FUZZ_RUNS:%=run-%): run-fuzz/%: $$(call fuzzer_named,$$*)
 
 include cluster-tests/simulator/simulator.mk
 include cluster-tests/bench/bench.mk
-include cluster-tests/rhea/rhea.mk
 include cluster-tests/tools/tools.mk
 include deploy/deploy.mk
 include broker/admin/web/web.mk

@@ -19,7 +19,8 @@ function relay(attempt) {
   sender.once('sendable', () => receiver.add_credit(WINDOW));
   receiver.on('message', ({ message, delivery }) => {
     const { body, message_id, application_properties } = message;
-    originals.set(sender.send({ durable: true, body, message_id, application_properties }), delivery);
+    const copy = sender.send({ durable: true, body, message_id, application_properties });
+    originals.set(copy, delivery);
   });
   sender.on('accepted', ({ delivery }) => {
     originals.get(delivery).accept();

@@ -28,7 +28,7 @@ export function reasonOf(error) {
 export function parseJson(text) {
     return JSON.parse(text, (_, value, context) => {
         const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-        return rounded && context ? JSON.rawJSON(context.source) : value;
+        return rounded && context?.source ? JSON.rawJSON(context.source) : value;
     });
 }
 

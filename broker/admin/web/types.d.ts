@@ -3,12 +3,6 @@
 type Child = Node | string | null | undefined | false | Child[];
 type Table = Record<string, unknown>;
 
-/** What browsers have gained since Debian's TypeScript. */
-interface JSON {
-    parse(text: string, revive: (key: string, value: any, context?: {source: string}) => any): any;
-    rawJSON(text: string): unknown;
-}
-
 /** One screen. `render` is called every few seconds, and what it returns is patched in. */
 interface View {
     title: string;

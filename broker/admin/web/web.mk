@@ -13,8 +13,10 @@ $(BUILD)/generated/page_files.c: $(WEB_FILES) $(WEB) broker/admin/page.h
 	    printf '{"%s", (const char[]){\n#embed "%s"\n, 0}},\n' "$${file##*/}" "$$PWD/$$file"; \
 	done; echo '{}};'; } >$@
 
-# Only Debian's own build of Node.js knows where Debian keeps modules.
+# ESLint looks for plugins beside its settings, so those are copied to where npm put them.
+WEB_TOOLS = build/npm/$(WEB)
 .PHONY: lint-web
-lint-web:
-	tsc --project $(WEB)
-	NODE_PATH=/usr/share/nodejs eslint --format unix $(WEB)
+lint-web: $(WEB_TOOLS)/installed
+	$(WEB_TOOLS)/node_modules/.bin/tsc --project $(WEB)
+	@cp $(WEB)/eslint.config.mjs $(WEB_TOOLS)
+	$(WEB_TOOLS)/node_modules/.bin/eslint --config $(WEB_TOOLS)/eslint.config.mjs $(WEB) cluster-tests/rhea
