@@ -59,12 +59,13 @@ testkit_beside = $(call objects_of,$(wildcard $(dir $(1))*_testkit.c))
 
 # Building
 
-.PHONY: all clean compiler
+.PHONY: all clean
 all: $(BUILD)/tercetd $(BUILD)/tercetctl
 
-compiler:
+$(BUILD)/compiler-checked:
 	@test "$$($(CC) -dumpversion | cut -d. -f1)" -ge 16 || \
 	    { echo 'Tercet needs GCC 16 or later, which $(CC) is not. Name one with CC= and AR=.'; exit 1; }
+	@mkdir -p $(@D) && touch $@
 
 $(BUILD)/tercetd: $(BUILD)/broker/main.o $(BUILD)/libtercet.a
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
@@ -92,7 +93,7 @@ $(BUILD)/generated/%.o: $(BUILD)/generated/%.c Makefile $(GENERATED_HEADERS)
 	$(CC) $(ALL_CFLAGS) -w -c -o $@ $<
 
 .PRECIOUS: $(BUILD)/generated/%.pb-c.c
-$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto | compiler
+$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto | $(BUILD)/compiler-checked
 	@mkdir -p $(@D)
 	protoc-c --proto_path=. --c_out=$(BUILD)/generated $<
 

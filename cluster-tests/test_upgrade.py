@@ -20,8 +20,9 @@ def earlier_tercetd(request):
         pytest.skip(f"this copy lacks the commit {commit}")
     folder.mkdir(parents=True, exist_ok=True)
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=folder, check=True)
-    subprocess.run(["env", "-u", "MAKEFLAGS", "make", "-sj2", "BUILD=build", "OPTIMIZE=-O0 -g0"],
-                   cwd=folder, check=True)
+    # It was written for compilers that cleared whole unions unasked.
+    subprocess.run(["env", "-u", "MAKEFLAGS", "make", "-sj2", "BUILD=build",
+                    "OPTIMIZE=-O0 -g0 -fzero-init-padding-bits=unions"], cwd=folder, check=True)
     return folder / "build/tercetd"
 
 

@@ -3,8 +3,13 @@ FROM debian:12-slim AS build
 WORKDIR /source
 COPY deploy/install-packages deploy/
 RUN deploy/install-packages build package
+# Debian 12 lacks GCC 16. Without its specs, conda-forge's links against Debian's libraries alone.
+RUN --mount=from=mambaorg/micromamba:2,source=/bin/micromamba,target=/usr/local/bin/micromamba \
+    apt-get install --yes --no-install-recommends ca-certificates && \
+    micromamba create --yes --prefix /opt/gcc --channel conda-forge gcc=16 && \
+    rm /opt/gcc/lib/gcc/*/*/specs
 COPY . .
-RUN make deb
+RUN make deb CC='/opt/gcc/bin/gcc --sysroot=/' AR=/opt/gcc/bin/gcc-ar
 
 FROM debian:12-slim
 # The user has a fixed number, so that volumes and Kubernetes can name it.

@@ -92,7 +92,7 @@ export function objectOf(answers, key) {
     try {
         value = parseJson(answers[key].trim() || '{}');
     } catch (error) {
-        throw new Error(`The ${key} are not JSON. ${reasonOf(error)}`);
+        throw new Error(`The ${key} are not JSON. ${reasonOf(error)}`, {cause: error});
     }
     if (value === null || typeof value !== 'object' || Array.isArray(value))
         throw new Error(`The ${key} must be a JSON object, in braces`);
