@@ -11,6 +11,7 @@ from harness.clients import Inbox, declare_queue, get_all, get_when_ready, send
 from harness.cluster import PATIENCE_S, ROOT
 
 MESSAGES = 600
+MODULES = ROOT / "build/npm/cluster-tests/rhea/node_modules"
 
 
 @contextmanager
@@ -18,7 +19,7 @@ def rhea_relays(source, target, *nodes):
     with subprocess.Popen(
             ["node", ROOT / "cluster-tests/rhea/relay.js", f"/queues/{source}", f"/queues/{target}",
              *(str(node.port) for node in nodes)], stdin=subprocess.PIPE,
-            env=os.environ | {"NODE_PATH": str(ROOT / "build/rhea/node_modules")}) as relay:
+            env=os.environ | {"NODE_PATH": str(MODULES)}) as relay:
         try:
             yield
             relay.stdin.close()
