@@ -19,25 +19,37 @@ static void drop_draft_and_die(int number)
     raise(number);
 }
 
-enum outcome new_file_open(const char *path, struct new_file *out, struct failure *failure)
+/* Signals wait meanwhile, as one that came before its handler would leave the draft behind. */
+static int open_new_draft(char *pattern)
 {
     static const int ENDINGS[] = {SIGHUP, SIGINT, SIGTERM};
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
+    for (size_t i = 0; i < ARRAY_LEN(ENDINGS); i++)
+        if (signal(ENDINGS[i], drop_draft_and_die) == SIG_IGN)
+            signal(ENDINGS[i], SIG_IGN);
+    int fd = mkstemp(pattern);
+    open_draft = fd >= 0 ? pattern : nullptr;
+    sigprocmask(SIG_SETMASK, &before, nullptr);
+    return fd;
+}
+
+enum outcome new_file_open(const char *path, struct new_file *out, struct failure *failure)
+{
     *out = (struct new_file){stdout, path, nullptr};
     if (strcmp(path, "-") == 0)
         return CTL_OK;
     if (lstat(path, &(struct stat){}) == 0)
         return ctl_fail(failure, CTL_REFUSED, "%s exists already; name a new file", path);
     char *draft_path = text_format("%s.partial-XXXXXX", path);
-    int fd = mkstemp(draft_path);
+    int fd = open_new_draft(draft_path);
     if (fd < 0) {
         enum outcome outcome = ctl_fail(failure, CTL_FAILED, "cannot write %s: %m", path);
         free(draft_path);
         return outcome;
     }
-    open_draft = out->draft_path = draft_path;
-    for (size_t i = 0; i < ARRAY_LEN(ENDINGS); i++)
-        if (signal(ENDINGS[i], drop_draft_and_die) == SIG_IGN)
-            signal(ENDINGS[i], SIG_IGN);
+    out->draft_path = draft_path;
     out->stream = fdopen(fd, "w");
     INVARIANT(out->stream != nullptr);
     return CTL_OK;
