@@ -187,8 +187,7 @@ static bool has_left(const struct copy *copy)
 {
     const struct copy *letter = &copy->message->copies[IN_DEAD_LETTERS];
     bool rejected_for_good = !copy->queue->dead_letters && has_verdict(copy, REJECTED);
-    return has_verdict(copy, ACKED) || rejected_for_good || copy->queue->may_lose ||
-           (copy != letter && letter->owed);
+    return has_verdict(copy, ACKED) || rejected_for_good || (copy != letter && letter->owed);
 }
 
 const struct copy *model_outstanding(size_t *count)
@@ -197,7 +196,9 @@ const struct copy *model_outstanding(size_t *count)
     *count = 0;
     ARRAY_FOREACH (m, messages)
         for (const struct copy *copy = (*m)->copies; copy < (*m)->copies + COPY_PLACES; copy++)
-            if (copy->owed && !has_left(copy) && ++*count == 1)
-                first = copy;
+            if (copy->owed && !has_left(copy)) {
+                ++*count;
+                first = first || copy->queue->may_lose ? first : copy;
+            }
     return first;
 }

@@ -85,5 +85,6 @@ void model_settle(struct sighting *s, enum verdict verdict);
  * can be learned of this delivery. */
 bool model_prove(struct sighting *s, uint64_t asked);
 
-/* A message that should be in a queue and that no client has taken out, or nullptr. Counts them. */
+/* A message that must be in a queue and that no client has taken out, or nullptr. Counts those, and
+ * also the ones that may be, in queues that may lose some. */
 const struct copy *model_outstanding(size_t *count);

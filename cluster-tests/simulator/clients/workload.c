@@ -9,6 +9,7 @@ enum {
     LIGHT_BYTES = 6 * MIB,
     HEAVY_BYTES = 48 * MIB,
     DRAIN_TIMEOUT_US = 60 * SECOND,
+    DRAINED_AFTER_US = 2 * SECOND, /* Of a queue that may have lost the rest. */
 };
 
 static const struct queue_kind KINDS[] = {
@@ -160,13 +161,16 @@ void workload_stop_publishing(void)
 
 void workload_drain(void)
 {
-    uint64_t deadline_us = 0;
-    size_t count, fewest = SIZE_MAX;
-    for (const struct copy *copy; (copy = model_outstanding(&count)); fiber_sleep(100 * MS)) {
-        deadline_us = count < fewest ? now_us() + DRAIN_TIMEOUT_US : deadline_us;
+    uint64_t progress_us = 0;
+    for (size_t count, fewest = SIZE_MAX;; fiber_sleep(100 * MS)) {
+        const struct copy *copy = model_outstanding(&count);
+        progress_us = count < fewest ? now_us() : progress_us;
         fewest = MIN(fewest, count);
-        CHECK(now_us() < deadline_us, "promise 1: m%u never came out of %s", copy->message->id,
-              copy->queue->name);
+        if (copy)
+            CHECK(now_us() < progress_us + DRAIN_TIMEOUT_US, "promise 1: m%u never came out of %s",
+                  copy->message->id, copy->queue->name);
+        else if (count == 0 || now_us() > progress_us + DRAINED_AFTER_US)
+            return;
     }
 }
 
