@@ -6,7 +6,9 @@
 #include <openssl/evp.h>
 #include <openssl/rand.h>
 
-enum { ITERATIONS = 250 * 1000, MAX_SALT_BYTES = 16, MAX_TEXT_BYTES = 128 };
+/* OpenSSL allocates in each iteration, so under AddressSanitizer a tenth of them take as long. */
+enum { ITERATIONS = (__has_feature(address_sanitizer) ? 25 : 250) * 1000 };
+enum { MAX_SALT_BYTES = 16, MAX_TEXT_BYTES = 128 };
 
 #define SLOW PB__PASSWORD_HASH__ALGORITHM__PBKDF2_SHA256
 #define QUICK PB__PASSWORD_HASH__ALGORITHM__SHA256
