@@ -6,7 +6,8 @@
 
 enum {
     LEASE_MS = 2000, /* Outlasts an election, so that routing goes on through one. */
-    CLOCK_SLACK_MS = 50,
+    /* Covers the longest wait for a lease to end, with one clock 2% fast and the other 2% slow. */
+    CLOCK_SLACK_MS = (ELECTION_MS + LEASE_MS) * 5 / 100,
     SAMPLE_MS = 250,  /* A node that stays one or two of these behind gets no new lease. */
     CENSUS_MS = 1000, /* How long a fresh leader waits to hear of a node that kept running. */
 };

@@ -11,6 +11,13 @@ enum { MAX_DRIFT_PPM = 20000, ADDRESSES = MAX_HOSTS + 2 };
 static enum { BY_NAME, BY_NUMBER, BY_WILDCARD, WAYS_TO_LISTEN } listening;
 static uint64_t zones;
 
+/* Mostly at a limit, as only clocks that are far apart put a lease to the test. */
+static int64_t choose_drift_ppm(void)
+{
+    int64_t ppm = 4 * ((int64_t)random_below(2 * MAX_DRIFT_PPM) - MAX_DRIFT_PPM);
+    return MAX(MIN(ppm, MAX_DRIFT_PPM), -MAX_DRIFT_PPM);
+}
+
 static void choose_hardware(bool heavy)
 {
     network.max_latency_us = random_scale(100, 10 * MS);
@@ -19,7 +26,7 @@ static void choose_hardware(bool heavy)
     FOR_EACH_HOST (host, ALL_HOSTS) {
         host->disk.min_sync_us = random_scale(50, 4 * MS);
         host->disk.max_sync_us = host->disk.min_sync_us * random_scale(1, 10);
-        host->drift_ppm = drifts ? (int64_t)random_below(2 * MAX_DRIFT_PPM) - MAX_DRIFT_PPM : 0;
+        host->drift_ppm = drifts ? choose_drift_ppm() : 0;
     }
     if (drifts)
         tally(TALLY_DRIFTS);
