@@ -131,6 +131,8 @@ static void add(struct host *host)
     linger();
     for (; !(census.admitted & host_bit(host)); fiber_sleep(SECOND))
         ask(STEP_ADD, host);
+    /* It has no seeds, so if it and the others have moved meanwhile, only this leads them to it. */
+    insist(STEP_ADD, host);
     tally(TALLY_ADDITIONS);
 }
 
