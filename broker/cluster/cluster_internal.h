@@ -76,6 +76,7 @@ struct routing_lease {
     uint64_t offered_until_ms, offered_version; /* Counts once we have applied that version. */
     uint64_t visible_version;
     uint64_t reported_version;
+    uint64_t roster_seen_version; /* Whoever has applied this one has our roster. */
 
     /* While we lead the catalog. */
     uint64_t granting_term;

@@ -136,6 +136,7 @@ static void follow_placement(struct cluster *c, struct group *g)
 static void follow_roster(struct cluster *c)
 {
     c->roster_version = cluster_roster(c)->version;
+    c->lease.roster_seen_version = catalog_version(c->catalog);
     members_follow_roster(c);
     add_groups(c, arrlenu(cluster_roster(c)->placements));
     ARRAY_FOREACH (g, c->groups)

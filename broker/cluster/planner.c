@@ -55,10 +55,13 @@ static bool can_be_vacated(const struct cluster *c, const struct roster *roster,
     for (uint32_t shard = CATALOG_GROUP + 1; shard < arrlenu(roster->placements); shard++)
         if (roster_seat(roster, shard, node))
             return false;
+    /* Word of an earlier drain is no use: it may have resumed since, out of our hearing. */
+    bool is_drained = m->drained && c->roster_version == cluster_roster(c)->version &&
+                      m->catalog_version >= c->lease.roster_seen_version;
     /* No declare will wait for it any more, so it must have stopped routing. */
     return in_catalog->has != ROLE_VOTER && node != c->ctx->node &&
            roster->placements[CATALOG_GROUP].settled &&
-           (m->drained || c->ctx->now_ms >= m->may_route_until_ms);
+           (is_drained || c->ctx->now_ms >= m->may_route_until_ms);
 }
 
 static void follow_card(struct plan *plan, uint32_t node, const Pb__Card *card)
