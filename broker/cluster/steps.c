@@ -256,6 +256,9 @@ enum step_result step_advance(struct cluster *c, struct step *step)
         return SAY(step, STEP_WAITING, "this node has yet to join a cluster");
     if (step->kind == STEP_RECOVER)
         return recover(c, step);
+    /* It may be a member that has moved, and the very one that the majority lacks. */
+    if (step->kind == STEP_ADD)
+        peers_seek(c->ctx->peers, &step->address);
     if (!planner_is_free(c) || !group_is_led(c, c->groups[CATALOG_GROUP]))
         return SAY(step, STEP_WAITING, "this node does not reach a majority of the cluster");
     if (step->kind == STEP_ADD)
