@@ -170,16 +170,34 @@ def test_a_wiped_node_does_not_help_a_stale_one_to_a_majority(new_cluster, conne
     assert get_all(connect(wiped), queue) == bodies
 
 
+def move(node):
+    node.port, peer_port = free_ports(2)
+    node.settings |= {"amqp_listen": f"{HOST}:{node.port}", "seeds": "",
+                      "http_listen": f"{HOST}:{node.http_port}",
+                      "peer_listen": f"{HOST}:{peer_port}"}
+
+
+def test_member_add_brings_together_nodes_that_have_all_moved(new_cluster, connect):
+    cluster = new_cluster(2).start()
+    queue = declare_queue(connect(cluster[0]))
+    bodies = publish(connect(cluster[0]), queue, 3)
+    cluster.kill()
+    for node in cluster:
+        move(node)
+        node.launch()
+    cluster[0].api("POST", "/api/members", {"address": cluster[1].settings["peer_listen"]})
+    for node in cluster:
+        node.wait_ready()
+    assert get_all(connect(cluster[1]), queue) == bodies
+
+
 def test_nodes_change_their_addresses_and_lose_their_seeds(new_cluster, connect):
     cluster = new_cluster().start()
     queue = declare_queue(connect(cluster[0]))
     bodies = publish(connect(cluster[0]), queue, 3)
     for node in cluster:
         node.terminate()
-        node.port, peer_port = free_ports(2)
-        node.settings |= {"amqp_listen": f"{HOST}:{node.port}", "seeds": "",
-                          "http_listen": f"{HOST}:{node.http_port}",
-                          "peer_listen": f"{HOST}:{peer_port}"}
+        move(node)
         node.start()
         cluster.wait_settled()
     assert [member["amqp"] for member in cluster[0].members().values()] == [
