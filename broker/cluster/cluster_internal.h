@@ -17,6 +17,7 @@ struct member {
     uint64_t may_route_until_ms; /* Kept by the catalog's leader. */
     uint64_t direct_heard_ms;
     uint64_t relay_losses; /* Those of its relay, when we last sent it everything again. */
+    bool owed_resumption;  /* What we sent may be lost, and there has been no way to it since. */
 
     /* As in its status. */
     uint64_t reaches, losses, write_rate, copied_bytes, damaged_queue;

@@ -44,13 +44,13 @@ void relay_tick(struct cluster *c)
         /* Gives the other side something to hear, should the direct path come back. */
         if (relay)
             gossip_send_card(c, ctx->uids[node], PEER_CONTROL);
-        if (relay == ctx->relays[node] && losses == m->relay_losses)
-            continue;
+        m->owed_resumption |= relay != ctx->relays[node] || losses != m->relay_losses;
         ctx->relays[node] = relay;
         m->relay_losses = losses;
 
-        if (!relay && !is_direct(c, node))
+        if (!m->owed_resumption || (!relay && !is_direct(c, node)))
             continue;
+        m->owed_resumption = false;
         for (enum peer_lane lane = 0; lane < PEER_LANES; lane++)
             cluster_resume_with(c, node, lane);
     }
