@@ -248,6 +248,10 @@ void stranger_forget(struct cluster *c, uint64_t uid);
 void founding_load(struct cluster *c);
 /* While this node is empty: founds a cluster, or chooses one to join. */
 void founding_advance(struct cluster *c);
+/* nullptr once the roster has changed. Free it with protobuf_free. */
+Pb__Founding *founding_describe(const struct cluster *c);
+/* Founds the cluster that a member has described. False unless this node is among its founders. */
+bool founding_follow(struct cluster *c, const Pb__Founding *founding);
 
 /* joining.c */
 /* Answers the strangers that want to join, or think that they are members. */

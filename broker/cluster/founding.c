@@ -181,22 +181,58 @@ static bool all_agree(struct cluster *c, const Pb__Card **founders, size_t count
            c->ctx->now_ms >= c->started_ms + ALONE_AFTER_MS;
 }
 
+static Pb__Founding *founding_of(uint64_t cluster_id, Pb__Member *members, size_t count)
+{
+    Pb__Member *pointers[MAX_NODES];
+    for (size_t i = 0; i < count; i++)
+        pointers[i] = &members[i];
+    Pb__Founding founding = PB__FOUNDING__INIT;
+    founding.cluster_id = cluster_id;
+    founding.members = pointers;
+    founding.n_members = count;
+    return protobuf_clone(&founding.base);
+}
+
+Pb__Founding *founding_describe(const struct cluster *c)
+{
+    const struct roster *roster = cluster_roster(c);
+    if (roster->version != 1)
+        return nullptr;
+    Pb__Member members[MAX_NODES];
+    size_t count = 0;
+    for (; count < MAX_NODES && roster->members[count + 1].id; count++) {
+        pb__member__init(&members[count]);
+        members[count].name = (char *)roster->members[count + 1].name;
+        members[count].uid = roster->members[count + 1].uid;
+    }
+    return founding_of(c->state->cluster_id, members, count);
+}
+
+bool founding_follow(struct cluster *c, const Pb__Founding *founding)
+{
+    size_t ours = 0;
+    for (size_t i = 0; i < founding->n_members; i++)
+        ours += founding->members[i]->uid == c->state->uid;
+    if (ours != 1 || founding->n_members > MAX_NODES)
+        return false;
+    store_founding(c, founding);
+    log_info("founded cluster %016" PRIx64 " with %zu node%s", founding->cluster_id,
+             founding->n_members, founding->n_members == 1 ? "" : "s");
+    groups_start(c);
+    return true;
+}
+
 static void found(struct cluster *c, const Pb__Card **founders, size_t count)
 {
-    Pb__Member members[SETTINGS_MAX_SEEDS], *pointers[SETTINGS_MAX_SEEDS];
+    Pb__Member members[SETTINGS_MAX_SEEDS];
     for (size_t i = 0; i < count; i++) {
-        pb__member__init(pointers[i] = &members[i]);
+        pb__member__init(&members[i]);
         members[i].name = founders[i]->name;
         members[i].uid = founders[i]->uid;
     }
-    Pb__Founding founding = PB__FOUNDING__INIT;
-    founding.cluster_id = c->proposal;
-    founding.members = pointers;
-    founding.n_members = count;
-    store_founding(c, &founding);
-    log_info("founded cluster %016" PRIx64 " with %zu node%s", c->proposal, count,
-             count == 1 ? "" : "s");
-    groups_start(c);
+    Pb__Founding *founding = founding_of(c->proposal, members, count);
+    founding_follow(c, founding);
+    protobuf_free(founding);
 }
 
 void founding_advance(struct cluster *c)

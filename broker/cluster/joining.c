@@ -12,8 +12,10 @@ static void send_verdict(struct cluster *c, uint64_t uid, Pb__Verdict__Kind kind
     verdict.cluster_id = c->state->cluster_id;
     verdict.member_id = member_id;
     verdict.reason = (char *)reason;
+    verdict.founding = kind == PB__VERDICT__KIND__ADMITTED ? founding_describe(c) : nullptr;
     peers_send(c->ctx->peers, uid, PEER_CONTROL, ENVELOPE(0, VERDICT, verdict, &verdict), nullptr,
                0);
+    protobuf_free(verdict.founding);
 }
 
 void joining_invite(struct cluster *c, uint64_t uid)
@@ -147,6 +149,10 @@ void joining_note_removal(struct cluster *c)
 static void become_member(struct cluster *c, const Pb__Gossip *members, const Pb__Verdict *verdict)
 {
     gossip_remember_now(c, members->cards, members->n_cards);
+    /* The member may have the only copy of the founding, without which nobody can be elected. */
+    if (verdict->founding && verdict->founding->cluster_id == verdict->cluster_id &&
+        founding_follow(c, verdict->founding))
+        return;
     c->state->cluster_id = verdict->cluster_id;
     c->state->member_id = verdict->member_id;
     struct checkpoint *cp = checkpoint_new(c->ctx->store);
